@@ -1,0 +1,1 @@
+"""The gitstate daemon: HTTP API, event stream, MCP server and web viewer."""

@@ -1,0 +1,1 @@
+"""A Git-backed state store for multi-step and multi-agent LLM workflows."""

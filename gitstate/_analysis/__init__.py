@@ -1,0 +1,1 @@
+"""Questions about recorded runs: blame, bisect and compare."""

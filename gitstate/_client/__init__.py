@@ -1,0 +1,1 @@
+"""The store's interface over the daemon's HTTP API."""

@@ -1,0 +1,1 @@
+"""Moving runs between stores, and removing what should not be kept."""

@@ -1,0 +1,1 @@
+"""Values, paths and merge rules. Pure: no I/O."""

@@ -1,0 +1,1 @@
+"""Steps, workflows and the runner that records, resumes, forks and replays them."""

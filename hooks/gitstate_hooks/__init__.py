@@ -1,0 +1,1 @@
+"""Git hooks that guard the history of runs."""
