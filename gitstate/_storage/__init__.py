@@ -1,1 +1,12 @@
-"""Git objects and refs on disk, written durably. Knows nothing of states or steps."""
+"""Git objects and refs on disk, written durably. Knows nothing of states or steps.
+
+repository   the interface: start here
+writer       the steps of a commit, in order
+journal      the one file that a commit syncs
+loose, refs  the unsynced copies that plain Git reads
+checkpoint   moves the journal's contents into a synced pack
+recovery     finishes what a dead writer or a power cut left
+packs        the pack folder; packfile and deltas have the encodings, and odb reads through libgit2
+layout       what a run's folder holds, and how it appears and disappears whole
+locks, cache, disk, failpoints
+"""

@@ -1,0 +1,185 @@
+"""What a run's folder holds, and how it appears and disappears whole."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import shutil
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
+
+from gitstate._errors import CorruptRun, RunExists, UnsupportedFormat
+from gitstate._format.objects import GitObject
+from gitstate._storage import disk
+from gitstate._storage.failpoints import Point, reach
+from gitstate._storage.locks import FileLock
+from gitstate._storage.packs import Packs
+from gitstate._storage.refs import OWNER, OWNER_TEXT
+
+STAGING = ".staging"
+FOLDERS = ("objects", "objects/pack", "refs", "refs/heads")
+HEAD = b"ref: refs/heads/main\n"
+
+# For plain Git in this folder: sync what you write, refuse to lose history, keep pushes as packs
+# (which we merge), and start no collection of your own.
+_SETTINGS = b"""\
+[core]
+\tfsync = all
+[receive]
+\tdenyNonFastForwards = true
+\tdenyDeletes = true
+\tfsckObjects = true
+\tunpackLimit = 1
+\tautogc = false
+[gc]
+\tauto = 0
+"""
+CONFIG = b"[core]\n\trepositoryformatversion = 0\n\tbare = true\n" + _SETTINGS
+
+_VALID_HEAD = re.compile(rb"(ref: refs/\S+|[0-9a-f]{40})\s*")
+_OTHER_FORMAT = re.compile(rb"(?im)^\s*(?:objectformat\s*=\s*(sha256)|refstorage\s*=\s*(reftable))")
+_SYNCS_ALL = re.compile(rb"(?im)^\s*fsync\s*=\s*all\b")
+
+
+def create(
+    root: str, objects: Sequence[GitObject], heads: Mapping[str, bytes], files: Mapping[str, bytes]
+) -> None:
+    if os.path.exists(f"{root}/HEAD"):
+        raise _exists(root)
+    contents = {"HEAD": HEAD, "config": CONFIG, OWNER: OWNER_TEXT, **files}
+    contents |= {f"refs/heads/{ref}": id.hex().encode() + b"\n" for ref, id in heads.items()}
+    with staging(os.path.dirname(root)) as staged:
+        for folder in FOLDERS:
+            os.mkdir(f"{staged}/{folder}")
+        for name, data in contents.items():
+            os.makedirs(os.path.dirname(f"{staged}/{name}"), exist_ok=True)
+            disk.write(f"{staged}/{name}", data, mode=0o777 if name.startswith("hooks/") else 0o666)
+        disk.stamp(f"{staged}/{OWNER}")
+        if objects:
+            Packs(staged).add(reversed(objects))
+        install(staged, root)
+
+
+def install(staged: str, root: str) -> None:
+    """Sync a finished repository, and give it a run's name unless that is taken."""
+    for folder, _, names in os.walk(staged, topdown=False):
+        for name in names:
+            disk.sync_path(f"{folder}/{name}")
+        disk.sync_path(folder)
+    reach(Point.CREATE_STAGED)
+    try:
+        os.rename(staged, root)
+    except OSError as error:
+        if error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
+            raise _exists(root) from None
+        raise
+    reach(Point.CREATE_RENAMED)
+    disk.sync_path(os.path.dirname(root))
+
+
+def destroy(root: str) -> None:
+    """Needs the run's lock."""
+    with staging(os.path.dirname(root)) as trash:
+        os.rename(root, f"{trash}/run")
+        disk.sync_path(os.path.dirname(root))
+        reach(Point.DESTROY_RENAMED)
+
+
+@contextmanager
+def staging(store: str) -> Iterator[str]:
+    """An empty folder on the store's disk, gone afterwards. A dead process's are reclaimed by the next."""
+    _make_folders(store)
+    area = f"{store}/{STAGING}"
+    reclaim_staging(store)
+    with _new_locked_folder(area) as lock:
+        try:
+            yield lock.path
+        finally:
+            shutil.rmtree(lock.path, ignore_errors=True)
+            disk.remove_if_empty(area)
+
+
+def reclaim_staging(store: str) -> None:
+    area = f"{store}/{STAGING}"
+    for name in disk.names(area):
+        with suppress(OSError), FileLock(f"{area}/{name}") as lock:
+            if lock.acquire(wait=False):
+                shutil.rmtree(lock.path)
+    disk.remove_if_empty(area)
+
+
+def damaged_parts(root: str) -> list[str]:
+    """Those of the fixed files and folders that Git could not use. None of them holds any history."""
+    config = disk.read(f"{root}/config") or b""
+    if other := _OTHER_FORMAT.search(config):
+        raise UnsupportedFormat(
+            f"{root} is a {(other[1] or other[2]).decode()} repository, which gitstate cannot read.",
+            "A run uses SHA-1 ids and plain ref files. Clone it with `git clone --bare --ref-format=files`.",
+        )
+    is_sound = {
+        "config": b"[core]" in config.lower() and b"\0" not in config,
+        "HEAD": _VALID_HEAD.fullmatch(disk.read(f"{root}/HEAD") or b""),
+        "objects": os.path.isdir(f"{root}/objects"),
+        "refs": os.path.isdir(f"{root}/refs"),
+    }
+    return [name for name, sound in is_sound.items() if not sound]
+
+
+def check(root: str) -> None:
+    if damaged := damaged_parts(root):
+        raise CorruptRun(
+            f"The run at {root} has a missing or damaged {' and '.join(damaged)}.",
+            "Run `gitstate verify --repair` on it. Other runs are not affected.",
+        )
+
+
+def adopt(root: str) -> None:
+    """Give a repository that plain Git made what `create` would have. Needs the run's lock."""
+    if not os.path.isdir(f"{root}/objects/pack"):
+        os.mkdir(f"{root}/objects/pack")
+        disk.sync_path(f"{root}/objects")
+    config = disk.read(f"{root}/config") or CONFIG
+    if not _SYNCS_ALL.search(config):
+        # A clone is not synced, and a step of ours is about to depend on all of it.
+        for folder, _, names in os.walk(root, topdown=False):
+            for path in (*(f"{folder}/{name}" for name in names), folder):
+                disk.sync_path(path)
+        disk.sync_path(os.path.dirname(root))
+        disk.replace_durably(root, "config", config.rstrip(b"\n") + b"\n" + _SETTINGS)
+    if disk.read(f"{root}/{OWNER}") != OWNER_TEXT:
+        disk.replace_durably(root, OWNER, OWNER_TEXT)
+
+
+def ignores_case(root: str) -> bool:
+    return os.access(f"{root}/hEAD", os.F_OK)
+
+
+def _new_locked_folder(area: str) -> FileLock:
+    # Until it is locked, another process may take the folder for a dead one's, or remove the empty area.
+    while True:
+        path = f"{area}/{os.urandom(8).hex()}"
+        with suppress(FileExistsError):
+            os.mkdir(area)
+        with suppress(FileNotFoundError):
+            os.mkdir(path)
+            lock = FileLock(path)
+            if lock.acquire(wait=False) and lock.is_in_place():
+                return lock
+            lock.close()
+
+
+def _make_folders(folder: str) -> None:
+    if not os.path.isdir(folder):
+        _make_folders(os.path.dirname(folder))
+        os.makedirs(folder, exist_ok=True)
+        disk.sync_path(os.path.dirname(folder))
+
+
+def _exists(root: str) -> RunExists:
+    if ignores_case(root) and not disk.is_spelled_so(root):
+        return RunExists(
+            f"A run exists whose name differs from {root} only by case, which this disk ignores.",
+            "Choose another name.",
+        )
+    return RunExists(f"A run already exists at {root}.", "Open it, or choose another name.")

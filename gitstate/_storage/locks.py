@@ -1,0 +1,104 @@
+"""Locks that die with their process: a run's write lock, and runners' claims.
+
+Each is a `flock` on a descriptor of its own, so it keeps out threads as well as processes.
+"""
+
+from __future__ import annotations
+
+import fcntl
+import hashlib
+import os
+import threading
+import time
+from contextlib import suppress
+
+from gitstate._storage import disk
+
+CLAIM_PREFIX = "gitstate-claim-"
+
+_open_locks: set[FileLock] = set()
+_no_fork = threading.RLock()
+
+
+class FileLock:
+    def __init__(self, path: str, flags: int = os.O_RDONLY) -> None:
+        self.path = path
+        with _no_fork:
+            self._fd = os.open(path, flags, 0o666)
+            _open_locks.add(self)
+
+    def __enter__(self) -> FileLock:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def acquire(self, *, wait: bool = True, shared: bool = False) -> bool:
+        kind = fcntl.LOCK_SH if shared else fcntl.LOCK_EX
+        try:
+            fcntl.flock(self._fd, kind if wait else kind | fcntl.LOCK_NB)
+        except BlockingIOError:
+            return False
+        return True
+
+    def is_in_place(self) -> bool:
+        """False once the file has been removed or replaced, and in a forked child."""
+        try:
+            return self in _open_locks and os.path.samestat(os.fstat(self._fd), os.stat(self.path))
+        except FileNotFoundError:
+            return False
+
+    def close(self) -> None:
+        with _no_fork:
+            if self in _open_locks:
+                _open_locks.remove(self)
+                # A child that is between fork and exec still shares the descriptor.
+                fcntl.flock(self._fd, fcntl.LOCK_UN)
+                os.close(self._fd)
+
+
+def _disown_in_child() -> None:
+    for lock in _open_locks:
+        os.close(lock._fd)
+    _open_locks.clear()
+    _no_fork.release()
+
+
+os.register_at_fork(
+    before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_disown_in_child
+)
+
+
+def claim_path(root: str, name: str) -> str:
+    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()
+    return f"{root}/{CLAIM_PREFIX}{digest[:32]}"
+
+
+def take_claim(path: str) -> FileLock | None:
+    """None if somebody holds it."""
+    while True:
+        lock = FileLock(path, os.O_RDONLY | os.O_CREAT)
+        if lock.acquire(wait=False):
+            if lock.is_in_place():
+                return lock
+            lock.close()
+            continue
+        # A probe holds the lock too, but shared and only for a moment.
+        with lock:
+            if not lock.acquire(wait=False, shared=True):
+                return None
+        time.sleep(0.0005)
+
+
+def release_claim(lock: FileLock) -> None:
+    with lock, suppress(OSError):
+        if lock.is_in_place():
+            disk.remove(lock.path)
+
+
+def is_claimed(path: str) -> bool:
+    try:
+        with FileLock(path) as probe:
+            return not probe.acquire(wait=False, shared=True)
+    except FileNotFoundError:
+        return False

@@ -1,0 +1,83 @@
+"""Reading packed objects through libgit2, with its descriptors and memory bounded across all runs."""
+
+from __future__ import annotations
+
+import os
+import resource
+import threading
+from collections import OrderedDict
+from typing import TYPE_CHECKING, NamedTuple
+
+from gitstate._storage import disk
+
+if TYPE_CHECKING:
+    import pygit2
+
+# libgit2 maps and caches what it reads for as long as a handle lives. Reopening is cheap, so all handles
+# are dropped each time this much has come through them.
+_RENEW_AFTER_BYTES = 32 << 20
+_MAX_DESCRIPTORS = 256
+
+
+class _Handle(NamedTuple):
+    odb: pygit2.Odb
+    listed_at: int
+    descriptors: int
+
+
+class OpenPacks:
+    """libgit2's handles, least recently used first. Dropping the last reference closes one."""
+
+    def __init__(self) -> None:
+        self._start()
+        os.register_at_fork(after_in_child=self._start)
+
+    def _start(self) -> None:
+        # Reentrant because the garbage collector can call `release` at any point.
+        self._lock = threading.RLock()
+        self._handles: OrderedDict[str, _Handle] = OrderedDict()
+        self._bytes_read = 0
+
+    def read(self, root: str, id: bytes) -> tuple[int, bytes] | None:
+        """None if the object is missing or damaged. libgit2 checks its hash."""
+        import pygit2  # Slow to load, and not needed to list runs or to write.
+
+        with self._lock:
+            try:
+                type, data = self._handle(root).read(pygit2.Oid(raw=id))
+            except (KeyError, ValueError, OSError, MemoryError, pygit2.GitError):
+                self.release(root)
+                return None
+            self._bytes_read += len(data)
+            if self._bytes_read > _RENEW_AFTER_BYTES:
+                self._handles.clear()
+                self._bytes_read = 0
+            return int(type), data
+
+    def release(self, root: str) -> None:
+        with self._lock:
+            self._handles.pop(root, None)
+
+    def _handle(self, root: str) -> pygit2.Odb:
+        import pygit2
+
+        folder = f"{root}/objects/pack"
+        changed_at = os.stat(folder).st_mtime_ns
+        handle = self._handles.pop(root, None)
+        # A handle never lets go of a deleted pack, so it is replaced when the folder changes.
+        if handle is None or handle.listed_at != changed_at:
+            descriptors = max(1, len(disk.names(folder)) // 2)
+            self._make_room(descriptors)
+            handle = _Handle(pygit2.Odb(f"{root}/objects"), changed_at, descriptors)
+        self._handles[root] = handle
+        return handle.odb
+
+    def _make_room(self, needed: int) -> None:
+        allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
+        budget = min(_MAX_DESCRIPTORS, allowed // 3) if allowed > 0 else _MAX_DESCRIPTORS
+        used = sum(handle.descriptors for handle in list(self._handles.values()))
+        while self._handles and used + needed > budget:
+            used -= self._handles.popitem(last=False)[1].descriptors
+
+
+open_packs = OpenPacks()

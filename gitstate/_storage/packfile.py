@@ -1,0 +1,212 @@
+"""Git's pack and index files, version 2 of each, as gitformat-pack(5) lays them out.
+
+We write packs ourselves because libgit2's builder searches for deltas, which takes seconds, and we know them.
+"""
+
+from __future__ import annotations
+
+import bisect
+import hashlib
+import itertools
+import os
+import struct
+import zlib
+from collections.abc import Iterable
+from typing import BinaryIO
+
+from gitstate._format.objects import GitObject
+from gitstate._storage.deltas import make_delta
+
+MAX_CHAIN = 40
+_MAX_BASE_BYTES = 64 << 20
+_WORTH_DEFLATING = 96
+_OFFSET_DELTA = 6
+_PACK_MAGIC = b"PACK\0\0\0\2"
+_INDEX_MAGIC = b"\xfftOc\0\0\0\2"
+_IDS_START = len(_INDEX_MAGIC) + 256 * 4
+_LARGE_OFFSET = 1 << 31
+
+
+class DamagedPack(Exception):
+    """A pack or its index is not what its checksum or its header says."""
+
+
+class Index:
+    """The sorted ids of a pack, and where each object starts."""
+
+    def __init__(self, data: bytes) -> None:
+        if not data.startswith(_INDEX_MAGIC) or len(data) < _IDS_START + 40:
+            raise DamagedPack
+        self._data = data
+        self._fan_out = (0, *struct.unpack_from(">256I", data, len(_INDEX_MAGIC)))
+        self.count: int = self._fan_out[-1]
+        if len(data) < _IDS_START + 28 * self.count + 40:
+            raise DamagedPack
+        self.pack_checksum = data[-40:-20]
+
+    def __contains__(self, id: bytes) -> bool:
+        start, end = (_IDS_START + 20 * self._fan_out[id[0] + n] for n in (0, 1))
+        found = self._data.find(id, start, end)
+        while found >= 0 and (found - start) % 20:
+            found = self._data.find(id, found + 1, end)
+        return found >= 0
+
+    def is_intact(self) -> bool:
+        return _sha1(self._data[:-20]) == self._data[-20:]
+
+    def ids(self, hex_prefix: str = "") -> list[bytes]:
+        first, last = 0, self.count
+        if hex_prefix:
+            numbers = range(self.count)
+            first = bisect.bisect_left(numbers, bytes.fromhex(hex_prefix.ljust(40, "0")), key=self._id)
+            last = bisect.bisect_right(numbers, bytes.fromhex(hex_prefix.ljust(40, "f")), key=self._id)
+        return [self._data[at : at + 20] for at in range(_IDS_START + 20 * first, _IDS_START + 20 * last, 20)]
+
+    def entries(self) -> list[tuple[int, bytes, int]]:
+        """Each object's offset, id and CRC, in the order of the pack."""
+        columns = struct.unpack_from(f">{2 * self.count}I", self._data, _IDS_START + 20 * self.count)
+        offsets = [n if n < _LARGE_OFFSET else self._large_offset(n) for n in columns[self.count :]]
+        return sorted(zip(offsets, self.ids(), columns[: self.count], strict=True))
+
+    def _id(self, number: int) -> bytes:
+        return self._data[_IDS_START + 20 * number : _IDS_START + 20 * number + 20]
+
+    def _large_offset(self, reference: int) -> int:
+        at = _IDS_START + 28 * self.count + 8 * (reference - _LARGE_OFFSET)
+        return int.from_bytes(self._data[at : at + 8])
+
+
+class PackWriter:
+    """Streams objects into a pack. An id is stored once, however often it is given."""
+
+    def __init__(self, file: BinaryIO) -> None:
+        self._file = file
+        self._offset = file.write(_PACK_MAGIC + bytes(4))
+        self.entries: dict[bytes, tuple[int, int]] = {}
+
+    def add(self, newest_first: Iterable[GitObject]) -> None:
+        """Store each object as a delta from the next newer one of its family.
+
+        So the head reads fastest, and the older versions of a growing page cost a few bytes each.
+        """
+        bases: dict[tuple[int, str], tuple[bytes, int, int]] = {}
+        held = 0
+        for id, type, data, family in newest_first:
+            if id in self.entries:
+                continue
+            base, base_offset, depth = bases.get((type, family), (b"", 0, MAX_CHAIN))
+            delta = make_delta(base, data) if depth < MAX_CHAIN else None
+            held += len(data) - len(base)
+            if held > _MAX_BASE_BYTES:
+                bases, held = {}, len(data)
+            bases[type, family] = data, self._offset, depth + 1 if delta else 0
+            if delta:
+                distance = _encode_distance(self._offset - base_offset)
+                self._append(id, _entry_header(_OFFSET_DELTA, len(delta)) + distance + _deflate(delta))
+            else:
+                self._append(id, _entry_header(type, len(data)) + _deflate(data))
+
+    def copy(self, file: BinaryIO, index: Index) -> None:
+        """Take over another pack's entries, without inflating them."""
+        entries = index.entries()
+        ends = [offset for offset, _, _ in entries[1:]] + [file.seek(-20, os.SEEK_END)]
+        # Deltas name their base by distance, which changes only if entries are left out.
+        has_gaps = any(id in self.entries for _, id, _ in entries)
+        id_at = {offset: id for offset, id, _ in entries} if has_gaps else {}
+        file.seek(len(_PACK_MAGIC) + 4)
+        for (offset, id, crc), end in zip(entries, ends, strict=False):
+            entry = file.read(end - offset)
+            if zlib.crc32(entry) != crc:
+                raise DamagedPack
+            if id in self.entries:
+                continue
+            if has_gaps and entry[0] >> 4 & 7 == _OFFSET_DELTA:
+                header, distance, body = _split_delta(entry)
+                base_offset = self.entries[id_at[offset - distance]][0]
+                entry = header + _encode_distance(self._offset - base_offset) + body
+            self._append(id, entry)
+
+    def finish(self) -> tuple[str, bytes]:
+        """Complete the pack. Returns its name and the contents of its index."""
+        self._file.seek(len(_PACK_MAGIC))
+        self._file.write(len(self.entries).to_bytes(4))
+        self._file.seek(0)
+        checksum = _sha1_of_file(self._file, self._offset)
+        self._file.write(checksum)
+        self._file.flush()
+        return f"pack-{checksum.hex()}", _encode_index(self.entries, checksum)
+
+    def _append(self, id: bytes, entry: bytes) -> None:
+        self.entries[id] = self._offset, zlib.crc32(entry)
+        self._offset += self._file.write(entry)
+
+
+def matches_checksum(file: BinaryIO, index: Index) -> bool:
+    size = file.seek(0, os.SEEK_END)
+    file.seek(0)
+    return _sha1_of_file(file, size - 20) == file.read() == index.pack_checksum
+
+
+def _encode_index(entries: dict[bytes, tuple[int, int]], pack_checksum: bytes) -> bytes:
+    ids = sorted(entries)
+    counts = [0] * 256
+    offsets, crcs = [], []
+    large: list[bytes] = []
+    for id in ids:
+        offset, crc = entries[id]
+        if offset >= _LARGE_OFFSET:
+            large.append(offset.to_bytes(8))
+            offset = _LARGE_OFFSET + len(large) - 1
+        counts[id[0]] += 1
+        offsets.append(offset)
+        crcs.append(crc)
+    fan_out = struct.pack(">256I", *itertools.accumulate(counts))
+    columns = struct.pack(f">{2 * len(ids)}I", *crcs, *offsets)
+    index = b"".join([_INDEX_MAGIC, fan_out, *ids, columns, *large, pack_checksum])
+    return index + _sha1(index)
+
+
+def _entry_header(type: int, size: int) -> bytes:
+    header = bytearray([type << 4 | size & 0xF])
+    size >>= 4
+    while size:
+        header[-1] |= 0x80
+        header.append(size & 0x7F)
+        size >>= 7
+    return bytes(header)
+
+
+def _encode_distance(distance: int) -> bytes:
+    encoded = [distance & 0x7F]
+    while distance := distance >> 7:
+        distance -= 1
+        encoded.append(distance & 0x7F | 0x80)
+    return bytes(reversed(encoded))
+
+
+def _split_delta(entry: bytes) -> tuple[bytes, int, bytes]:
+    """An offset delta's header, the distance back to its base, and its deflated body."""
+    at = header_end = next(n for n, byte in enumerate(entry) if byte < 0x80) + 1
+    distance = entry[at] & 0x7F
+    while entry[at] & 0x80:
+        at += 1
+        distance = (distance + 1) << 7 | entry[at] & 0x7F
+    return entry[:header_end], distance, entry[at + 1 :]
+
+
+def _deflate(data: bytes) -> bytes:
+    if len(data) < _WORTH_DEFLATING:
+        stored = struct.pack("<BHH", 1, len(data), len(data) ^ 0xFFFF)
+        return b"\x78\x01" + stored + data + zlib.adler32(data).to_bytes(4)
+    return zlib.compress(data, 1)
+
+
+def _sha1(data: bytes) -> bytes:
+    return hashlib.sha1(data, usedforsecurity=False).digest()
+
+
+def _sha1_of_file(file: BinaryIO, size: int) -> bytes:
+    digest = hashlib.sha1(usedforsecurity=False)
+    for start in range(0, size, 1 << 20):
+        digest.update(file.read(min(1 << 20, size - start)))
+    return digest.digest()

@@ -1,0 +1,253 @@
+"""Branches, in the files and under the locks that Git itself uses."""
+
+from __future__ import annotations
+
+import errno
+import os
+import re
+import time
+import unicodedata
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager, suppress
+from typing import NamedTuple
+
+from gitstate._errors import CorruptRun, InvalidArgument, RunBusy
+from gitstate._storage import disk
+from gitstate._storage.failpoints import Point, reach
+
+OWNER = "gitstate-owner"
+"""Our lock files are hard links to this one. So they are born marked, and a dead writer's can be removed."""
+OWNER_TEXT = b"gitstate links this file as <ref>.lock while it moves a branch.\n"
+
+GIT_LOCK_PATIENCE = 5.0
+MAX_LOOSE = 32
+
+_HEADS = "refs/heads/"
+_LOOSE = re.compile(rb"[0-9a-f]{40}\s*")
+_PACKED_LINE = re.compile(r"([0-9a-f]{40}) (refs/.+)|#.*|\^[0-9a-f]{40}")
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
+
+
+class _Packed(NamedTuple):
+    version: tuple[int, ...]
+    ids: dict[str, bytes]
+    folders: set[str]
+
+
+_NOTHING_PACKED = _Packed((), {}, set())
+
+
+class Refs:
+    """Reading needs no lock. Whatever writes needs the run's."""
+
+    def __init__(self, root: str, *, ignores_case: bool = False) -> None:
+        self._root = root
+        self._folder = f"{root}/refs/heads"
+        self._ignores_case = ignores_case
+        self._packed = _NOTHING_PACKED
+
+    def read(self, ref: str) -> bytes | None:
+        # Loose before packed, here and below: packing writes the one before it removes the other.
+        return self._read_loose(ref) or self.read_packed(ref)
+
+    def read_packed(self, ref: str) -> bytes | None:
+        return self._load_packed().ids.get(_HEADS + ref)
+
+    def read_all(self) -> dict[str, bytes]:
+        loose = {ref: id for ref in self.loose_names() if (id := self._read_loose(ref))}
+        return dict(sorted((self.read_all_packed() | loose).items()))
+
+    def read_all_packed(self) -> dict[str, bytes]:
+        packed = self._load_packed().ids
+        return {name[len(_HEADS) :]: id for name, id in packed.items() if name.startswith(_HEADS)}
+
+    def loose_names(self) -> list[str]:
+        return [name for name in self._files() if not name.endswith(".lock")]
+
+    def write(self, ref: str, id: bytes) -> None:
+        """Move a locked ref, unsynced."""
+        scratch, path = f"{self._root}/{disk.SCRATCH}", f"{self._folder}/{ref}"
+        disk.write(scratch, id.hex().encode() + b"\n")
+        try:
+            os.rename(scratch, path)
+        except IsADirectoryError:
+            for folder, _, _ in os.walk(path, topdown=False):
+                os.rmdir(folder)
+            os.rename(scratch, path)
+
+    def check_new(self, ref: str) -> None:
+        """Refuse a name that Git, or this file system, could not keep apart from an existing one."""
+        packed = self._load_packed()
+        rivals = [name for name in _parents(ref) if self.read(name)]
+        rivals += [name for name in self._files(f"{ref}/") if not name.endswith(".lock")]
+        if _HEADS + ref in packed.folders:
+            rivals += [name for name in self.read_all_packed() if name.startswith(f"{ref}/")]
+        if rivals:
+            raise InvalidArgument(
+                f"The branch {ref!r} cannot exist beside {rivals[0]!r}: Git keeps a/b in a folder named a.",
+                "Choose another name.",
+            )
+        if self._ignores_case:
+            spellings = {_fold(name): name for name in (*_parents(ref), ref)}
+            for other in self.read_all():
+                if any(spellings.get(_fold(name), name) != name for name in (*_parents(other), other)):
+                    raise InvalidArgument(
+                        f"The branch {ref!r} differs from {other!r} only by case, which this disk ignores.",
+                        "Choose another name.",
+                    )
+
+    @contextmanager
+    def locked(self, ref: str, *, wait: bool = True) -> Iterator[None]:
+        try:
+            with self._git_lock(_HEADS + ref, wait):
+                yield
+        finally:
+            for folder in reversed(_parents(ref)):
+                disk.remove_if_empty(f"{self._folder}/{folder}")
+
+    def lock_files(self) -> list[str]:
+        paths = [f"{self._folder}/{name}" for name in self._files() if name.endswith(".lock")]
+        return [path for path in (*paths, f"{self._root}/packed-refs.lock") if os.path.exists(path)]
+
+    def remove_dead_locks(self) -> None:
+        for path in self.lock_files():
+            if disk.read(path) == OWNER_TEXT:
+                disk.remove(path)
+
+    def sync(self, moved: Collection[str]) -> None:
+        """Make these refs durable. When many are loose, one packed file costs less than a sync for each."""
+        loose = self.loose_names()
+        if len(loose) > MAX_LOOSE:
+            with suppress(RunBusy, CorruptRun):
+                self._pack([ref for ref in loose if ref != "main"])
+        were_loose = [disk.sync_path(f"{self._folder}/{ref}") for ref in moved]
+        if not all(were_loose):
+            disk.sync_path(f"{self._root}/packed-refs")
+            disk.sync_path(self._root)
+        self._sync_folders(moved)
+
+    def _pack(self, refs: list[str]) -> None:
+        with self._git_lock("packed-refs", wait=False):
+            values = {ref: id for ref in refs if (id := self._read_loose(ref))}
+            ids = self._load_packed().ids | {_HEADS + ref: id for ref, id in values.items()}
+            lines = [
+                b"%s %s\n" % (ids[n].hex().encode(), os.fsencode(n)) for n in sorted(ids, key=os.fsencode)
+            ]
+            disk.replace_durably(
+                self._root, "packed-refs", b"".join([b"# pack-refs with: sorted \n", *lines])
+            )
+            reach(Point.REFS_PACKED)
+            for ref, id in values.items():
+                with suppress(RunBusy), self.locked(ref, wait=False):
+                    if self._read_loose(ref) == id:
+                        disk.remove(f"{self._folder}/{ref}")
+        self._sync_folders(values)
+
+    def _sync_folders(self, refs: Collection[str]) -> None:
+        for folder in {folder for ref in refs for folder in _parents(ref)}:
+            disk.sync_path(f"{self._folder}/{folder}")
+        disk.sync_path(self._folder)
+
+    @contextmanager
+    def _git_lock(self, name: str, wait: bool) -> Iterator[None]:
+        path = f"{self._root}/{name}.lock"
+        deadline = time.monotonic() + (GIT_LOCK_PATIENCE if wait else 0)
+        while True:
+            try:
+                self._create_lock(path)
+                break
+            except FileNotFoundError:
+                self._prepare(name)
+            except FileExistsError:
+                # We hold the run's lock, so a lock of ours can only be a dead writer's.
+                if disk.read(path) == OWNER_TEXT:
+                    disk.remove(path)
+                elif time.monotonic() < deadline:
+                    time.sleep(0.005)
+                else:
+                    raise RunBusy(
+                        f"Another program holds Git's lock on {name} in {self._root}.",
+                        f"Try again. If no git command is running, one was killed: delete {path}.",
+                    ) from None
+        try:
+            yield
+        finally:
+            disk.remove(path)
+
+    def _create_lock(self, path: str) -> None:
+        try:
+            os.link(f"{self._root}/{OWNER}", path)
+        except OSError as error:
+            if error.errno not in _NO_HARD_LINKS:
+                raise
+            with open(path, "xb") as file:
+                file.write(OWNER_TEXT)
+
+    def _prepare(self, name: str) -> None:
+        if not os.path.exists(f"{self._root}/{OWNER}"):
+            disk.replace_durably(self._root, OWNER, OWNER_TEXT)
+        # One level at a time, so that a run that was deleted under us is not made again.
+        for folder in _parents(name):
+            with suppress(FileExistsError, FileNotFoundError):
+                os.mkdir(f"{self._root}/{folder}")
+
+    def _read_loose(self, ref: str) -> bytes | None:
+        text = disk.read(f"{self._folder}/{ref}")
+        if text is None or (self._ignores_case and not self._is_spelled_so(ref)):
+            return None
+        if not _LOOSE.fullmatch(text):
+            raise self._torn(_HEADS + ref)
+        return bytes.fromhex(text[:40].decode())
+
+    def _is_spelled_so(self, ref: str) -> bool:
+        try:
+            return all(disk.is_spelled_so(f"{self._folder}/{name}") for name in (*_parents(ref), ref))
+        except FileNotFoundError:
+            return False
+
+    def _load_packed(self) -> _Packed:
+        path = f"{self._root}/packed-refs"
+        try:
+            status = os.stat(path)
+        except FileNotFoundError:
+            return _NOTHING_PACKED
+        packed, version = self._packed, (status.st_ino, status.st_size, status.st_mtime_ns)
+        if packed.version != version:
+            ids = {}
+            for line in filter(None, os.fsdecode(disk.read(path) or b"").split("\n")):
+                match = _PACKED_LINE.fullmatch(line)
+                if match is None:
+                    raise self._torn("packed-refs")
+                if match[1]:
+                    ids[match[2]] = bytes.fromhex(match[1])
+            leaves = {name.rpartition("/")[0] for name in ids}
+            folders = leaves.union(*map(_parents, leaves))
+            packed = self._packed = _Packed(version, ids, folders)
+        return packed
+
+    def _files(self, prefix: str = "") -> Iterator[str]:
+        try:
+            with os.scandir(f"{self._folder}/{prefix}") as scan:
+                entries = [(entry.name, entry.is_dir()) for entry in scan if not entry.name.startswith(".")]
+        except (FileNotFoundError, NotADirectoryError):
+            return
+        for name, is_folder in entries:
+            if is_folder:
+                yield from self._files(f"{prefix}{name}/")
+            else:
+                yield prefix + name
+
+    def _torn(self, name: str) -> CorruptRun:
+        return CorruptRun(
+            f"The file {name} in {self._root} is damaged.", "Run `gitstate verify --repair` on this run."
+        )
+
+
+def _parents(name: str) -> list[str]:
+    """For a/b/c: a, then a/b."""
+    parts = name.split("/")
+    return ["/".join(parts[:count]) for count in range(1, len(parts))]
+
+
+def _fold(name: str) -> str:
+    return unicodedata.normalize("NFD", name).casefold()
