@@ -60,6 +60,8 @@ class Journal:
         self._mark_seed = zlib.crc32(b"%s %d %d" % (disk.boot_id(), status.st_dev, status.st_ino))
         mark = os.pread(fd, _MARK.size + 4, 0)
         self.is_marked = mark == self._seal(mark[: _MARK.size])
+        self._end: int
+        self._objects: int
         self._epoch, self._end, self._objects = (
             _MARK.unpack_from(mark) if self.is_marked else (_NO_EPOCH, START, 0)
         )
@@ -100,7 +102,8 @@ class Journal:
     def adopt_unpublished(self) -> list[Record]:
         """The records past the mark, synced: their writer may have died before it could sync them."""
         records = []
-        for self._epoch, body in self._scan(self._end, self._epoch):
+        for epoch, body in self._scan(self._end, self._epoch):
+            self._epoch = epoch
             records.append(_decode(body))
             self._end += _FRAME.size + len(body)
             self._objects += len(records[-1].objects) + 1
