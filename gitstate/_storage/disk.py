@@ -16,6 +16,9 @@ from gitstate._errors import StorageError
 SCRATCH = "gitstate-tmp"
 """Only the holder of a run's lock writes, so scratch names are fixed and leftovers cannot pile up."""
 
+ATTEMPTS = 10
+"""At making a folder and then a file in it."""
+
 _FIXES = {
     errno.ENOSPC: "Free some space on that disk, then try again.",
     errno.EDQUOT: "Free some space or raise the quota, then try again.",

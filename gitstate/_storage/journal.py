@@ -20,6 +20,7 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from gitstate._format.objects import GitObject
@@ -78,9 +79,9 @@ class Journal:
         journal = Journal(disk.create(f"{root}/{NAME}"))
         try:
             journal._reserve(_FIRST_SIZE)
-            journal.mark_published()
-            disk.sync_path(root)
             reach(Point.JOURNAL_CREATED)
+            sync_name(root)
+            journal.mark_published()
         except BaseException:
             journal.close()
             raise
@@ -169,6 +170,13 @@ class Journal:
             return None
         body = os.pread(self._fd, length, offset + _FRAME.size)
         return (epoch, body) if zlib.crc32(body, zlib.crc32(epoch)) == checksum else None
+
+
+def sync_name(root: str) -> None:
+    """Make the way to the journal durable. The run's creator may have died before it synced the store."""
+    disk.sync_path(root)
+    with suppress(PermissionError):
+        disk.sync_path(os.path.dirname(root))
 
 
 def read_records(root: str) -> list[Record]:

@@ -21,7 +21,7 @@ STAGING = ".staging"
 FOLDERS = ("objects", "objects/pack", "refs", "refs/heads")
 HEAD = b"ref: refs/heads/main\n"
 
-# For plain Git in this folder: sync what you write, refuse to lose history, keep pushes as packs
+# For plain Git in this folder: sync what you write, refuse to lose history, keep what arrives as packs
 # (which we merge), and start no collection of your own.
 _SETTINGS = b"""\
 [core]
@@ -30,8 +30,9 @@ _SETTINGS = b"""\
 \tdenyNonFastForwards = true
 \tdenyDeletes = true
 \tfsckObjects = true
-\tunpackLimit = 1
 \tautogc = false
+[transfer]
+\tunpackLimit = 1
 [gc]
 \tauto = 0
 """

@@ -96,6 +96,15 @@ def release_claim(lock: FileLock) -> None:
             disk.remove(lock.path)
 
 
+def remove_if_dead(path: str) -> None:
+    """Claim files are small, but a killed runner leaves one. A runner that starts just now waits a moment."""
+    with suppress(FileNotFoundError), FileLock(path) as probe:
+        # Shared, like any probe. While it is held nobody can win this file, and whoever wins it later sees
+        # that it is no longer in place.
+        if probe.acquire(wait=False, shared=True) and probe.is_in_place():
+            disk.remove(path)
+
+
 def is_claimed(path: str) -> bool:
     try:
         with FileLock(path) as probe:

@@ -61,12 +61,13 @@ def publish(root: str, object: GitObject) -> bool:
         return False
     scratch = f"{root}/{disk.SCRATCH}"
     disk.write(scratch, _encode(object), mode=0o444)
-    while True:
+    for attempts_left in reversed(range(disk.ATTEMPTS)):
         try:
             os.rename(scratch, path)
             break
         except FileNotFoundError:
-            os.stat(scratch)
+            if not attempts_left:
+                raise
             # Git removes empty folders whenever it likes, even between these two calls.
             with suppress(FileExistsError):
                 os.mkdir(os.path.dirname(path))

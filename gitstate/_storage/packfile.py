@@ -45,7 +45,7 @@ class Index:
         self.pack_checksum = data[-40:-20]
 
     def __contains__(self, id: bytes) -> bool:
-        start, end = (_IDS_START + 20 * self._fan_out[id[0] + n] for n in (0, 1))
+        start, end = _IDS_START + 20 * self._fan_out[id[0]], _IDS_START + 20 * self._fan_out[id[0] + 1]
         found = self._data.find(id, start, end)
         while found >= 0 and (found - start) % 20:
             found = self._data.find(id, found + 1, end)
@@ -106,24 +106,29 @@ class PackWriter:
             else:
                 self._append(id, _entry_header(type, len(data)) + _deflate(data))
 
-    def copy(self, file: BinaryIO, index: Index) -> None:
-        """Take over another pack's entries, without inflating them."""
+    def copy(self, file: BinaryIO, index: Index, *, salvage: bool = False) -> None:
+        """Take over another pack's entries, without inflating them. `salvage` leaves out damaged ones."""
+        if not index.is_intact():
+            raise DamagedPack
         entries = index.entries()
-        ends = [offset for offset, _, _ in entries[1:]] + [file.seek(-20, os.SEEK_END)]
+        ends = [offset for offset, _, _ in entries[1:]] + [file.seek(0, os.SEEK_END) - 20]
         # Deltas name their base by distance, which changes only if entries are left out.
-        has_gaps = any(id in self.entries for _, id, _ in entries)
+        has_gaps = salvage or any(id in self.entries for _, id, _ in entries)
         id_at = {offset: id for offset, id, _ in entries} if has_gaps else {}
         file.seek(len(_PACK_MAGIC) + 4)
         for (offset, id, crc), end in zip(entries, ends, strict=False):
-            entry = file.read(end - offset)
-            if zlib.crc32(entry) != crc:
+            entry = file.read(max(0, end - offset))
+            is_sound = zlib.crc32(entry) == crc
+            if not is_sound and not salvage:
                 raise DamagedPack
-            if id in self.entries:
+            if not is_sound or id in self.entries:
                 continue
             if has_gaps and entry[0] >> 4 & 7 == _OFFSET_DELTA:
                 header, distance, body = _split_delta(entry)
-                base_offset = self.entries[id_at[offset - distance]][0]
-                entry = header + _encode_distance(self._offset - base_offset) + body
+                base = self.entries.get(id_at[offset - distance])
+                if base is None:
+                    continue
+                entry = header + _encode_distance(self._offset - base[0]) + body
             self._append(id, entry)
 
     def finish(self) -> tuple[str, bytes]:
@@ -141,10 +146,10 @@ class PackWriter:
         self._offset += self._file.write(entry)
 
 
-def matches_checksum(file: BinaryIO, index: Index) -> bool:
+def matches_checksum(file: BinaryIO) -> bool:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
-    return _sha1_of_file(file, size - 20) == file.read() == index.pack_checksum
+    return _sha1_of_file(file, size - 20) == file.read()
 
 
 def _encode_index(entries: dict[bytes, tuple[int, int]], pack_checksum: bytes) -> bytes:

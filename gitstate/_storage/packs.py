@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
@@ -22,7 +23,9 @@ MAX_PACKS = 32
 # Indexing an object takes about as long as copying this many bytes for each byte of its index entry.
 _INDEX_WEIGHT = 16
 _SMALLEST_TIER = 64 << 10
-_RESERVED_BY_GIT = (".keep", ".promisor", ".mtimes")
+_DAMAGED = ".damaged"
+# Files beside a pack that keep it out of merges. All but the first are Git's.
+_LEAVE_ALONE = (_DAMAGED, ".keep", ".promisor", ".mtimes")
 
 
 class Packs:
@@ -85,25 +88,29 @@ class Packs:
         for name in files:
             if name.endswith(".idx") and name.startswith("pack-") and f"{name[:-4]}.pack" not in files:
                 disk.remove(f"{self.folder}/{name}")
-        names = [name for name in self.names() if not self.is_reserved(name, files)]
+        names = [name for name in self.names() if not any(name + end in files for end in _LEAVE_ALONE)]
         if len(names) >= MERGE_AT:
             with suppress(OSError):
                 self._merge(_choose_merge({name: self._weight(name) for name in names}))
 
-    @staticmethod
-    def is_reserved(name: str, files: set[str]) -> bool:
-        return any(name + ending in files for ending in _RESERVED_BY_GIT)
+    def salvage(self, name: str) -> str | None:
+        """Copy what is sound in a damaged pack to a new one, and return the name of that."""
+        with self._scratch_pack() as writer, open(f"{self.folder}/{name}.pack", "rb") as file:
+            writer.copy(file, self.index(name), salvage=True)
+            return self._install(writer) if writer.entries else None
 
-    def remove(self, names: Iterable[str]) -> None:
+    def is_being_received(self, name: str) -> bool:
+        return os.path.exists(f"{self.folder}/{name}.keep")
+
+    def remove(self, names: Sequence[str]) -> None:
         # Git's index of several packs would go on naming these.
         disk.remove(f"{self.folder}/multi-pack-index")
-        for name in names:
-            for ending in (".bitmap", ".rev", ".pack"):
-                disk.remove(f"{self.folder}/{name}{ending}")
-            reach(Point.PACK_HALF_REMOVED)
-            disk.remove(f"{self.folder}/{name}.idx")
-            disk.remove(f"{self.folder}/{name}.mtimes")
+        for name, ending in itertools.product(names, (".bitmap", ".rev", ".pack")):
+            disk.remove(f"{self.folder}/{name}{ending}")
         disk.sync_path(self.folder)
+        reach(Point.PACK_HALF_REMOVED)
+        for name, ending in itertools.product(names, (".idx", ".mtimes", _DAMAGED)):
+            disk.remove(f"{self.folder}/{name}{ending}")
 
     def _merge(self, names: list[str]) -> None:
         if not names:
@@ -111,17 +118,14 @@ class Packs:
         with self._scratch_pack() as writer:
             for name in names:
                 try:
-                    index = self.index(name)
-                    if not index.is_intact():
-                        raise DamagedPack
                     with open(f"{self.folder}/{name}.pack", "rb") as file:
-                        writer.copy(file, index)
+                        writer.copy(file, self.index(name))
                 except DamagedPack:
-                    # Set aside for `verify` to report: a new checksum over it would hide the damage.
-                    disk.write(f"{self.folder}/{name}.keep", b"damaged\n")
+                    # Left for `verify` to report: a new checksum over it would hide the damage.
+                    disk.write(f"{self.folder}/{name}{_DAMAGED}", b"")
                     return
             merged = self._install(writer)
-        self.remove(name for name in names if name != merged)
+        self.remove([name for name in names if name != merged])
 
     @contextmanager
     def _scratch_pack(self) -> Iterator[PackWriter]:
@@ -142,6 +146,7 @@ class Packs:
         reach(Point.PACK_SYNCED)
         # The index goes first, unlike Git's: alone it is ignored, and is always safe to reclaim.
         os.rename(f"{scratch}.idx", f"{self.folder}/{name}.idx")
+        disk.sync_path(self.folder)
         reach(Point.PACK_HALF_RENAMED)
         os.rename(f"{scratch}.pack", f"{self.folder}/{name}.pack")
         disk.sync_path(self.folder)

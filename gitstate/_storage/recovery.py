@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gitstate._errors import CorruptRun
-from gitstate._storage import disk, loose
+from gitstate._storage import loose
 from gitstate._storage.failpoints import Point, reach
-from gitstate._storage.journal import Journal, Record
+from gitstate._storage.journal import Journal, Record, sync_name
 from gitstate._storage.refs import Refs
 
 
@@ -25,8 +25,7 @@ def recover(root: str, journal: Journal, refs: Refs) -> None:
     rebooted = not journal.is_marked
     records = journal.adopt_unpublished()
     if rebooted:
-        # The journal's name may be as new as its first record.
-        disk.sync_path(root)
+        sync_name(root)
         loose.sweep(root)
     replay(root, records, refs, files_were_lost=rebooted)
     refs.remove_dead_locks()

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import errno
+import itertools
 import os
 import re
 import time
@@ -24,7 +25,7 @@ MAX_LOOSE = 32
 
 _HEADS = "refs/heads/"
 _LOOSE = re.compile(rb"[0-9a-f]{40}\s*")
-_PACKED_LINE = re.compile(r"([0-9a-f]{40}) (refs/.+)|#.*|\^[0-9a-f]{40}")
+PACKED_LINE = re.compile(r"([0-9a-f]{40}) (refs/.+)|#.*|\^[0-9a-f]{40}")
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
 
 
@@ -48,18 +49,37 @@ class Refs:
 
     def read(self, ref: str) -> bytes | None:
         # Loose before packed, here and below: packing writes the one before it removes the other.
-        return self._read_loose(ref) or self.read_packed(ref)
+        return self.read_loose(ref) or self.read_packed(ref)
+
+    def read_loose(self, ref: str) -> bytes | None:
+        text = disk.read(f"{self._folder}/{ref}")
+        if text is None or (self._ignores_case and not self._is_spelled_so(ref)):
+            return None
+        if not _LOOSE.fullmatch(text):
+            raise self._torn(_HEADS + ref)
+        return bytes.fromhex(text[:40].decode())
 
     def read_packed(self, ref: str) -> bytes | None:
         return self._load_packed().ids.get(_HEADS + ref)
 
     def read_all(self) -> dict[str, bytes]:
-        loose = {ref: id for ref in self.loose_names() if (id := self._read_loose(ref))}
+        loose = {ref: id for ref in self.loose_names() if (id := self.read_loose(ref))}
         return dict(sorted((self.read_all_packed() | loose).items()))
 
     def read_all_packed(self) -> dict[str, bytes]:
         packed = self._load_packed().ids
         return {name[len(_HEADS) :]: id for name, id in packed.items() if name.startswith(_HEADS)}
+
+    def every_tip(self) -> list[bytes]:
+        """What all refs point at, with any tags and notes that people added. `main` comes last."""
+        names = [name for name in self._files("../") if not name.endswith(".lock")]
+        texts = [disk.read(f"{self._folder}/{name}") or b"" for name in names] + [
+            disk.read(f"{self._root}/HEAD") or b""
+        ]
+        others = [bytes.fromhex(text[:40].decode()) for text in texts if _LOOSE.fullmatch(text)]
+        others += [id for name, id in self._load_packed().ids.items() if not name.startswith(_HEADS)]
+        heads = self.read_all()
+        return [*others, *(heads[ref] for ref in sorted(heads, key="main".__eq__))]
 
     def loose_names(self) -> list[str]:
         return [name for name in self._files() if not name.endswith(".lock")]
@@ -128,7 +148,7 @@ class Refs:
 
     def _pack(self, refs: list[str]) -> None:
         with self._git_lock("packed-refs", wait=False):
-            values = {ref: id for ref in refs if (id := self._read_loose(ref))}
+            values = {ref: id for ref in refs if (id := self.read_loose(ref))}
             ids = self._load_packed().ids | {_HEADS + ref: id for ref, id in values.items()}
             lines = [
                 b"%s %s\n" % (ids[n].hex().encode(), os.fsencode(n)) for n in sorted(ids, key=os.fsencode)
@@ -139,7 +159,7 @@ class Refs:
             reach(Point.REFS_PACKED)
             for ref, id in values.items():
                 with suppress(RunBusy), self.locked(ref, wait=False):
-                    if self._read_loose(ref) == id:
+                    if self.read_loose(ref) == id:
                         disk.remove(f"{self._folder}/{ref}")
         self._sync_folders(values)
 
@@ -152,11 +172,14 @@ class Refs:
     def _git_lock(self, name: str, wait: bool) -> Iterator[None]:
         path = f"{self._root}/{name}.lock"
         deadline = time.monotonic() + (GIT_LOCK_PATIENCE if wait else 0)
+        attempts = itertools.count(1)
         while True:
             try:
                 self._create_lock(path)
                 break
             except FileNotFoundError:
+                if next(attempts) == disk.ATTEMPTS:
+                    raise
                 self._prepare(name)
             except FileExistsError:
                 # We hold the run's lock, so a lock of ours can only be a dead writer's.
@@ -191,14 +214,6 @@ class Refs:
             with suppress(FileExistsError, FileNotFoundError):
                 os.mkdir(f"{self._root}/{folder}")
 
-    def _read_loose(self, ref: str) -> bytes | None:
-        text = disk.read(f"{self._folder}/{ref}")
-        if text is None or (self._ignores_case and not self._is_spelled_so(ref)):
-            return None
-        if not _LOOSE.fullmatch(text):
-            raise self._torn(_HEADS + ref)
-        return bytes.fromhex(text[:40].decode())
-
     def _is_spelled_so(self, ref: str) -> bool:
         try:
             return all(disk.is_spelled_so(f"{self._folder}/{name}") for name in (*_parents(ref), ref))
@@ -215,7 +230,7 @@ class Refs:
         if packed.version != version:
             ids = {}
             for line in filter(None, os.fsdecode(disk.read(path) or b"").split("\n")):
-                match = _PACKED_LINE.fullmatch(line)
+                match = PACKED_LINE.fullmatch(line)
                 if match is None:
                     raise self._torn("packed-refs")
                 if match[1]:

@@ -92,13 +92,18 @@ class Repository:
     # Reading
 
     def read(self, id: bytes, type: int) -> bytes:
+        found_type, data = self.read_any(id)
+        if found_type != type:
+            raise CorruptRun(f"{id.hex()} in {self._root} is not a {TYPE_NAMES[type].decode()}.", _REPAIR)
+        return data
+
+    def read_any(self, id: bytes) -> tuple[int, bytes]:
+        """An object's type and contents."""
         found = cache.objects.get((self._cache_token, id)) or self._load(id)
         if found is None:
             self._check_current()
             raise CorruptRun(f"The object {id.hex()} in {self._root} is missing or damaged.", _REPAIR)
-        if found[0] != type:
-            raise CorruptRun(f"{id.hex()} in {self._root} is not a {TYPE_NAMES[type].decode()}.", _REPAIR)
-        return found[1]
+        return found
 
     def find(self, hex_prefix: str) -> list[bytes]:
         """The ids of the commits that start so."""
