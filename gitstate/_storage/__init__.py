@@ -8,5 +8,5 @@ checkpoint   moves the journal's contents into a synced pack
 recovery     finishes what a dead writer or a power cut left
 packs        the pack folder; packfile and deltas have the encodings, and odb reads through libgit2
 layout       what a run's folder holds, and how it appears and disappears whole
-locks, cache, disk, failpoints
+collection, inspection and sizes serve gc, verify and du. locks, cache, disk and failpoints serve all.
 """

@@ -2,21 +2,26 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import shutil
 import subprocess
 from collections.abc import Callable, Iterator
-from contextlib import suppress
+from contextlib import closing, suppress
 from functools import partial
 from typing import NamedTuple
 
 from gitstate._errors import CorruptRun, RunNotFound
+from gitstate._format.objects import COMMIT
 from gitstate._storage import disk, layout, loose
 from gitstate._storage.collection import is_stale
+from gitstate._storage.journal import Journal
 from gitstate._storage.locks import FileLock
 from gitstate._storage.packfile import DamagedPack, matches_checksum
 from gitstate._storage.packs import Packs
+from gitstate._storage.recovery import read_or_none
 from gitstate._storage.refs import OWNER_TEXT, PACKED_LINE, Refs
+from gitstate._storage.repository import Repository
 
 QUARANTINE = "gitstate-damaged"
 ABANDONED_LOCK_SECONDS = 600
@@ -52,6 +57,40 @@ def file_faults(root: str) -> Iterator[Fault]:
             yield Fault(file, "is damaged", f"moved to {QUARANTINE}/", partial(_set_aside, root, file))
 
 
+def mend(root: str) -> tuple[list[Fault], list[str]]:
+    """Returns the faults that were mended, and why any others were not."""
+    mended, failures = [], []
+    with FileLock(root) as lock:
+        lock.acquire()
+        for fault in itertools.chain(layout_faults(root), file_faults(root)):
+            try:
+                fault.mend()
+                mended.append(fault)
+            except CorruptRun as error:
+                failures.append(str(error))
+        # The next open then restores all that the journal holds, as it would after a power cut.
+        if mended and (journal := Journal.open(root)):
+            with closing(journal):
+                journal.unmark()
+    return mended, failures
+
+
+def readable_heads(root: str) -> dict[str, bytes]:
+    refs, heads = Refs(root), {}
+    with suppress(CorruptRun):
+        heads = refs.read_all_packed()
+    return heads | {ref: id for ref in refs.loose_names() if (id := read_or_none(refs, ref))}
+
+
+def every_commit(repository: Repository) -> Iterator[bytes]:
+    """Reachable or not."""
+    root = str(repository.path)
+    for id in sorted({*loose.ids(root), *Packs(root).ids()}):
+        with suppress(CorruptRun):
+            if repository.read_any(id)[0] == COMMIT:
+                yield id
+
+
 def _restore_part(root: str, name: str) -> None:
     if os.path.lexists(f"{root}/{name}"):
         _set_aside(root, name)
@@ -61,13 +100,6 @@ def _restore_part(root: str, name: str) -> None:
         disk.sync_path(root)
     else:
         disk.replace_durably(root, name, layout.CONFIG if name == "config" else layout.HEAD)
-
-
-def lock(root: str) -> FileLock:
-    """The run's lock, for a run that cannot be opened."""
-    held = FileLock(root)
-    held.acquire()
-    return held
 
 
 def _ref_faults(root: str) -> Iterator[Fault]:

@@ -146,6 +146,9 @@ class Journal:
         disk.write_at(self._fd, self._seal(_MARK.pack(self._epoch, self._end, self._objects)), 0)
         self.is_marked = True
 
+    def unmark(self) -> None:
+        disk.write_at(self._fd, bytes(_MARK.size + 4), 0)
+
     def _seal(self, mark: bytes) -> bytes:
         return mark + zlib.crc32(mark, self._mark_seed).to_bytes(4)
 
