@@ -1,1 +1,52 @@
-"""A Git-backed state store for multi-step and multi-agent LLM workflows."""
+"""A Git-backed state store for multi-step and multi-agent LLM workflows.
+
+The names in `__all__`, and the modules in `gitstate.integrations`, are the whole public interface.
+"""
+
+TYPE_CHECKING = False
+if TYPE_CHECKING:
+    from gitstate._errors import *  # noqa: F403
+    from gitstate._store.run import Run as Run
+    from gitstate._store.snapshot import Snapshot as Snapshot
+    from gitstate._store.store import Store as Store
+    from gitstate._store.usage import Usage as Usage
+    from gitstate._store.verify import Verification as Verification
+    from gitstate._values.paths import MISSING as MISSING
+    from gitstate._values.records import Call as Call
+    from gitstate._values.records import Change as Change
+    from gitstate._values.records import Conflict as Conflict
+    from gitstate._values.records import MergePreview as MergePreview
+    from gitstate._values.records import StepRecord as StepRecord
+    from gitstate._values.records import Wait as Wait
+del TYPE_CHECKING
+
+# Modules load on first use, so that `gitstate --help` does not wait for libgit2, pydantic and httpx.
+_EXPORTS = {
+    "_errors": """GitStateError InvalidArgument InvalidState RunNotFound RevisionNotFound AmbiguousRevision
+        PathNotFound CallNotFound RunExists BranchExists StaleSnapshot MergeConflict StaleRead RunBusy
+        PolicyViolation ReplayDivergence EffectBlocked StepFailed StepTimeout ModelError StorageError
+        CorruptRun UnsupportedFormat""",
+    "_store.run": "Run",
+    "_store.snapshot": "Snapshot",
+    "_store.store": "Store",
+    "_store.usage": "Usage",
+    "_store.verify": "Verification",
+    "_values.paths": "MISSING",
+    "_values.records": "Call Change Conflict MergePreview StepRecord Wait",
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
+__all__ = sorted(_MODULES)
+
+
+def __getattr__(name: str) -> object:
+    import importlib
+
+    if name not in _MODULES:
+        raise AttributeError(f"module 'gitstate' has no attribute {name!r}")
+    value = globals()[name] = getattr(importlib.import_module(f"gitstate.{_MODULES[name]}"), name)
+    return value
+
+
+def __dir__() -> list[str]:
+    return __all__

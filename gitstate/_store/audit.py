@@ -23,9 +23,7 @@ _LARGEST_VALUE = 16 << 30
 _LARGEST_REWRITTEN = 64 << 20
 
 
-def history_problems(
-    history: History, heads: Mapping[str, bytes], trusted: Iterable[bytes] = ()
-) -> Iterator[str]:
+def history_problems(history: History, heads: Mapping[str, bytes], trusted: Iterable[bytes] = ()) -> Iterator[str]:
     """What is wrong with the commits that `heads` (by ref) reach, short of the `trusted` ones and their past.
 
     Raises UnsupportedFormat on meeting a newer format. An edit made with git that breaks the format counts
@@ -150,9 +148,7 @@ class _Audit:
                 raise malformed("", "is nested too deep")
             read, size = self._history.repository.read, 0
             for id, is_folder in decode_tree(read(tree, TREE)).values():
-                size += _ENTRY_BYTES + (
-                    self._check_present(id, depth + 1) if is_folder else len(read(id, BLOB))
-                )
+                size += _ENTRY_BYTES + (self._check_present(id, depth + 1) if is_folder else len(read(id, BLOB)))
             self._present[tree] = size
         return self._present[tree]
 

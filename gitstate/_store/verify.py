@@ -65,17 +65,13 @@ def _repair(root: str, name: str) -> tuple[list[str], list[str]]:
     mended, failures = inspection.mend(root)
     repairs = [f"The file {fault.file} {fault.problem}: {fault.remedy}." for fault in mended]
     files = {fault.file for fault in mended}
-    torn = {
-        file.removeprefix(_HEADS) for file in files if file.startswith(_HEADS) and not file.endswith(".lock")
-    }
+    torn = {file.removeprefix(_HEADS) for file in files if file.startswith(_HEADS) and not file.endswith(".lock")}
     history = _open(root, name)
     with contextlib.closing(history.repository):
         if torn or files & {"packed-refs", "refs"} or history.repository.head(MAIN) is None:
             repairs += _restore_branches(history, torn, any_missing=bool(files & {"packed-refs", "refs"}))
         lost = [ref for ref in sorted(torn - {MAIN}) if history.repository.head(ref) is None]
-    return repairs, failures + [
-        f"The branch {ref} is lost: no commit names it. Start it again." for ref in lost
-    ]
+    return repairs, failures + [f"The branch {ref} is lost: no commit names it. Start it again." for ref in lost]
 
 
 def _restore_branches(history: History, torn: set[str], *, any_missing: bool) -> Iterator[str]:

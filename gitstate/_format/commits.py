@@ -1,0 +1,104 @@
+"""Commit objects: a readable message, and trailers that let history be walked without reading any tree."""
+
+from __future__ import annotations
+
+import hashlib
+import re
+import time
+from collections.abc import Iterable, Sequence
+from typing import NamedTuple
+
+from gitstate._errors import CorruptRun, UnsupportedFormat
+from gitstate._format.objects import COMMIT, GitObject, make_object
+
+FORMAT_VERSION = 1
+
+_HEADER = re.compile(
+    rb"tree ([0-9a-f]{40})\n((?:parent [0-9a-f]{40}\n)*+)author ([^<\n]*+)<[^\n]*+\ncommitter [^>\n]*+> (\d{1,11})"
+)
+_SEAL = re.compile(rb"\nGitstate: (\d{1,9}) (\d{1,15}) (\d{1,15}) ([0-9a-f]{12})\n\Z")
+_UNPRINTABLE = re.compile(r"[\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]|\A | \Z")
+_NOT_IN_AUTHOR = re.compile(r"[<>]")
+
+
+class Commit(NamedTuple):
+    id: bytes
+    tree: bytes
+    parents: tuple[bytes, ...]
+    depth: int
+    """One more than its deepest parent's, so that walks need no clock."""
+    number: int
+    """One more than its first parent's: the 2 in v2."""
+    by_hand: bool
+    """Made or amended with plain git. Its depth and number then have to be counted."""
+    author: str
+    time: int
+    message: str
+
+    @property
+    def subject(self) -> str:
+        return self.message.partition("\n")[0]
+
+    @property
+    def kind(self) -> str:
+        return "manual" if self.by_hand else self.trailer("Kind") or "step"
+
+    def trailer(self, name: str) -> str:
+        """The trailer's value as `printable` wrote it, or ""."""
+        return "" if self.by_hand else self.message.partition(f"\n{name}: ")[2].partition("\n")[0]
+
+
+def printable(text: str) -> str:
+    """Text on one line with no control characters. Different texts stay different."""
+    return _UNPRINTABLE.sub(lambda found: "\\\\" if found[0] == "\\" else f"\\u{ord(found[0]):04x}", text)
+
+
+def _seal(tree: bytes, parents: Iterable[bytes]) -> bytes:
+    return hashlib.sha256(tree + b"".join(parents)).hexdigest()[:12].encode()
+
+
+def make_commit(
+    tree: bytes, parents: Sequence[Commit], subject: str, agent: str, trailers: Iterable[tuple[str, str]]
+) -> GitObject:
+    ids = [parent.id for parent in parents]
+    depth, number = place_after(parents)
+    stamp = f"<gitstate@localhost> {max(int(time.time()), 0)} +0000"
+    lines = [
+        f"tree {tree.hex()}",
+        *(f"parent {id.hex()}" for id in ids),
+        f"author {_NOT_IN_AUTHOR.sub('_', printable(agent))} {stamp}",
+        f"committer gitstate {stamp}",
+        "",
+        printable(subject),
+        "",
+        *(f"{name}: {printable(value)}" for name, value in trailers if value),
+        f"Gitstate: {FORMAT_VERSION} {number} {depth} {_seal(tree, ids).decode()}\n",
+    ]
+    return make_object(COMMIT, "\n".join(lines).encode(), "commit")
+
+
+def place_after(parents: Sequence[Commit]) -> tuple[int, int]:
+    """The depth and number of a child of these."""
+    return (max(parent.depth for parent in parents) + 1, parents[0].number + 1) if parents else (1, 1)
+
+
+def parse_commit(id: bytes, data: bytes) -> Commit:
+    header = _HEADER.match(data)
+    if header is None:
+        raise CorruptRun(f"Commit {id.hex()} is malformed.", "Run `gitstate verify`.")
+    tree = bytes.fromhex(header[1].decode())
+    parents = tuple([bytes.fromhex(word) for word in header[2].decode().split()[1::2]])
+    seal = _SEAL.search(data, max(len(data) - 80, 0))
+    if seal and int(seal[1]) > FORMAT_VERSION:
+        raise newer_format(int(seal[1]))
+    depth, number = (int(seal[3]), int(seal[2])) if seal and seal[4] == _seal(tree, parents) else (0, 0)
+    author, message = header[3].decode(errors="replace").strip(), data.partition(b"\n\n")[2]
+    return Commit(id, tree, parents, depth, number, not depth, author, int(header[4]), message.decode(errors="replace"))
+
+
+def newer_format(version: int) -> UnsupportedFormat:
+    return UnsupportedFormat(
+        f"This run has format version {version}, and this gitstate reads up to version {FORMAT_VERSION}.",
+        "Upgrade gitstate. The run was left untouched.",
+        version=version,
+    )

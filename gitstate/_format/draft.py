@@ -1,0 +1,179 @@
+"""A state in the middle of being changed: set, append, delete and JSON Patch."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from gitstate._errors import InvalidArgument, InvalidState
+from gitstate._format.nodes import Node
+from gitstate._format.tree import Tree
+from gitstate._values.paths import MISSING, Path, brief, describe_path, format_path, list_index, parse_path
+from gitstate._values.plain import invalid_at, to_plain, type_name
+from gitstate._values.redaction import Redactor
+
+_OPERATIONS = {
+    "add": "value",
+    "replace": "value",
+    "test": "value",
+    "copy": "from",
+    "move": "from",
+    "remove": "path",
+}
+
+
+class Draft:
+    """Each change applies whole or raises and leaves the draft as it was."""
+
+    def __init__(self, tree: Tree, root: Node, redact: Redactor | None = None) -> None:
+        self.tree = tree
+        self.root = root
+        self.written: dict[Path, None] = {}
+        self._redact = redact
+
+    def get(self, path: Path) -> Any:
+        """A copy of the value at `path`, or MISSING."""
+        node = self.tree.at(self.root, path)
+        loaded = self.tree.load(node)
+        return to_plain(loaded) if loaded is node and node is not MISSING else loaded
+
+    def set(self, path: Path, value: Any) -> None:
+        self.put(self._clean(path), to_plain(value, path, self._redact))
+
+    def put(self, path: Path, node: Node) -> None:
+        """Set a value that is already plain or stored. MISSING removes whatever is there."""
+        if not path and not self.tree.is_object(node):
+            raise InvalidState("A state must be a JSON object.", "Put the value under a key.", path="")
+        self._change(path, lambda old: node)
+
+    def extend(self, path: Path, items: Any) -> None:
+        if not isinstance(items, list | tuple):
+            raise invalid_at(path, f"cannot be extended by {brief(items)}", "Give a list, or append one item.")
+        new = to_plain(items, path, self._redact)
+        path = self._clean(path)
+
+        def extended(old: Node) -> Node:
+            old = [] if old is MISSING else self.tree.opened(old)
+            if not self.tree.is_list(old):
+                raise invalid_at(path, f"is {self._describe(old)}, not a list", "Set it instead.")
+            end = self.tree.length(old)
+            return self.tree.splice(old, end, end, new, _family(path))
+
+        self._change(path, extended)
+
+    def delete(self, path: Path) -> None:
+        path = self._clean(path)
+        self._existing(path)
+        self.put(path, MISSING)
+
+    def patch(self, operations: Any) -> None:
+        """Apply RFC 6902."""
+        if not isinstance(operations, list | tuple):
+            raise InvalidState("A patch must be a list of operations.", _PATCH_HINT)
+        before = self.root, dict(self.written)
+        for number, operation in enumerate(operations, 1):
+            try:
+                self._operate(operation)
+            except (InvalidState, InvalidArgument) as error:
+                self.root, self.written = before
+                message = f"Operation {number} of the patch failed. {error.message}"
+                raise InvalidState(message, error.hint, **error.details) from None
+
+    def _operate(self, operation: Any) -> None:
+        name = operation.get("op") if isinstance(operation, Mapping) else None
+        if not isinstance(name, str) or name not in _OPERATIONS:
+            raise InvalidState(f"Its 'op' must be one of {', '.join(_OPERATIONS)}.", _PATCH_HINT)
+        for field in ("path", _OPERATIONS[name]):
+            if field not in operation:
+                raise InvalidState(f"It has no {field!r}.", _PATCH_HINT)
+        path = self._clean(parse_path(operation["path"]))
+        if name == "remove":
+            self.delete(path)
+        elif name == "test":
+            if not _json_equal(self.tree.load(self._existing(path)), to_plain(operation["value"], path)):
+                raise invalid_at(path, "is not what the test expects", "Read the state and patch again.")
+        elif name == "replace":
+            self._existing(path)
+            self.set(path, operation["value"])
+        elif name == "add":
+            self._add(path, operation["value"])
+        else:
+            source = parse_path(operation["from"])
+            value = self.tree.load(self._existing(source))
+            if name == "copy":
+                self._add(path, value)
+            elif path[: len(source)] != source:
+                self.delete(source)
+                self._add(path, value)
+            elif path != source:
+                raise invalid_at(source, "cannot be moved into itself", "Copy it instead.")
+
+    def _add(self, path: Path, value: Any) -> None:
+        parent = self.tree.opened(self._existing(path[:-1]))
+        if not path or not self.tree.is_list(parent):
+            self.set(path, value)
+            return
+        end = self.tree.length(parent)
+        index = end if path[-1] == "-" else list_index(path[-1])
+        if index is None or index > end:
+            raise _no_item(path, end)
+        item = to_plain(value, path, self._redact)
+        self._change(path[:-1], lambda old: self.tree.splice(old, index, index, [item], _family(path[:-1])))
+
+    def _change(self, path: Path, change: Callable[[Node], Node]) -> None:
+        tree = self.tree
+        chain = [self.root]
+        for key in path:
+            chain[-1] = {} if chain[-1] is MISSING else tree.opened(chain[-1])
+            chain.append(tree.child(chain[-1], key))
+        node, written = change(chain.pop()), path
+        for depth in reversed(range(len(path))):
+            parent, key, family = chain[depth], path[depth], _family(path[:depth])
+            if tree.is_object(parent):
+                node = tree.with_members(parent, {key: node}, family)
+            elif not tree.is_list(parent):
+                problem = f"is {self._describe(parent)}, so it cannot hold {brief(key)}"
+                raise invalid_at(path[:depth], problem, "Replace it with an object first.")
+            else:
+                index, end = list_index(key), tree.length(parent)
+                if index is None or index >= end:
+                    raise _no_item(path[: depth + 1], end)
+                written = path[:depth] if node is MISSING else written  # the later items all move
+                node = tree.splice(parent, index, index + 1, [] if node is MISSING else [node], family)
+        self.root = node
+        self.written[written] = None
+
+    def _clean(self, path: Path) -> Path:
+        return tuple(map(self._redact, path)) if self._redact else path
+
+    def _existing(self, path: Path) -> Node:
+        node = self.tree.at(self.root, path)
+        if node is MISSING:
+            raise InvalidState(
+                f"The state has nothing at {describe_path(path)}.", "Check the path.", path=format_path(path)
+            )
+        return node
+
+    def _describe(self, node: Node) -> str:
+        return "an object" if self.tree.is_object(node) else type_name(self.tree.load(node))
+
+
+_PATCH_HINT = 'A patch looks like [{"op": "add", "path": "/goal", "value": "..."}].'
+
+
+def _family(path: Path) -> str:
+    return "/".join(("state", *path))
+
+
+def _no_item(path: Path, length: int) -> InvalidState:
+    problem = f"is a list of length {length}, with no item {brief(path[-1])}"
+    return invalid_at(path[:-1], problem, "Give an index within it, or append.")
+
+
+def _json_equal(one: Any, other: Any) -> bool:
+    """Equality as RFC 6902 defines it: 1 equals 1.0, but not true."""
+    if type(one) is dict and type(other) is dict:
+        return one.keys() == other.keys() and all(_json_equal(one[key], other[key]) for key in one)
+    if type(one) is list and type(other) is list:
+        return len(one) == len(other) and all(map(_json_equal, one, other))
+    return (one == other or (one != one and other != other)) and (type(one) is bool) == (type(other) is bool)

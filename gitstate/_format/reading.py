@@ -1,0 +1,224 @@
+"""Reading values out of a tree, no more of it than is asked for."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+from gitstate._errors import CorruptRun, InvalidState
+from gitstate._format import lists, wide
+from gitstate._format.names import HASH_MARK, key_stems, unescape
+from gitstate._format.nodes import (
+    BYTES,
+    FOLDER,
+    JSON,
+    KEY_ORDER,
+    LIST_MARK,
+    TEXT,
+    TEXT_MARK,
+    WIDE_MARK,
+    Node,
+    Objects,
+    Stored,
+    inside,
+    malformed,
+    misread,
+    relocate,
+)
+from gitstate._format.pages import parse, parse_items
+from gitstate._values.documents import read_text
+from gitstate._values.paths import MISSING, Path, list_index
+from gitstate._values.plain import MAX_DEPTH
+
+# Values nest 100 deep, and folders of pages or buckets may lie between two levels.
+_DEEPEST_FOLDER = 3 * MAX_DEPTH
+
+
+class TreeReader:
+    """`by_hand` reads a tree that a person may have edited: only `load` may then be used."""
+
+    def __init__(self, objects: Objects, *, by_hand: bool = False) -> None:
+        self.objects = objects
+        self._by_hand = by_hand
+        self._buckets = wide.Buckets(objects, self._only_key)
+
+    def mark(self, node: Node) -> str | None:
+        """What a folder's marker file says it is: "" for a narrow object, None if `node` is no folder."""
+        if type(node) is not Stored or node.kind != FOLDER:
+            return None
+        members = self.objects.folder(node.id)
+        for mark in (LIST_MARK, WIDE_MARK, TEXT_MARK):
+            if mark in members:
+                return mark
+        return ""
+
+    def opened(self, node: Node) -> Node:
+        """`node` with a JSON file read, so that only text, bytes and folders are still `Stored`."""
+        return self.load(node) if type(node) is Stored and node.kind == JSON else node
+
+    def is_object(self, node: Node) -> bool:
+        return self.mark(node) in ("", WIDE_MARK) or type(self.opened(node)) is dict
+
+    def is_list(self, node: Node) -> bool:
+        return self.mark(node) == LIST_MARK or type(self.opened(node)) is list
+
+    def at(self, node: Node, path: Path) -> Node:
+        for key in path:
+            node = self.child(node, key)
+        return node
+
+    def child(self, node: Node, key: str) -> Node:
+        """The member or item that `key` names, or MISSING."""
+        mark = self.mark(node)
+        if mark == "":
+            return self.members(node).get(key, MISSING)
+        if mark == WIDE_MARK:
+            bucket = self._buckets.find(node, key)
+            if bucket is None or bucket.kind == FOLDER:
+                return self.members(bucket).get(key, MISSING) if bucket else MISSING
+            return wide.pairs(parse_items(self.objects.blob(bucket.id))).get(key, MISSING)
+        node = self.opened(node)
+        if type(node) is dict:
+            return node.get(key, MISSING)
+        index = list_index(key)
+        if index is None or not self.is_list(node):
+            return MISSING
+        return next(self.items(node, index), MISSING)
+
+    def items(self, node: Node, start: int = 0) -> Iterator[Node]:
+        """The items of a list from `start` on, read as they are reached."""
+        if self.mark(node) is None:
+            return itertools.islice(self.opened(node), start, None)
+        found = lists.items_from(self.objects, node, start)
+        return (item if isinstance(item, Stored) else parse(item) for item in found)
+
+    def length(self, node: Node) -> int:
+        """The length of a list."""
+        return lists.length(self.objects, node) if self.mark(node) else len(self.opened(node))
+
+    def keys(self, node: Node) -> list[str]:
+        mark = self.mark(node)
+        if mark == WIDE_MARK:
+            return self._key_order(self.objects.folder(node.id))
+        return list(self.opened(node) if mark is None else self.members(node))
+
+    def members(self, folder: Stored, depth: int = 0) -> dict[str, Stored]:
+        """The members of a narrow object, in order. Files that its key list omits come last, sorted."""
+        files = self.objects.folder(folder.id)
+        order = self._key_order(files, depth)
+        long_keys = {}
+        if any(HASH_MARK in stem for stem in files):
+            long_keys = dict(zip(key_stems(tuple(order)), order, strict=True))
+        found = {}
+        for stem, node in files.items():
+            if stem != KEY_ORDER:
+                key = long_keys[stem] if stem in long_keys else unescape(stem)
+                if key in found:
+                    raise malformed(stem + node.kind, "holds the same key as another file")
+                found[key] = node
+        return _in_order(found, order)
+
+    def _key_order(self, files: Mapping[str, Stored], depth: int = 0) -> list[str]:
+        if KEY_ORDER not in files:
+            return []
+        node = files[KEY_ORDER]
+        with inside(KEY_ORDER + node.kind):
+            order = self.load(node, depth + 1) if self.mark(node) in (None, LIST_MARK) else None
+        if type(order) is not list or any(type(key) is not str for key in order):
+            raise malformed(KEY_ORDER + node.kind, "must hold a list of keys")
+        return order
+
+    def _only_key(self, folder: Stored) -> str:
+        members = self.members(folder)
+        if len(members) != 1:
+            raise malformed("", "is a bucket of a wide object, and must hold one member")
+        return next(iter(members))
+
+    def differing_keys(self, one: Node, other: Node) -> Iterable[str]:
+        """Keys of two objects, among them all whose values differ; `one`'s first, then `other`'s in order."""
+        if not self.mark(one) == self.mark(other) == WIDE_MARK:
+            return dict.fromkeys(self.keys(one) + self.keys(other))
+        keys = set(self._buckets.differing(one, other))
+        added = {key for key in keys if self.child(one, key) is MISSING}
+        if len(added) > 1:
+            return sorted(keys - added) + [key for key in self.keys(other) if key in added]
+        return sorted(keys - added) + list(added)
+
+    def load(self, node: Node, depth: int = 0) -> Any:
+        """The whole plain value. One that was already plain is returned as it is, not copied."""
+        if type(node) is not Stored:
+            return node
+        if node.kind != FOLDER:
+            return self._load_file(node)
+        if depth > _DEEPEST_FOLDER:
+            raise malformed("", "is nested too deep")
+        mark = self.mark(node)
+        if mark == "":
+            return self._load_narrow(node, depth)
+        if mark == WIDE_MARK:
+            files = self.objects.folder(node.id)
+            return _in_order(self._load_buckets(node, depth), self._key_order(files, depth))
+        items = self._load_list(node, depth)
+        if mark == TEXT_MARK and any(type(item) is not str for item in items):
+            raise malformed("", "is a folder of text, and must hold only strings")
+        return "".join(items) if mark == TEXT_MARK else items
+
+    def _load_file(self, node: Stored) -> Any:
+        data = self.objects.blob(node.id)
+        if node.kind != TEXT:
+            return data if node.kind == BYTES else parse(data, by_hand=self._by_hand)
+        try:
+            text = read_text(data, "")
+        except InvalidState as error:
+            raise misread(error) from None
+        # gitstate never ends a text file in CRLF, so an editor has converted every line.
+        return (text.replace("\r\n", "\n") if text.endswith("\r\n") else text).removesuffix("\n")
+
+    def _load_narrow(self, folder: Stored, depth: int) -> dict[str, Any]:
+        value = {}
+        for key, node in self.members(folder, depth).items():
+            try:
+                value[key] = self.load(node, depth + 1)
+            except CorruptRun as error:
+                stem = next(stem for stem, file in self.objects.folder(folder.id).items() if file == node)
+                raise relocate(error, stem + node.kind) from None
+        return value
+
+    def _load_list(self, folder: Stored, depth: int, level: int = 0) -> list[Any]:
+        items: list[Any] = []
+        for part in lists.parts(self.objects, folder, level):
+            with inside(part.stem + part.node.kind):
+                if part.is_item:
+                    items.append(self.load(part.node, depth + 1))
+                elif part.is_group:
+                    items += self._load_list(part.node, depth + 1, level + 1)
+                else:
+                    items += parse_items(self.objects.blob(part.node.id), by_hand=self._by_hand)
+        return items
+
+    def _load_buckets(self, folder: Stored, depth: int) -> dict[str, Any]:
+        if depth > _DEEPEST_FOLDER:
+            raise malformed("", "is nested too deep")
+        found: dict[str, Any] = {}
+        buckets = self._buckets.below(folder)
+        for stem, node in self.objects.folder(folder.id).items():
+            if stem in (WIDE_MARK, KEY_ORDER):
+                continue
+            with inside(stem + node.kind):
+                if stem not in buckets:
+                    raise malformed("", "is in a wide object's folder, where members go in the pages")
+                if node.kind != FOLDER:
+                    found |= wide.pairs(parse_items(self.objects.blob(node.id), by_hand=self._by_hand))
+                elif self._buckets.is_split(node):
+                    found |= self._load_buckets(node, depth + 1)
+                else:
+                    found |= self._load_narrow(node, depth)
+        return found
+
+
+def _in_order(found: dict[str, Any], order: list[str]) -> dict[str, Any]:
+    listed = {key: found[key] for key in order if key in found}
+    if len(listed) < len(found):
+        listed |= {key: found[key] for key in sorted(found.keys() - listed.keys())}
+    return listed

@@ -1,0 +1,297 @@
+"""One run's commits: reading them, walking them and adding to them."""
+
+from __future__ import annotations
+
+import difflib
+import heapq
+import itertools
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from dataclasses import replace
+from typing import Any
+
+from gitstate._errors import CorruptRun, InvalidArgument, InvalidState, RevisionNotFound, StaleSnapshot
+from gitstate._format.commits import Commit, make_commit, parse_commit, place_after, printable
+from gitstate._format.diff import differences
+from gitstate._format.merging import MergeFunction
+from gitstate._format.metadata import (
+    Settings,
+    decode_settings,
+    decode_step,
+    encode_settings,
+    encode_step,
+    step_subject,
+    step_trailers,
+)
+from gitstate._format.names import branch_ref, check_name, ref_branch
+from gitstate._format.nodes import FOLDER, JSON, KEY_ORDER, Node, Objects, Stored, inside, malformed
+from gitstate._format.objects import BLOB, COMMIT, GitObject
+from gitstate._format.reading import TreeReader
+from gitstate._format.tree import Tree
+from gitstate._storage.repository import Repository
+from gitstate._store.schemas import check_schema, check_state
+from gitstate._values.paths import Path, format_path
+from gitstate._values.plain import to_plain
+from gitstate._values.records import StepRecord
+from gitstate._values.redaction import Redactor
+
+MAIN = "main"
+CALLS_BRANCH = "gitstate-calls"
+
+_ROOT_FILES = {"run": JSON, "step": JSON, "state": FOLDER}
+
+
+def check_branch(name: object) -> str:
+    branch = check_name(name, "a branch")
+    if branch.lower() == CALLS_BRANCH:
+        raise InvalidArgument(f"The branch {CALLS_BRANCH!r} holds recorded calls, not states.", "Use another name.")
+    return branch
+
+
+def nearest(name: str, names: Iterable[str]) -> str:
+    """A hint's first sentence, or "" if no name is close."""
+    close = difflib.get_close_matches(name, list(names), n=3)
+    return f"Did you mean {' or '.join(map(repr, close))}? " if close else ""
+
+
+def state_folder(tree: Tree, state: Node) -> Stored:
+    """The state/ folder. Git cannot show an empty one, so an empty state holds an empty list of keys."""
+    if state == {}:
+        return tree.objects.add_folder({KEY_ORDER: tree.store([])}, "state")
+    return tree.store(state, "state")
+
+
+def build_commit(
+    tree: Tree, parents: Sequence[Commit], state: Stored, settings: Stored, step: StepRecord
+) -> list[GitObject]:
+    """A snapshot's new objects, the commit last."""
+    files = {"run": settings, "step": tree.objects.add_file(JSON, encode_step(step), "step"), "state": state}
+    root = tree.objects.add_folder(files, "")
+    stored = [Stored(FOLDER, parent.tree) for parent in parents[:1] if not parent.by_hand]
+    commit = make_commit(root.id, parents, step_subject(step), step.agent, step_trailers(step))
+    return [*tree.objects.needed_by(root, stored), commit]
+
+
+class History:
+    def __init__(
+        self,
+        repository: Repository,
+        name: str,
+        *,
+        functions: Mapping[str, MergeFunction] | None = None,
+        redact: Redactor | None = None,
+        on_write: Callable[[Repository], None] = lambda repository: None,
+    ) -> None:
+        self.repository = repository
+        self.name = name
+        self.functions = functions or {}
+        self.redact = redact
+        self.on_write = on_write
+        self._counted: dict[bytes, Commit] = {}
+        self._last_by_hand: tuple[bytes, Any] = (b"", None)
+        self._requests: dict[str, tuple[bytes, dict[str, bytes]]] = {}
+
+    def tree(self) -> Tree:
+        """A workspace for one operation. Nodes made in it mean nothing in another until they are committed."""
+        return Tree(self.repository.read)
+
+    def plain(self, value: Any, path: Path = ()) -> Any:
+        return to_plain(value, path, self.redact)
+
+    def commit(self, id: bytes) -> Commit:
+        commit = self._parse(id)
+        pending = [commit] if not commit.depth else []
+        while pending:  # commits made with git carry no depth, and may come in long chains
+            parents = [self._parse(parent) for parent in pending[-1].parents]
+            if uncounted := [parent for parent in parents if not parent.depth]:
+                pending += uncounted
+            else:
+                depth, number = place_after(parents)
+                commit = pending.pop()._replace(depth=depth, number=number)
+                self._counted[commit.id] = commit
+        return commit
+
+    def _parse(self, id: bytes) -> Commit:
+        return self._counted.get(id) or parse_commit(id, self.repository.read(id, COMMIT))
+
+    def parent(self, commit: Commit) -> Commit | None:
+        return self.commit(commit.parents[0]) if commit.parents else None
+
+    def files(self, commit: Commit) -> Mapping[str, Stored]:
+        files = Objects(self.repository.read).folder(commit.tree)
+        for stem, node in files.items():
+            if _ROOT_FILES.get(stem) != node.kind:
+                raise malformed(stem + node.kind, "is outside state/, where only run.json and step.json belong")
+        for stem in ("run",) if commit.by_hand else _ROOT_FILES:
+            if stem not in files:
+                raise malformed(stem + _ROOT_FILES[stem], f"is missing from commit {commit.id.hex()[:12]}")
+        return files
+
+    def settings(self, commit: Commit) -> Settings:
+        return decode_settings(self.repository.read(self.files(commit)["run"].id, BLOB))
+
+    def state(self, commit: Commit) -> Node:
+        """The state's folder; or, as a hand-edited tree may be in any shape, its checked plain value."""
+        if not commit.by_hand:
+            return self.files(commit)["state"]
+        id, state = self._last_by_hand
+        if id != commit.id:
+            state = self._read_by_hand(commit)
+            self._last_by_hand = commit.id, state
+        return state
+
+    def _read_by_hand(self, commit: Commit) -> Any:
+        schema = self.settings(commit).schema
+        reader = TreeReader(Objects(self.repository.read), by_hand=True)
+        with inside("state"):
+            state = reader.load(self.files(commit).get("state", {}))
+            if type(state) is not dict:
+                raise malformed("", "must be an object's folder")
+        try:
+            state = to_plain(state)
+            check_state(check_schema(schema), self.tree(), state)
+        except (InvalidState, InvalidArgument) as error:
+            message = f"Commit {commit.id.hex()[:12]} was made with git and cannot be used. {error.message}"
+            raise CorruptRun(message, "Correct it in a new commit.", **error.details) from None
+        return state
+
+    def step(self, commit: Commit) -> StepRecord:
+        if not commit.by_hand:
+            return decode_step(self.repository.read(self.files(commit)["step"].id, BLOB))
+        parent = self.parent(commit)
+        try:
+            writes = self.changed_paths(self.tree(), self.state(parent) if parent else {}, self.state(commit))
+        except CorruptRun:  # a malformed edit must not hide the log, or the commit that corrects it
+            writes = [""]
+        return StepRecord(name=commit.subject, kind="manual", agent=commit.author, writes=writes)
+
+    @staticmethod
+    def changed_paths(tree: Tree, old: Node, new: Node) -> list[str]:
+        return [format_path(found.path) for found in differences(tree, old, new, items=False)]
+
+    def ref(self, branch: str) -> str:
+        """Git's name for the branch. One made with git, like "fix/typo", may not be spelt as gitstate would."""
+        ref = branch_ref(branch)
+        if ref != branch and self.repository.head(ref) is None:
+            return next((made for made in self.repository.heads() if ref_branch(made) == branch), ref)
+        return ref
+
+    def heads(self) -> dict[str, bytes]:
+        """The branches that hold states, main first."""
+        heads = {ref_branch(ref): id for ref, id in self.repository.heads().items() if ref != CALLS_BRANCH}
+        return dict(sorted(heads.items(), key=lambda head: (head[0] != MAIN, head[0])))
+
+    def find_head(self, branch: str) -> Commit | None:
+        id = self.repository.head(self.ref(check_branch(branch)))
+        return self.commit(id) if id else None
+
+    def head(self, branch: str) -> Commit:
+        if commit := self.find_head(branch):
+            return commit
+        raise RevisionNotFound(
+            f"Run {self.name!r} has no branch {branch!r}.",
+            nearest(branch, self.heads()) + "`gitstate branch RUN` lists the branches.",
+            revision=branch,
+        )
+
+    def walk(self, ids: Iterable[bytes]) -> Iterator[Commit]:
+        """These commits and their ancestors, children before parents. No clock is consulted."""
+        order = itertools.count()
+        queued = set[bytes]()
+        queue: list[tuple[int, int, Commit]] = []
+        while True:
+            for id in ids:
+                if id not in queued:
+                    queued.add(id)
+                    commit = self.commit(id)
+                    heapq.heappush(queue, (-commit.depth, next(order), commit))
+            if not queue:
+                return
+            commit = heapq.heappop(queue)[2]
+            yield commit
+            ids = reversed(commit.parents)
+
+    def lineage(self, commit: Commit | None, *, follow_adopted: bool = False) -> Iterator[Commit]:
+        """A commit and its first parents; or, where a branch was adopted, that branch."""
+        while commit:
+            yield commit
+            adopted = follow_adopted and commit.kind == "adopt"
+            commit = self.commit(commit.parents[-1]) if adopted else self.parent(commit)
+
+    def story(self, ids: Sequence[bytes], *, follow_adopted: bool = False) -> list[Commit]:
+        """Commits oldest first, each merged branch whole and in the order it was given."""
+        told: list[Commit] = []
+        seen = set[bytes]()
+        stack: list[Commit | bytes] = list(reversed(ids))
+        while stack:
+            top = stack.pop()
+            if not isinstance(top, bytes):
+                told.append(top)
+            elif top not in seen:
+                seen.add(top)
+                commit = self.commit(top)
+                adopted = follow_adopted and commit.kind == "adopt"
+                stack += [commit, *(commit.parents[-1:] if adopted else reversed(commit.parents))]
+        return told
+
+    def is_ancestor(self, ancestor: Commit, commit: Commit) -> bool:
+        nearby = itertools.takewhile(lambda found: found.depth >= ancestor.depth, self.walk([commit.id]))
+        return any(found.id == ancestor.id for found in nearby)
+
+    def earlier_request(self, branch: str, head: bytes | None, request_id: str) -> Commit | None:
+        """The commit on this branch that already answered `request_id`."""
+        if not request_id or head is None:
+            return None
+        indexed, requests = self._requests.get(branch, (b"", {}))
+        found: dict[str, bytes] = {}
+        own = printable(branch)
+        for commit in self.lineage(self.commit(head)):
+            if commit.id == indexed:
+                requests.update(found)
+                break
+            if commit.trailer("Branch") == own and (request := commit.trailer("Request-Id")):
+                found[request] = commit.id
+        else:
+            requests = found
+        self._requests[branch] = head, requests
+        id = requests.get(printable(request_id))
+        return self.commit(id) if id else None
+
+    def write(
+        self,
+        tree: Tree,
+        parents: Sequence[Commit],
+        state: Node,
+        step: StepRecord,
+        settings: Settings | None = None,
+    ) -> Commit:
+        """Commit on `step.branch`, which must be at the first parent or not exist yet."""
+        base = parents[0]
+        folder = state_folder(tree, state)
+        if settings is None and not base.by_hand:
+            check_state(self.settings(base).schema, tree, folder, valid=self.state(base))
+            settings_file = self.files(base)["run"]
+        else:
+            settings = settings or self.settings(base)
+            check_state(settings.schema, tree, folder)
+            settings_file = tree.objects.add_file(JSON, encode_settings(settings), "run")
+        if self.redact:
+            step = replace(step, name=self.redact(step.name), agent=self.redact(step.agent))
+        objects = build_commit(tree, parents, folder, settings_file, step)
+        self.on_write(self.repository)
+        with self.repository.update(self.ref(check_branch(step.branch))) as update:
+            if earlier := self.earlier_request(step.branch, update.head, step.request_id):
+                return earlier
+            if update.head and update.head != base.id:
+                raise stale(step.branch, base.id, update.head)
+            update.commit(objects[-1].id, objects)
+        return parse_commit(objects[-1].id, objects[-1].data)
+
+
+def stale(branch: str, base: bytes, head: bytes) -> StaleSnapshot:
+    return StaleSnapshot(
+        f"Branch {branch!r} is at {head.hex()}, not at this step's base {base.hex()}.",
+        "Read the new head and do the step again, or commit to a new branch and merge it.",
+        branch=branch,
+        base=base.hex(),
+        head=head.hex(),
+    )

@@ -1,0 +1,308 @@
+"""A run: one bare Git repository of snapshots."""
+
+from __future__ import annotations
+
+import itertools
+import pathlib
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from typing import Any, Literal
+
+from gitstate._errors import BranchExists, InvalidArgument, StaleSnapshot
+from gitstate._format.commits import Commit
+from gitstate._format.draft import Draft
+from gitstate._format.metadata import Settings
+from gitstate._format.names import check_name
+from gitstate._store import progress
+from gitstate._store.call_log import CallLog, slot_for
+from gitstate._store.calls import reported_call, summarise, write_call
+from gitstate._store.edits import apply_edits, check_rules
+from gitstate._store.history import MAIN, History, check_branch, stale
+from gitstate._store.merge import Merge
+from gitstate._store.revisions import resolve
+from gitstate._store.schemas import check_schema
+from gitstate._store.snapshot import Snapshot, changes_between
+from gitstate._store.usage import Usage, collect, usage
+from gitstate._store.verify import Verification, verify
+from gitstate._values.paths import PathLike, brief, format_path, parse_paths
+from gitstate._values.policy import check_temperature
+from gitstate._values.records import Call, Change, MergePreview, Status, StepRecord, Wait
+
+
+class Run:
+    """The history of one workflow or conversation. Get one from `Store.create` or `Store.open`.
+
+    Wherever a snapshot is wanted, a revision will do: a branch, a hash, a step's name or a number.
+    """
+
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._log = CallLog(history)
+
+    @property
+    def name(self) -> str:
+        return self._history.name
+
+    @property
+    def path(self) -> pathlib.Path:
+        """The bare repository."""
+        return self._history.repository.path
+
+    @property
+    def uuid(self) -> str:
+        """The same in every copy of this run, and in no other run."""
+        return self._history.settings(self._history.head(MAIN)).uuid
+
+    def head(self, branch: str = MAIN) -> Snapshot:
+        """The branch's newest snapshot."""
+        return Snapshot(self, self._history.head(branch), branch)
+
+    def at(self, revision: Snapshot | str) -> Snapshot:
+        """The snapshot with this hash, or prefix of one; or `alt`, `critique#2`, `v2`, `alt:v2`."""
+        if not isinstance(revision, Snapshot):
+            return Snapshot(self, *resolve(self._history, revision))
+        if revision._history is self._history:
+            return revision
+        return Snapshot(self, resolve(self._history, revision.id)[0], revision._branch)
+
+    def branches(self) -> dict[str, str]:
+        """Each branch with the hash of its head, main first."""
+        return {name: id.hex() for name, id in self._history.heads().items()}
+
+    def log(self, revision: Snapshot | str = MAIN, *, limit: int | None = None) -> list[Snapshot]:
+        """A snapshot and all that led to it, merged branches included, newest first."""
+        if limit is not None and (type(limit) is not int or not 0 <= limit < 2**63):
+            raise InvalidArgument(f"limit= is {brief(limit)}.", "Give a whole number, zero or more.")
+        commits = self._history.walk([self.at(revision)._commit.id])
+        return [Snapshot(self, commit) for commit in itertools.islice(commits, limit)]
+
+    def diff(self, old: Snapshot | str, new: Snapshot | str) -> list[Change]:
+        """The deepest paths at which two states differ."""
+        states = [self._history.state(self.at(revision)._commit) for revision in (old, new)]
+        return changes_between(self._history.tree(), *states)
+
+    def commit(
+        self,
+        base: Snapshot | str,
+        step: str,
+        *,
+        set: Mapping[Any, Any] | None = None,
+        append: Mapping[Any, Any] | None = None,
+        extend: Mapping[Any, Sequence[Any]] | None = None,
+        delete: Sequence[PathLike] | None = None,
+        patch: Sequence[Mapping[str, Any]] | None = None,
+        state: Any = None,
+        branch: str | None = None,
+        agent: str | None = None,
+        reads: Sequence[PathLike] = (),
+        calls: Sequence[Call | Mapping[str, Any]] = (),
+        creative: bool = False,
+        request_id: str | None = None,
+    ) -> Snapshot:
+        """Make a new snapshot from `base`, durably. Raises `StaleSnapshot` if the branch has moved past it.
+
+        Give `set`, `append`, `extend` and `delete`, which apply in that order; or a JSON `patch`; or a whole
+        `state`. A retry with the same `request_id` on the same branch returns the first commit.
+        """
+        history, base = self._history, self.at(base)
+        record = self._record(step, base.branch if branch is None else branch, agent, request_id)
+        if earlier := self._answered(record):
+            return earlier
+        draft = Draft(history.tree(), history.state(base._commit), history.redact)
+        writes = apply_edits(draft, set=set, append=append, extend=extend, delete=delete, patch=patch, state=state)
+        record = replace(
+            record,
+            reads=history.plain([format_path(path) for path in parse_paths(reads, "reads")]),
+            writes=writes,
+            calls=self._record_calls(base._commit, record, calls, creative),
+            creative=bool(creative),
+        )
+        return Snapshot(self, history.write(draft.tree, [base._commit], draft.root, record), record.branch)
+
+    def branch(self, name: str, base: Snapshot | str = MAIN) -> Snapshot:
+        """Start a branch at `base`. Raises `BranchExists` if the name is taken."""
+        history, commit = self._history, self.at(base)._commit
+        history.on_write(history.repository)
+        with history.repository.update(history.ref(check_branch(name))) as update:
+            if update.head:
+                raise BranchExists(
+                    f"Run {self.name!r} already has a branch {name!r}.", "Choose another name.", branch=name
+                )
+            update.commit(commit.id, [])
+        return Snapshot(self, commit, name)
+
+    def merge(
+        self,
+        branches: Sequence[Snapshot | str] | Snapshot | str,
+        into: str = MAIN,
+        *,
+        base: Snapshot | str | None = None,
+        resolutions: Mapping[Any, Any] | None = None,
+        on_stale: Literal["record", "fail"] = "record",
+        step: str = "merge",
+        agent: str | None = None,
+        request_id: str | None = None,
+    ) -> Snapshot:
+        """Merge branches into one, by its rules. Raises `MergeConflict` where no rule or resolution applies.
+
+        `base` is the head that `into` must still have. A resolution of `MISSING` deletes the path.
+        """
+        if on_stale not in ("record", "fail"):
+            raise InvalidArgument(f"on_stale= is {brief(on_stale)}.", "Give 'record' or 'fail'.")
+        record, sides = self._record(step, into, agent, request_id), self._sides(branches)
+        return self._on_head(
+            record,
+            base,
+            lambda head: Merge(self._history, [(into, head), *sides], resolutions).commit(record, on_stale),
+        )
+
+    def preview_merge(
+        self,
+        branches: Sequence[Snapshot | str] | Snapshot | str,
+        into: str = MAIN,
+        *,
+        resolutions: Mapping[Any, Any] | None = None,
+    ) -> MergePreview:
+        """What `merge` would change and where it would conflict. Writes nothing."""
+        head = self._history.head(into)
+        merge = Merge(self._history, [(into, head), *self._sides(branches)], resolutions)
+        changes = changes_between(merge.tree, self._history.state(head), merge.state)
+        return MergePreview(changes, merge.conflicts, merge.rules, merge.stale_reads)
+
+    def adopt(
+        self,
+        branch: Snapshot | str,
+        into: str = MAIN,
+        *,
+        base: Snapshot | str | None = None,
+        agent: str | None = None,
+        request_id: str | None = None,
+    ) -> Snapshot:
+        """Give `into` exactly the state of `branch`, with no rules applied. Resume and blame then follow it."""
+        history, [(name, chosen)] = self._history, self._sides([branch])
+        record = self._record("adopt", into, agent, request_id)
+
+        def write(head: Commit) -> Commit:
+            tree, state = history.tree(), history.state(chosen)
+            writes = history.changed_paths(tree, history.state(head), state)
+            step = replace(record, kind="adopt", merge={"branches": [name]}, writes=writes)
+            parents = [head] if head.id == chosen.id else [head, chosen]
+            return history.write(tree, parents, state, step, history.settings(chosen))
+
+        return self._on_head(record, base, write)
+
+    def set_rules(self, rules: Mapping[Any, str], *, branch: str = MAIN) -> Snapshot:
+        """Replace the branch's merge rules, in a commit."""
+        checked = check_rules(rules, self._history.functions)
+        return self._change_settings("set rules", branch, lambda settings: replace(settings, rules=checked))
+
+    def set_schema(
+        self, schema: Any, *, migrate: Callable[[dict[str, Any]], Any] | None = None, branch: str = MAIN
+    ) -> Snapshot:
+        """Replace the schema (a pydantic model, a JSON Schema or None), in a commit.
+
+        `migrate` takes the old state and returns one that fits.
+        """
+        checked = check_schema(schema)
+
+        def change(settings: Settings) -> Settings:
+            return replace(settings, schema=checked, schema_version=settings.schema_version + 1)
+
+        return self._change_settings("migrate" if migrate else "set schema", branch, change, migrate)
+
+    def status(self, branch: str = MAIN) -> Status:
+        """`running` while a runner holds the branch, else `waiting`, `failed` (its runner's death too) or `done`."""
+        return progress.status(self._history, self._log, check_branch(branch))
+
+    def waits(self, branch: str = MAIN) -> list[Wait]:
+        """What the workflow stopped to wait for."""
+        return progress.waits(self._history, self._log, branch)
+
+    def send(self, name: str, value: Any, *, branch: str = MAIN, request_id: str | None = None) -> None:
+        """Queue an answer, durably, for the workflow's next `flow.wait(name)`. A resume continues with it."""
+        progress.send(self._history, self._log, branch, name, value, request_id)
+
+    def verify(self, *, repair: bool = False) -> Verification:
+        """Check the run's files, format and history. `repair` mends what it can, and deletes no data."""
+        return verify(str(self.path), self.name, repair=repair)
+
+    def gc(self) -> int:
+        """Repack the run, dropping what no branch reaches, and give the bytes freed. Never required."""
+        return collect(self._history)
+
+    def du(self, *, depth: int = 2) -> Usage:
+        """The run's size on disk, and that of each state path of at most `depth` keys."""
+        return usage(self._history, depth)
+
+    def __repr__(self) -> str:
+        return f"<Run {self.name!r}>"
+
+    def _record(self, step: str, branch: str, agent: str | None, request_id: str | None) -> StepRecord:
+        return StepRecord(
+            name=check_name(step, "a step"),
+            branch=check_branch(branch),
+            agent="gitstate" if agent is None else check_name(agent, "an agent"),
+            request_id="" if request_id is None else check_name(request_id, "a request"),
+        )
+
+    def _answered(self, record: StepRecord) -> Snapshot | None:
+        if not record.request_id:
+            return None
+        head = self._history.repository.head(self._history.ref(record.branch))
+        earlier = self._history.earlier_request(record.branch, head, record.request_id)
+        return earlier and Snapshot(self, earlier, record.branch)
+
+    def _record_calls(
+        self, base: Commit, record: StepRecord, calls: Sequence[Call | Mapping[str, Any]], creative: bool
+    ) -> list[dict[str, Any]]:
+        if not isinstance(calls, list | tuple):
+            raise InvalidArgument("calls= takes a list of calls.", "Put the call in a list.")
+        checked = [reported_call(self._history, call) for call in calls]
+        for call in checked:
+            limit = self._history.settings(base).max_temperature
+            check_temperature(call.temperature, step=record.name, creative=creative, limit=limit)
+        return [summarise(write_call(self._log, call, slot_for("reported", record.branch))) for call in checked]
+
+    def _sides(self, branches: Sequence[Snapshot | str] | Snapshot | str) -> list[tuple[str, Commit]]:
+        given = [branches] if isinstance(branches, Snapshot | str) else list(branches)
+        if not given:
+            raise InvalidArgument("There is nothing to merge.", "Name at least one branch.")
+        sides = [self.at(side) if isinstance(side, Snapshot) else self._branch_or_revision(side) for side in given]
+        return [(side.branch, side._commit) for side in sides]
+
+    def _branch_or_revision(self, name: str) -> Snapshot:
+        head = self._history.find_head(name)
+        return Snapshot(self, head, name) if head else self.at(name)
+
+    def _on_head(self, record: StepRecord, base: Snapshot | str | None, write: Callable[[Commit], Commit]) -> Snapshot:
+        """Commit on `base`; or, with none given, on whatever head the branch has when the write lands."""
+        expected = None if base is None else self.at(base)._commit
+        while True:
+            head = self._history.head(record.branch)
+            if earlier := self._answered(record):
+                return earlier
+            if expected and expected.id != head.id:
+                raise stale(record.branch, expected.id, head.id)
+            try:
+                return Snapshot(self, write(head), record.branch)
+            except StaleSnapshot:
+                continue
+
+    def _change_settings(
+        self,
+        step: str,
+        branch: str,
+        change: Callable[[Settings], Settings],
+        migrate: Callable[[dict[str, Any]], Any] | None = None,
+    ) -> Snapshot:
+        history, record = self._history, replace(self._record(step, branch, None, None), kind="settings")
+
+        def write(head: Commit) -> Commit:
+            draft = Draft(history.tree(), history.state(head), history.redact)
+            if migrate:
+                draft.set((), migrate(draft.get(())))
+            writes = history.changed_paths(draft.tree, history.state(head), draft.root)
+            step = replace(record, writes=writes)
+            return history.write(draft.tree, [head], draft.root, step, change(history.settings(head)))
+
+        return self._on_head(record, None, write)

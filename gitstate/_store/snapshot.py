@@ -1,0 +1,133 @@
+"""One frozen state of a run."""
+
+from __future__ import annotations
+
+import datetime
+import functools
+from typing import TYPE_CHECKING, Any
+
+from gitstate._errors import PathNotFound
+from gitstate._format.commits import Commit
+from gitstate._format.diff import differences
+from gitstate._format.draft import Draft
+from gitstate._format.nodes import Node
+from gitstate._format.tree import Tree
+from gitstate._store.calls import load_call
+from gitstate._store.history import MAIN, nearest, state_folder
+from gitstate._values.paths import MISSING, Path, PathLike, describe_path, format_path, parse_path
+from gitstate._values.plain import to_plain, to_typed
+from gitstate._values.records import Call, Change, StepRecord
+
+if TYPE_CHECKING:
+    from gitstate._store.run import Run
+
+REQUIRED: Any = object()
+"""The default of a `default=`: raise if the path holds nothing."""
+
+
+class Snapshot:
+    """A state and the step that made it, named by a commit hash. It never changes."""
+
+    def __init__(self, run: Run, commit: Commit, branch: str | None = None) -> None:
+        self._run = run
+        self._history = run._history
+        self._commit = commit
+        self._branch = branch
+
+    @property
+    def run(self) -> Run:
+        return self._run
+
+    @property
+    def id(self) -> str:
+        """The commit's hash."""
+        return self._commit.id.hex()
+
+    @property
+    def state_id(self) -> str:
+        """The hash of the state tree. Equal states have equal ids, in any run and on any machine."""
+        return state_folder(self._history.tree(), self._history.state(self._commit)).id.hex()
+
+    @property
+    def parents(self) -> list[str]:
+        return [parent.hex() for parent in self._commit.parents]
+
+    @property
+    def number(self) -> int:
+        """Its place along first parents, from 1: the 2 in `v2`."""
+        return self._commit.number
+
+    @property
+    def time(self) -> datetime.datetime:
+        """When it was committed. For people only: nothing is ever ordered by it."""
+        return datetime.datetime.fromtimestamp(self._commit.time, datetime.UTC)
+
+    @property
+    def branch(self) -> str:
+        """The branch that it was reached through, else the one that it was committed on, else main."""
+        return self._branch or self.step.branch or MAIN
+
+    @functools.cached_property
+    def step(self) -> StepRecord:
+        return self._history.step(self._commit)
+
+    @property
+    def rules(self) -> dict[str, str]:
+        return dict(self._history.settings(self._commit).rules)
+
+    @property
+    def schema(self) -> dict[str, Any] | None:
+        schema: dict[str, Any] | None = to_plain(self._history.settings(self._commit).schema)
+        return schema
+
+    @property
+    def state(self) -> dict[str, Any]:
+        """The whole state, as a copy that the caller may change."""
+        state: dict[str, Any] = self.get(())
+        return state
+
+    def get(self, path: PathLike, default: Any = REQUIRED, *, schema: Any = None) -> Any:
+        """Read one path, and no more. `schema` is a type, such as a pydantic model, to rebuild the value as."""
+        draft = Draft(self._history.tree(), self._history.state(self._commit))
+        return read_path(draft, parse_path(path), default, schema)
+
+    def calls(self) -> list[Call]:
+        """The model and tool calls that its step made, with what was asked and answered."""
+        return [load_call(self._run._log, call["id"]) for call in self.step.calls]
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Snapshot) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def __repr__(self) -> str:
+        return f"<Snapshot {self.id[:8]} v{self.number} {self._commit.subject!r}>"
+
+
+def read_path(draft: Draft, path: Path, default: Any, schema: Any) -> Any:
+    value = draft.get(path)
+    if value is not MISSING:
+        return value if schema is None else to_typed(value, schema, path)
+    if default is not REQUIRED:
+        return default
+    tree, parent = draft.tree, draft.root
+    for key in path:
+        if (child := tree.child(parent, key)) is MISSING:
+            break
+        parent = child
+    siblings = tree.keys(parent)[:1000] if tree.is_object(parent) else []
+    raise PathNotFound(
+        f"The state has nothing at {describe_path(path)}.",
+        nearest(key, siblings) + "Check the path, or give a default.",
+        path=format_path(path),
+    )
+
+
+def changes_between(tree: Tree, old: Node, new: Node) -> list[Change]:
+    changes = []
+    for path, before, after in differences(tree, old, new):
+        before, after = (Draft(tree, node).get(()) for node in (before, after))
+        op: Any = "add" if before is MISSING else "remove" if after is MISSING else "replace"
+        changes.append(Change(op, format_path(path), before, after))
+    return changes

@@ -1,0 +1,205 @@
+"""A folder of runs."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import pathlib
+import re
+import threading
+import uuid
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from typing import Any, Self
+
+from gitstate._errors import InvalidArgument, RunExists, RunNotFound
+from gitstate._format.draft import Draft
+from gitstate._format.merging import MergeFunction
+from gitstate._format.metadata import Settings, encode_settings
+from gitstate._format.names import HASH_MARK, check_name, run_folder, unescape, utf8
+from gitstate._format.nodes import JSON
+from gitstate._format.tree import Tree
+from gitstate._storage.disk import explained
+from gitstate._storage.repository import Repository
+from gitstate._store.edits import check_rules
+from gitstate._store.history import MAIN, History, build_commit, nearest, state_folder
+from gitstate._store.run import Run
+from gitstate._store.schemas import check_schema, check_state
+from gitstate._store.verify import Verification, verify
+from gitstate._values.policy import DEFAULT_MAX_TEMPERATURE, check_number
+from gitstate._values.records import StepRecord
+from gitstate._values.redaction import Redactor, make_redactor
+from gitstate._values.rules import is_built_in
+
+_NAME_FILE = "gitstate-name"
+_RUNS_KEPT_OPEN = 128
+
+
+class Store:
+    """A folder of runs, safe to share between threads and processes.
+
+    `path` defaults to $GITSTATE_STORE, else ./.gitstate. `functions` are merge rules by name: each takes the
+    base and the list of changed values, and returns the merged one. `redact` lists secrets to take out of all
+    text before it is written: strings, compiled patterns, or functions from text to text.
+    """
+
+    def __init__(
+        self,
+        path: str | os.PathLike[str] | None = None,
+        *,
+        functions: Mapping[str, MergeFunction] | None = None,
+        redact: Iterable[str | re.Pattern[str] | Redactor] = (),
+    ) -> None:
+        self._path = pathlib.Path(path or os.environ.get("GITSTATE_STORE") or ".gitstate").expanduser().absolute()
+        self._functions = dict(functions or {})
+        for name, function in self._functions.items():
+            if is_built_in(name) or not callable(function):
+                raise InvalidArgument(
+                    f"functions= cannot use {name!r}.", "Map a name that is no built-in rule's to a function."
+                )
+        self._redact = make_redactor(redact)
+        self._lock = threading.Lock()
+        self._open: OrderedDict[str, Run] = OrderedDict()
+        self._written: dict[pathlib.Path, Repository] = {}
+
+    @property
+    def path(self) -> pathlib.Path:
+        return self._path
+
+    def create(
+        self,
+        name: str,
+        state: Any = None,
+        *,
+        rules: Mapping[Any, str] | None = None,
+        schema: Any = None,
+        max_temperature: float = DEFAULT_MAX_TEMPERATURE,
+    ) -> Run:
+        """Start a run. `schema` is a pydantic model or a JSON Schema that every state must fit."""
+        return self._create(name, state, rules=rules, schema=schema, max_temperature=max_temperature, origin={})
+
+    def open(self, name: str) -> Run:
+        """Raises `RunNotFound`, with the nearest names, if there is no such run."""
+        with self._lock:
+            run = self._open.pop(check_name(name, "a run"), None)
+        if run is None or not run._history.repository.is_current():
+            run = Run(self._history(name))
+        run._history.settings(run._history.head(MAIN))  # refuses a newer format
+        with self._lock:
+            self._open[name] = run
+            if len(self._open) > _RUNS_KEPT_OPEN:
+                self._open.popitem(last=False)
+        return run
+
+    def list(self) -> list[str]:
+        """The names of the runs, sorted."""
+        with explained("read", str(self._path)):
+            folders = os.listdir(self._path) if self._path.exists() else []
+            return sorted(name for folder in folders if (name := self._name_of(folder)))
+
+    def verify(self, name: str, *, repair: bool = False) -> Verification:
+        """As `Run.verify`, and for a run too damaged to open as well."""
+        if name not in self:
+            self._history(name)  # raises RunNotFound, with the nearest names
+        return verify(str(self._folder(name)), name, repair=repair)
+
+    def close(self) -> None:
+        """Pack what was written. Every commit is durable without this, and the store stays usable."""
+        with self._lock:
+            written, self._written = self._written, {}
+            self._open.clear()
+        with contextlib.ExitStack() as closing:  # one damaged run must not keep the others from closing
+            for repository in written.values():
+                closing.callback(repository.close)
+
+    def __contains__(self, name: str) -> bool:
+        return self._folder(name).is_dir()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *exception: object) -> None:
+        self.close()
+
+    def __repr__(self) -> str:
+        return f"<Store {str(self._path)!r}>"
+
+    def _folder(self, name: str) -> pathlib.Path:
+        return self._path / run_folder(name)
+
+    def _name_of(self, folder: str) -> str | None:
+        if folder.startswith(".") or not folder.endswith(".git"):
+            return None
+        name = unescape(folder.removesuffix(".git"))
+        if HASH_MARK in folder:
+            with contextlib.suppress(OSError, UnicodeError):
+                name = (self._path / folder / _NAME_FILE).read_bytes().decode(errors="surrogatepass")
+        with contextlib.suppress(InvalidArgument):
+            return name if run_folder(name) == folder else None
+        return None
+
+    def _history(self, name: str) -> History:
+        try:
+            repository = Repository(self._folder(name))
+        except RunNotFound:
+            raise RunNotFound(
+                f"There is no run {name!r} in {self._path}.",
+                nearest(name, self.list()) + "`gitstate ls` lists the runs.",
+                run=name,
+            ) from None
+        return History(repository, name, functions=self._functions, redact=self._redact, on_write=self._wrote)
+
+    def _wrote(self, repository: Repository) -> None:
+        self._written[repository.path] = repository
+
+    def _create(
+        self,
+        name: str,
+        state: Any,
+        *,
+        rules: Any,
+        schema: Any,
+        max_temperature: float,
+        origin: dict[str, Any],
+    ) -> Run:
+        settings = Settings(
+            uuid=str(uuid.uuid4()),
+            rules=check_rules(rules, self._functions),
+            schema=check_schema(schema),
+            schema_version=0 if schema is None else 1,
+            max_temperature=check_number(max_temperature, "max_temperature="),
+            origin={"name": check_name(name, "a run"), **origin},
+        )
+        tree = Tree(_nothing_stored)
+        draft = Draft(tree, {}, self._redact)
+        draft.set((), {} if state is None else state)
+        check_state(settings.schema, tree, draft.root)
+        settings_file = tree.objects.add_file(JSON, encode_settings(settings), "run")
+        step = StepRecord(name="start", kind="start", branch=MAIN)
+        objects = build_commit(tree, [], state_folder(tree, draft.root), settings_file, step)
+        self._prepare()
+        try:
+            Repository.create(self._folder(name), objects, {MAIN: objects[-1].id}, self._run_files(name))
+        except RunExists:
+            raise RunExists(
+                f"There is already a run {name!r} in {self._path}.",
+                "Open or resume it, or choose another name.",
+                run=name,
+            ) from None
+        return self.open(name)
+
+    def _run_files(self, name: str) -> dict[str, bytes]:
+        """What a run's folder holds beside the repository itself."""
+        return {_NAME_FILE: utf8(name)} if HASH_MARK in run_folder(name) else {}
+
+    def _prepare(self) -> None:
+        """Keep a new store out of the project that it sits in. A folder with other content is left alone."""
+        with explained("write to", str(self._path)):
+            self._path.mkdir(parents=True, exist_ok=True)
+            with os.scandir(self._path) as entries:
+                if next(entries, None) is None:
+                    (self._path / ".gitignore").write_text("*\n")
+
+
+def _nothing_stored(id: bytes, type: int) -> bytes:
+    raise LookupError(f"a run that is not created yet has no object {id.hex()}")

@@ -1,0 +1,181 @@
+"""Plain values: what a state is made of, and how callers' objects become them."""
+
+from __future__ import annotations
+
+import dataclasses
+import datetime
+import decimal
+import enum
+import functools
+import sys
+from collections.abc import Callable, Iterator, Mapping
+from typing import Any
+
+from gitstate._errors import InvalidState
+from gitstate._values.paths import Path, brief, describe_path, format_path
+
+MAX_DEPTH = 100
+MAX_KEY_BYTES = 4 * 1024
+MAX_VALUE_BYTES = 64 * 1024 * 1024
+
+_UNBOUNDED_SCALARS = (type(None), bool, float)
+_STORABLE = "Store objects, lists, text, numbers, bytes, booleans or None."
+
+
+def to_plain(value: Any, path: Path = (), redact: Callable[[str], str] | None = None) -> Any:
+    """A private copy of `value` in plain types, checked against the limits as if it stood at `path`."""
+    for key in path:
+        _check_key(key, [])
+    if len(path) > MAX_DEPTH:
+        raise _too_deep(list(path))
+    return _Copier(list(path), redact).copy(value, False)
+
+
+class _Copier:
+    def __init__(self, path: list[str | int], redact: Callable[[str], str] | None) -> None:
+        self.path = path
+        self.redact = redact
+        self.open: set[int] = set()
+
+    def copy(self, value: Any, typed: bool) -> Any:
+        """`typed` is true inside a model, whose fields a schema can rebuild from their JSON form."""
+        kind = type(value)
+        if kind is str:
+            if len(value) > MAX_VALUE_BYTES // 4:
+                self.check_size(len(value) if value.isascii() else len(_utf8(value)))
+            return self.redact(value) if self.redact else value
+        if kind in _UNBOUNDED_SCALARS:
+            return value
+        if kind is int or kind is bytes:
+            self.check_size(len(value) if kind is bytes else value.bit_length() // 8)
+            return value
+        if kind is dict or kind is list or kind is tuple:
+            return self.container(value, value, typed)
+        return self.convert(value, typed)
+
+    def container(self, value: Any, source: object, typed: bool) -> Any:
+        path = self.path
+        if id(source) in self.open:
+            raise self.refuse("contains itself", "Break the cycle.")
+        if len(path) >= MAX_DEPTH:
+            raise _too_deep(path)
+        self.open.add(id(source))
+        result: Any
+        if isinstance(value, Mapping):
+            result = {}
+            for key, item in value.items():
+                name = key if type(key) is str else self.key(key, typed)
+                _check_key(name, path)
+                name = self.redact(name) if self.redact else name
+                if name in result:
+                    raise self.refuse(f"has two keys that are both stored as {name!r}", "Rename one.")
+                path.append(name)
+                result[name] = self.copy(item, typed)
+                path.pop()
+        else:
+            result = []
+            path.append(0)
+            for path[-1], item in enumerate(value):
+                result.append(self.copy(item, typed))
+            path.pop()
+        self.open.remove(id(source))
+        return result
+
+    def key(self, key: object, typed: bool) -> str:
+        if isinstance(key, str):
+            return str.__str__(key)
+        if typed:
+            return str(self.copy(key, typed))
+        raise self.refuse(f"has the key {brief(key)}, which is not a string", "Convert it with str().")
+
+    def convert(self, value: Any, typed: bool) -> Any:
+        pydantic = sys.modules.get("pydantic")  # nobody holds a model unless pydantic is loaded
+        if pydantic and isinstance(value, pydantic.BaseModel):
+            try:
+                return self.copy(value.model_dump(by_alias=True, round_trip=True, warnings=False), True)
+            except (ValueError, TypeError, RecursionError) as error:
+                if isinstance(error, InvalidState):
+                    raise
+                raise self.refuse(f"is a model that cannot be written ({error})", _STORABLE) from error
+        if dataclasses.is_dataclass(value) and not isinstance(value, type):
+            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            return self.container(fields, value, typed)
+        if isinstance(value, enum.Enum):
+            return self.copy(value.value, typed)
+        if isinstance(value, datetime.date | datetime.time):
+            return value.isoformat()
+        if isinstance(value, Mapping | list | tuple):
+            return self.container(value, value, typed)
+        if isinstance(value, str):
+            return self.copy(str.__str__(value), typed)
+        scalar: Any = next((kind for kind in (int, float, bytes) if isinstance(value, kind)), None)
+        if scalar:
+            return self.copy(scalar(value), typed)
+        if isinstance(value, set | frozenset):
+            if typed:
+                return sorted(self.container(value, value, typed), key=repr)
+            raise self.refuse("is a set, which has no order", "Store sorted(...) of it.")
+        if typed and not isinstance(value, Iterator):
+            import pydantic_core
+
+            try:
+                return self.copy(pydantic_core.to_jsonable_python(value), typed)
+            except pydantic_core.PydanticSerializationError:
+                pass
+        hint = "Store str(...) of it." if isinstance(value, decimal.Decimal) else _STORABLE
+        raise self.refuse(f"is a {type(value).__name__}, which cannot be stored", hint)
+
+    def check_size(self, size: int) -> None:
+        if size > MAX_VALUE_BYTES:
+            raise self.refuse("is larger than 64 MiB", "Keep it elsewhere and store a reference to it.")
+
+    def refuse(self, problem: str, hint: str) -> InvalidState:
+        return _invalid(self.path, problem, hint)
+
+
+def _utf8(text: str) -> bytes:
+    return text.encode(errors="surrogatepass")
+
+
+def _check_key(key: str, parent: list[str | int]) -> None:
+    if len(key) > MAX_KEY_BYTES // 4 and len(_utf8(key[: MAX_KEY_BYTES + 1])) > MAX_KEY_BYTES:
+        raise _invalid(parent, f"has a key longer than 4 KiB, {brief(key, 40)}", "Use a digest as the key.")
+
+
+def _too_deep(path: list[str | int]) -> InvalidState:
+    return _invalid(path, f"is nested more than {MAX_DEPTH} deep", "Flatten it.")
+
+
+def _invalid(keys: list[str | int], problem: str, hint: str) -> InvalidState:
+    return invalid_at(tuple(map(str, keys)), problem, hint)
+
+
+def invalid_at(path: Path, problem: str, hint: str) -> InvalidState:
+    return InvalidState(f"The value at {describe_path(path)} {problem}.", hint, path=format_path(path))
+
+
+def to_typed(value: Any, schema: Any, path: Path = ()) -> Any:
+    """Rebuild a plain value as `schema`: a pydantic model, a dataclass or any type annotation."""
+    import pydantic
+
+    try:
+        return _adapter(schema).validate_python(value, strict=False)
+    except pydantic.ValidationError as error:
+        first = error.errors(include_url=False)[0]
+        raise invalid_at(
+            (*path, *map(str, first["loc"])),
+            f"does not fit {getattr(schema, '__name__', schema)}: {first['msg']}",
+            "Fix the value or the schema; the raw data still reads without one.",
+        ) from None
+
+
+@functools.lru_cache(maxsize=256)
+def _adapter(schema: Any) -> Any:
+    import pydantic
+
+    return pydantic.TypeAdapter(schema)
+
+
+def type_name(value: Any) -> str:
+    names = {dict: "an object", list: "a list", str: "text", bytes: "bytes", bool: "a boolean"}
+    return "null" if value is None else names.get(type(value), "a number")

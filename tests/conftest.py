@@ -1,0 +1,24 @@
+import pytest
+from hypothesis import HealthCheck, settings
+
+import gitstate
+from support.git import assert_fsck_clean
+
+settings.register_profile(
+    "seeded",
+    derandomize=True,
+    deadline=None,
+    database=None,
+    max_examples=60,
+    suppress_health_check=list(HealthCheck),
+)
+settings.load_profile("seeded")
+
+
+@pytest.fixture
+def store(tmp_path):
+    """A store whose runs must all pass strict fsck when the test ends."""
+    with gitstate.Store(tmp_path / "runs") as store:
+        yield store
+    for repository in store.path.glob("*.git"):
+        assert_fsck_clean(repository)
