@@ -3,6 +3,7 @@ from hypothesis import HealthCheck, settings
 
 import gitstate
 from support.git import assert_fsck_clean
+from support.model import mock_model
 
 settings.register_profile(
     "seeded",
@@ -22,3 +23,10 @@ def store(tmp_path):
         yield store
     for repository in store.path.glob("*.git"):
         assert_fsck_clean(repository)
+
+
+@pytest.fixture
+def model():
+    """A mock model server that `ctx.llm` uses, in this process and its children."""
+    with mock_model() as model:
+        yield model
