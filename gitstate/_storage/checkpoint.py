@@ -33,6 +33,7 @@ def _drain(root: str, journal: Journal, packs: Packs, refs: Refs) -> None:
     objects = [object for record in reversed(records) for object in record.objects]
     if unpacked := packs.lacking(objects):
         packs.add(unpacked)
+    refs.pack_if_many()
     refs.sync({record.ref for record in records})
     reach(Point.REFS_SYNCED)
     loose.drop(root, {object.id for object in objects})

@@ -35,9 +35,7 @@ _FIXES = {
 
 def storage_error(error: OSError, verb: str, path: str) -> StorageError:
     fix = _FIXES.get(error.errno or 0, "Check the disk, then run `gitstate verify`.")
-    return StorageError(
-        f"Cannot {verb} {path}: {error.strerror or error}.", fix, path=path, errno=error.errno
-    )
+    return StorageError(f"Cannot {verb} {path}: {error.strerror or error}.", fix, path=path, errno=error.errno)
 
 
 @contextmanager
@@ -74,6 +72,20 @@ def sync_path(path: str) -> bool:
     finally:
         os.close(fd)
     return True
+
+
+def sync_with_name(folder: str) -> None:
+    sync_path(folder)
+    with suppress(PermissionError):
+        sync_path(os.path.dirname(folder))
+
+
+def make_folders(folder: str) -> None:
+    """Like `mkdir -p`, but durable."""
+    if not os.path.isdir(folder):
+        make_folders(os.path.dirname(folder))
+        os.makedirs(folder, exist_ok=True)
+        sync_path(os.path.dirname(folder))
 
 
 def read(path: str) -> bytes | None:

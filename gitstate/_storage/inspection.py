@@ -122,9 +122,7 @@ def _ref_faults(root: str) -> Iterator[Fault]:
 
 def _salvage_refs(root: str) -> None:
     lines = (disk.read(f"{root}/packed-refs") or b"").split(b"\n")
-    sound = [
-        line + b"\n" for line in lines if (match := PACKED_LINE.fullmatch(os.fsdecode(line))) and match[1]
-    ]
+    sound = [line + b"\n" for line in lines if (match := PACKED_LINE.fullmatch(os.fsdecode(line))) and match[1]]
     _set_aside(root, "packed-refs", keep=True)
     disk.replace_durably(root, "packed-refs", b"".join(sound))
 
@@ -140,9 +138,7 @@ def _pack_faults(root: str) -> Iterator[Fault]:
                 remedy = f"moved to {QUARANTINE}/, and its readable objects kept"
                 yield Fault(f"{stem}.pack", "is damaged", remedy, partial(_salvage_pack, root, name))
             elif name.startswith("pack-") and not _has_index(packs, name) and os.path.exists(file.name):
-                yield Fault(
-                    f"{stem}.idx", "is missing or damaged", "made anew", partial(_reindex, root, stem)
-                )
+                yield Fault(f"{stem}.idx", "is missing or damaged", "made anew", partial(_reindex, root, stem))
 
 
 def _has_index(packs: Packs, name: str) -> bool:

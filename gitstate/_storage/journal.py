@@ -11,7 +11,7 @@ the file from before the reset has another epoch, and is dead.
 The mark's checksum covers the boot id and the file's inode. So a valid mark proves that the unsynced files
 published so far are still whole, and a reboot or a copy voids it.
 
-Nothing is remembered between locks: any process may have appended, reset or removed the file.
+A Journal lives for one lock only, since any process may have appended, reset or removed the file.
 """
 
 from __future__ import annotations
@@ -20,7 +20,6 @@ import os
 import struct
 import zlib
 from collections.abc import Iterator, Sequence
-from contextlib import suppress
 from typing import NamedTuple
 
 from gitstate._format.objects import GitObject
@@ -63,9 +62,7 @@ class Journal:
         self.is_marked = mark == self._seal(mark[: _MARK.size])
         self._end: int
         self._objects: int
-        self._epoch, self._end, self._objects = (
-            _MARK.unpack_from(mark) if self.is_marked else (_NO_EPOCH, START, 0)
-        )
+        self._epoch, self._end, self._objects = _MARK.unpack_from(mark) if self.is_marked else (_NO_EPOCH, START, 0)
 
     @staticmethod
     def open(root: str, *, writable: bool = True) -> Journal | None:
@@ -80,7 +77,8 @@ class Journal:
         try:
             journal._reserve(_FIRST_SIZE)
             reach(Point.JOURNAL_CREATED)
-            sync_name(root)
+            # The run's own name too, which its creator may not have lived to sync.
+            disk.sync_with_name(root)
             journal.mark_published()
         except BaseException:
             journal.close()
@@ -175,11 +173,23 @@ class Journal:
         return (epoch, body) if zlib.crc32(body, zlib.crc32(epoch)) == checksum else None
 
 
-def sync_name(root: str) -> None:
-    """Make the way to the journal durable. The run's creator may have died before it synced the store."""
-    disk.sync_path(root)
-    with suppress(PermissionError):
-        disk.sync_path(os.path.dirname(root))
+class Tips:
+    """What the journal vouches for. Kept between locks, and brought up to date from the file."""
+
+    def __init__(self) -> None:
+        self._epoch, self._read_to = _NO_EPOCH, START
+        self.by_ref: dict[str, bytes] = {}
+        self.commits: set[bytes] = set()
+
+    def follow(self, journal: Journal) -> None:
+        if journal._epoch != self._epoch or journal._end < self._read_to:
+            self._epoch, self._read_to = journal._epoch, START
+            self.by_ref, self.commits = {}, set()
+        for _, body in journal._scan(self._read_to, self._epoch):
+            _, _, new, length = _MOVE.unpack_from(body)
+            self.by_ref[os.fsdecode(body[_MOVE.size : _MOVE.size + length])] = new
+            self.commits.add(new)
+            self._read_to += _FRAME.size + len(body)
 
 
 def read_records(root: str) -> list[Record]:

@@ -43,9 +43,7 @@ _OTHER_FORMAT = re.compile(rb"(?im)^\s*(?:objectformat\s*=\s*(sha256)|refstorage
 _SYNCS_ALL = re.compile(rb"(?im)^\s*fsync\s*=\s*all\b")
 
 
-def create(
-    root: str, objects: Sequence[GitObject], heads: Mapping[str, bytes], files: Mapping[str, bytes]
-) -> None:
+def create(root: str, objects: Sequence[GitObject], heads: Mapping[str, bytes], files: Mapping[str, bytes]) -> None:
     if os.path.exists(f"{root}/HEAD"):
         raise _exists(root)
     contents = {"HEAD": HEAD, "config": CONFIG, OWNER: OWNER_TEXT, **files}
@@ -76,7 +74,7 @@ def install(staged: str, root: str) -> None:
             raise _exists(root) from None
         raise
     reach(Point.CREATE_RENAMED)
-    disk.sync_path(os.path.dirname(root))
+    disk.sync_with_name(os.path.dirname(root))
 
 
 def destroy(root: str) -> None:
@@ -90,7 +88,7 @@ def destroy(root: str) -> None:
 @contextmanager
 def staging(store: str) -> Iterator[str]:
     """An empty folder on the store's disk, gone afterwards. A dead process's are reclaimed by the next."""
-    _make_folders(store)
+    disk.make_folders(store)
     area = f"{store}/{STAGING}"
     reclaim_staging(store)
     with _new_locked_folder(area) as lock:
@@ -146,7 +144,7 @@ def adopt(root: str) -> None:
         for folder, _, names in os.walk(root, topdown=False):
             for path in (*(f"{folder}/{name}" for name in names), folder):
                 disk.sync_path(path)
-        disk.sync_path(os.path.dirname(root))
+        disk.sync_with_name(os.path.dirname(root))
         disk.replace_durably(root, "config", config.rstrip(b"\n") + b"\n" + _SETTINGS)
     if disk.read(f"{root}/{OWNER}") != OWNER_TEXT:
         disk.replace_durably(root, OWNER, OWNER_TEXT)
@@ -168,13 +166,6 @@ def _new_locked_folder(area: str) -> FileLock:
             if lock.acquire(wait=False) and lock.is_in_place():
                 return lock
             lock.close()
-
-
-def _make_folders(folder: str) -> None:
-    if not os.path.isdir(folder):
-        _make_folders(os.path.dirname(folder))
-        os.makedirs(folder, exist_ok=True)
-        disk.sync_path(os.path.dirname(folder))
 
 
 def _exists(root: str) -> RunExists:

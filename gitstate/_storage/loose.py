@@ -9,7 +9,6 @@ import struct
 import zlib
 from collections.abc import Iterable, Iterator
 from contextlib import suppress
-from typing import Literal
 
 from gitstate._format.objects import TYPE_NAMES, GitObject
 from gitstate._storage import disk
@@ -20,15 +19,14 @@ _FAN_OUT = re.compile(r"[0-9a-f]{2}")
 _FILE_NAME = re.compile(r"[0-9a-f]{38}")
 _BLOCK = 0xFFFF
 
-# Our files live for seconds, so they are not compressed. Their zlib header claims the best compression
-# all the same, a pairing that tells them from Git's.
-_ZLIB_HEADER = b"\x78\xda"
-_OUR_STARTS = (_ZLIB_HEADER + b"\0", _ZLIB_HEADER + b"\1")
-
 
 def path_of(root: str, id: bytes) -> str:
     name = id.hex()
     return f"{root}/objects/{name[:2]}/{name[2:]}"
+
+
+def exists(root: str, id: bytes) -> bool:
+    return os.access(path_of(root, id), os.F_OK)
 
 
 def read(root: str, id: bytes) -> tuple[int, bytes] | None:
@@ -44,14 +42,6 @@ def read(root: str, id: bytes) -> tuple[int, bytes] | None:
         return None
     header, _, data = raw.partition(b"\0")
     return _TYPES.get(header.partition(b" ")[0], 0), data
-
-
-def author(root: str, commit: bytes) -> Literal["gitstate", "git"] | None:
-    """Who wrote a commit's file. None if it is not loose."""
-    stored = disk.read(path_of(root, commit))
-    if stored is None:
-        return None
-    return "gitstate" if stored.startswith(_OUR_STARTS) else "git"
 
 
 def publish(root: str, object: GitObject) -> bool:
@@ -111,8 +101,9 @@ def settle_folders(root: str) -> None:
 
 
 def _encode(object: GitObject) -> bytes:
+    """A zlib stream of stored blocks: these files are too short-lived to be worth compressing."""
     raw = b"%s %d\0%s" % (TYPE_NAMES[object.type], len(object.data), object.data)
-    parts = [_ZLIB_HEADER]
+    parts = [b"\x78\x01"]
     for start in range(0, len(raw), _BLOCK):
         block = raw[start : start + _BLOCK]
         parts += (struct.pack("<BHH", start + _BLOCK >= len(raw), len(block), len(block) ^ 0xFFFF), block)

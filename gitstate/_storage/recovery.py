@@ -6,9 +6,9 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gitstate._errors import CorruptRun
-from gitstate._storage import loose
+from gitstate._storage import disk, loose
 from gitstate._storage.failpoints import Point, reach
-from gitstate._storage.journal import Journal, Record, sync_name
+from gitstate._storage.journal import Journal, Record
 from gitstate._storage.refs import Refs
 
 
@@ -25,7 +25,7 @@ def recover(root: str, journal: Journal, refs: Refs) -> None:
     rebooted = not journal.is_marked
     records = journal.adopt_unpublished()
     if rebooted:
-        sync_name(root)
+        disk.sync_with_name(root)
         loose.sweep(root)
     replay(root, records, refs, files_were_lost=rebooted)
     refs.remove_dead_locks()
@@ -52,8 +52,8 @@ def restore_objects(root: str, records: Sequence[Record]) -> None:
 def plan_moves(records: Sequence[Record], *, files_were_lost: bool) -> dict[str, Move]:
     moves: dict[str, Move] = {}
     for record in records:
-        superseded = moves[record.ref].superseded if record.ref in moves else set()
-        superseded.add(record.old)
+        earlier, superseded = moves.get(record.ref) or (record.old, set())
+        superseded.update((earlier, record.old))
         if files_were_lost:
             superseded.update((None, record.packed))
         superseded.discard(record.new)

@@ -134,12 +134,14 @@ class Refs:
             if disk.read(path) == OWNER_TEXT:
                 disk.remove(path)
 
-    def sync(self, moved: Collection[str]) -> None:
-        """Make these refs durable. When many are loose, one packed file costs less than a sync for each."""
+    def pack_if_many(self) -> None:
+        """One packed file takes less room than many loose ones, and one sync instead of many."""
         loose = self.loose_names()
         if len(loose) > MAX_LOOSE:
             with suppress(RunBusy, CorruptRun):
                 self._pack([ref for ref in loose if ref != "main"])
+
+    def sync(self, moved: Collection[str]) -> None:
         were_loose = [disk.sync_path(f"{self._folder}/{ref}") for ref in moved]
         if not all(were_loose):
             disk.sync_path(f"{self._root}/packed-refs")
@@ -150,12 +152,8 @@ class Refs:
         with self._git_lock("packed-refs", wait=False):
             values = {ref: id for ref in refs if (id := self.read_loose(ref))}
             ids = self._load_packed().ids | {_HEADS + ref: id for ref, id in values.items()}
-            lines = [
-                b"%s %s\n" % (ids[n].hex().encode(), os.fsencode(n)) for n in sorted(ids, key=os.fsencode)
-            ]
-            disk.replace_durably(
-                self._root, "packed-refs", b"".join([b"# pack-refs with: sorted \n", *lines])
-            )
+            lines = [b"%s %s\n" % (ids[n].hex().encode(), os.fsencode(n)) for n in sorted(ids, key=os.fsencode)]
+            disk.replace_durably(self._root, "packed-refs", b"".join([b"# pack-refs with: sorted \n", *lines]))
             reach(Point.REFS_PACKED)
             for ref, id in values.items():
                 with suppress(RunBusy), self.locked(ref, wait=False):
@@ -253,9 +251,7 @@ class Refs:
                 yield prefix + name
 
     def _torn(self, name: str) -> CorruptRun:
-        return CorruptRun(
-            f"The file {name} in {self._root} is damaged.", "Run `gitstate verify --repair` on this run."
-        )
+        return CorruptRun(f"The file {name} in {self._root} is damaged.", "Run `gitstate verify --repair` on this run.")
 
 
 def _parents(name: str) -> list[str]:

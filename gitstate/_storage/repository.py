@@ -172,8 +172,11 @@ class Repository:
             finally:
                 self._cache_token = object()
                 self._unapplied = {}
-                self._writer.forget()
                 open_packs.release(self._root)
+            # Git syncs files but not folders, so a branch that it dropped could come back.
+            with disk.explained("write to", self._root):
+                disk.sync_path(f"{self._root}/refs/heads")
+                disk.sync_path(self._root)
 
     def destroy(self) -> None:
         with self._locked(), disk.explained("remove", self._root):
@@ -199,9 +202,7 @@ class Repository:
         with disk.explained("write to", self._root):
             lock = locks.take_claim(locks.claim_path(self._root, name))
         if lock is None:
-            raise RunBusy(
-                f"Another runner is working on {name!r} in {self._root}.", "Wait for it to end, or stop it."
-            )
+            raise RunBusy(f"Another runner is working on {name!r} in {self._root}.", "Wait for it to end, or stop it.")
         try:
             self._check_current()
             yield
@@ -275,7 +276,7 @@ class Repository:
         return found
 
     def _load_from_files(self, id: bytes) -> tuple[int, bytes] | None:
-        if os.access(loose.path_of(self._root, id), os.F_OK):
+        if loose.exists(self._root, id):
             found = loose.read(self._root, id)
             # libgit2 turns to the loose file if no pack has the object, and can spin on a truncated one.
             if found or not self._packs.ids(id.hex()):
@@ -298,9 +299,7 @@ class Repository:
             raise self._gone()
 
     def _gone(self) -> RunNotFound:
-        return RunNotFound(
-            f"The run at {self._root} was removed after it was opened.", "Open or create it again."
-        )
+        return RunNotFound(f"The run at {self._root} was removed after it was opened.", "Open or create it again.")
 
 
 def _identity(status: os.stat_result) -> tuple[int, ...]:

@@ -18,7 +18,7 @@ from contextlib import ExitStack, contextmanager, suppress
 from gitstate._format.objects import COMMIT, GitObject
 from gitstate._storage import checkpoint, disk, layout, loose, recovery
 from gitstate._storage.failpoints import Point, reach
-from gitstate._storage.journal import Journal, Record, read_records
+from gitstate._storage.journal import Journal, Record, Tips
 from gitstate._storage.packs import Packs
 from gitstate._storage.refs import Refs
 
@@ -36,7 +36,7 @@ class Writer:
         self._packs = packs
         self._refs = refs
         self._journal: Journal | None = None
-        self._last_commit: bytes | None = None
+        self._tips = Tips()
 
     @contextmanager
     def branch(self, ref: str) -> Iterator[bytes | None]:
@@ -59,7 +59,7 @@ class Writer:
     def commit(self, ref: str, old: bytes | None, new: bytes, objects: Sequence[GitObject]) -> None:
         with disk.explained("write to", self._root):
             self._journal = journal = self._journal or Journal.create(self._root)
-            self._sync_foreign(_foundations(new, objects))
+            self._sync_foundations(journal, ref, old, _foundations(new, objects))
             record = Record(ref, old, self._refs.read_packed(ref), new, self._pack_if_large(objects))
             published = []
             try:
@@ -75,7 +75,6 @@ class Writer:
                     journal.revoke()
                 raise
         reach(Point.REF_PUBLISHED)
-        self._last_commit = new
         # The commit stands even without its mark, which the next writer would make up for.
         with suppress(OSError):
             journal.advance()
@@ -93,9 +92,6 @@ class Writer:
         with self._session() as journal:
             if journal:
                 checkpoint.retire(self._root, journal, self._packs, self._refs)
-
-    def forget(self) -> None:
-        self._last_commit = None
 
     @contextmanager
     def _session(self) -> Iterator[Journal | None]:
@@ -116,15 +112,16 @@ class Writer:
         if journal:
             journal.close()
 
-    def _sync_foreign(self, commits: set[bytes]) -> None:
-        """Plain Git may have written what this commit builds on, and need not have synced it."""
-        for id in commits - {self._last_commit}:
-            author = loose.author(self._root, id)
-            if author == "git":
-                records = read_records(self._root)
-                loose.sync_except(self._root, {object.id for record in records for object in record.objects})
-            if author != "gitstate":
-                self._packs.sync()
+    def _sync_foundations(self, journal: Journal, ref: str, old: bytes | None, commits: set[bytes]) -> None:
+        """What the journal does not vouch for may be plain Git's work, and need not have been synced."""
+        self._tips.follow(journal)
+        if unknown := commits - self._tips.commits:
+            if any(loose.exists(self._root, id) for id in unknown):
+                ours = {object.id for record in journal.records() for object in record.objects}
+                loose.sync_except(self._root, ours)
+            self._packs.sync()
+        if old is not None and old != self._tips.by_ref.get(ref):
+            self._refs.sync([ref])
 
     def _pack_if_large(self, objects: Sequence[GitObject]) -> Sequence[GitObject]:
         """Returns the objects that are left for the journal."""

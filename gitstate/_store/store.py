@@ -19,7 +19,7 @@ from gitstate._format.metadata import Settings, encode_settings
 from gitstate._format.names import HASH_MARK, check_name, run_folder, unescape, utf8
 from gitstate._format.nodes import JSON
 from gitstate._format.tree import Tree
-from gitstate._storage.disk import explained
+from gitstate._storage.disk import explained, make_folders
 from gitstate._storage.repository import Repository
 from gitstate._store.edits import check_rules
 from gitstate._store.history import MAIN, History, build_commit, nearest, state_folder
@@ -195,7 +195,7 @@ class Store:
     def _prepare(self) -> None:
         """Keep a new store out of the project that it sits in. A folder with other content is left alone."""
         with explained("write to", str(self._path)):
-            self._path.mkdir(parents=True, exist_ok=True)
+            make_folders(str(self._path))
             with os.scandir(self._path) as entries:
                 if next(entries, None) is None:
                     (self._path / ".gitignore").write_text("*\n")

@@ -1,0 +1,283 @@
+"""One test for each rule of the write path, numbered as in docs/durability.md."""
+
+import os
+import shutil
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import pytest
+
+import gitstate
+from gitstate._format.objects import BLOB, make_object
+from gitstate._storage import disk, journal, loose, recovery, refs
+from gitstate._storage.failpoints import Point
+from gitstate._storage.repository import Repository
+from support.crashes import Child, assert_recovers, crash_in_step, step
+from support.git import assert_fsck_clean, git, try_git
+from support.power_loss import SimulatedDisk
+from support.read_only import files_of, read_only
+
+
+@pytest.fixture
+def reboot(monkeypatch):
+    def reboot():
+        boot_id = os.urandom(16)
+        monkeypatch.setattr(disk, "boot_id", lambda: boot_id)
+
+    return reboot
+
+
+def receipt(run, label, branch="main", **changes):
+    return branch, label, step(run, label, branch, **changes).id
+
+
+def outside_commit(run, parent="main"):
+    """A commit by plain Git that syncs nothing."""
+    return git(run.path, "-c", "core.fsync=none", "commit-tree", "-p", parent, "-m", "x", f"{parent}^{{tree}}").strip()
+
+
+def loose_file(run, id):
+    return Path(loose.path_of(str(run.path), bytes.fromhex(id)))
+
+
+def tear(path):
+    path.unlink(missing_ok=True)
+    path.parent.mkdir(exist_ok=True)
+    path.touch()
+
+
+def test_1_git_cannot_move_a_ref_between_our_check_and_our_write(run, on_point):
+    theirs, attempts = outside_commit(run), []
+    on_point(
+        Point.RECORD_SYNCED,
+        lambda: attempts.append(try_git(run.path, "update-ref", "refs/heads/main", theirs)),
+    )
+    ours = step(run, "ours")
+    assert "main.lock" in attempts[0].stderr
+    assert run.head().id == ours.id
+
+
+def test_1_gits_own_lock_is_waited_for_and_never_broken(run, monkeypatch):
+    lock = run.path / "refs/heads/main.lock"
+    lock.touch()
+    with monkeypatch.context() as patch:
+        patch.setattr(refs, "GIT_LOCK_PATIENCE", 0.02)
+        with pytest.raises(gitstate.RunBusy, match=r"main\.lock"):
+            step(run, "refused")
+    release = threading.Timer(0.05, lock.unlink)
+    release.start()
+    assert step(run, "waited").get("log") == ["waited"]
+    release.join()
+
+
+def test_2_our_lock_is_born_marked_so_a_dead_writers_is_removed(run, store_path):
+    crash_in_step(store_path, Point.REF_LOCKED)
+    assert (run.path / "refs/heads/main.lock").samefile(run.path / refs.OWNER)
+    gitstate.Store(store_path).open("r")
+    git(run.path, "update-ref", "refs/heads/main", outside_commit(run))
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_3_recovery_does_not_undo_an_outside_push(packed, run, store_path, reboot):
+    step(run, "ours")
+    theirs = outside_commit(run)
+    git(run.path, "update-ref", "refs/heads/main", theirs)
+    if packed:
+        git(run.path, "pack-refs", "--all")
+    reboot()
+    assert gitstate.Store(store_path).open("r").head().id == theirs
+
+
+@pytest.mark.parametrize("left", ["older", "torn", "missing"])
+def test_3_recovery_moves_a_ref_that_a_power_cut_set_back(left, run, store_path, reboot):
+    receipts = [receipt(run, "one"), receipt(run, "two")]
+    ref = run.path / "refs/heads/main"
+    ref.unlink()
+    if left != "missing":
+        ref.write_text(receipts[0][2] + "\n" if left == "older" else "\0" * 41)
+    reboot()
+    assert_recovers(store_path, receipts)
+
+
+def test_4_an_open_replays_only_after_a_reboot_or_a_copy(run, store_path, tmp_path, reboot, monkeypatch):
+    step(run, "one")
+    replays, replay = [], recovery.replay
+    monkeypatch.setattr(recovery, "replay", lambda *args, **options: replays.append(replay(*args, **options)))
+    Repository(run.path)
+    assert len(replays) == 0
+    Repository(shutil.copytree(run.path, tmp_path / "copy.git"))
+    assert len(replays) == 1
+    reboot()
+    Repository(run.path)
+    Repository(run.path)
+    assert len(replays) == 2
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_5_what_plain_git_wrote_is_synced_before_we_build_on_it(packed, run, store_path, tmp_path):
+    step(run, "one")
+    with SimulatedDisk(store_path) as simulated:
+        git(run.path, "-c", "core.fsync=none", "update-ref", "refs/heads/main", outside_commit(run))
+        if packed:
+            git(run.path, "-c", "core.fsync=none", "repack", "-d")
+        ours = receipt(run, "two")
+        image = simulated.cut(tmp_path / "cut")
+    assert_recovers(image, [ours])
+
+
+@pytest.mark.parametrize("checkpointed", [False, True])
+def test_5_so_is_a_ref_that_git_moved_to_a_commit_of_ours(checkpointed, run, store, store_path, tmp_path):
+    side = step(run, "side", "side")
+    step(run, "abandoned")
+    if checkpointed:
+        store.close()
+    with SimulatedDisk(store_path) as simulated:
+        git(run.path, "update-ref", "refs/heads/main", side.id)
+        ours = receipt(run, "two")
+        image = simulated.cut(tmp_path / "cut")
+    assert_recovers(image, [ours])
+
+
+def test_5_a_plain_clone_is_synced_before_we_build_on_it(run, store_path, tmp_path):
+    (tmp_path / "clones").mkdir()
+    with SimulatedDisk(tmp_path / "clones") as simulated, gitstate.Store(tmp_path / "clones") as clones:
+        git(tmp_path, "clone", "--bare", "--no-hardlinks", run.path, "clones/r.git")
+        ours = receipt(clones.open("r"), "one")
+        image = simulated.cut(tmp_path / "cut")
+    assert_recovers(image, [ours])
+
+
+def test_6_an_object_is_journalled_even_if_its_file_exists(run, store_path, tmp_path):
+    (tmp_path / "note").write_text("the same text\n")
+    with SimulatedDisk(store_path) as simulated:
+        id = git(run.path, "-c", "core.fsync=none", "hash-object", "-w", tmp_path / "note").strip()
+        ours = receipt(run, "one", set={"note": "the same text"})
+        image = simulated.cut(tmp_path / "cut")
+    assert git(run.path, "rev-parse", "main:state/note.txt").strip() == id
+    assert_recovers(image, [ours])
+
+
+@pytest.mark.parametrize("left", ["the checkpointed tip", "a still older packed ref"])
+def test_7_the_journal_knows_the_values_from_before_its_checkpoint(left, run, store, store_path, reboot):
+    git(run.path, "pack-refs", "--all")
+    receipts = [receipt(run, "one")]
+    store.close()
+    receipts.append(receipt(run, "two"))
+    (run.path / "refs/heads/main").unlink()
+    if left == "the checkpointed tip":
+        (run.path / "refs/heads/main").write_text(receipts[0][2] + "\n")
+    reboot()
+    assert_recovers(store_path, receipts)
+
+
+def test_8_records_from_before_a_reset_stay_dead(tmp_path):
+    def append(name):
+        file.append(journal.Record(name, None, None, bytes([1]) * 20, [make_object(BLOB, b"same size")]))
+        file.advance()
+
+    file = journal.Journal.create(str(tmp_path))
+    append("old-1")
+    append("old-2")
+    file.reset()
+    append("new-1")
+    file.close()
+    assert b"old-2" in (tmp_path / journal.NAME).read_bytes()
+    assert [record.ref for record in journal.read_records(str(tmp_path))] == ["new-1"]
+
+
+def test_9_a_dead_writers_record_is_synced_before_anyone_sees_it(run, store_path, tmp_path):
+    step(run, "one")
+    with SimulatedDisk(store_path) as simulated:
+        crash_in_step(store_path, Point.RECORD_WRITTEN)
+        seen = gitstate.Store(store_path).open("r").head()
+        image = simulated.cut(tmp_path / "cut")
+    assert_recovers(image, [("main", "doomed", seen.id)])
+
+
+def test_9_a_live_writer_finishes_and_packs_what_others_journalled(run, store, store_path):
+    step(run, "one")
+    crash_in_step(store_path, Point.RECORD_SYNCED)
+    assert step(run, "two").get("log") == ["one", "doomed", "two"]
+    store.close()
+    assert not list(loose.ids(str(run.path)))
+    assert_fsck_clean(run.path)
+
+
+def test_10_deleted_loose_files_that_come_back_torn_are_swept(small_limits, run, store_path, reboot):
+    receipts = [receipt(run, f"s{number}") for number in range(8)]
+    assert not loose_file(run, receipts[0][2]).exists()
+    tear(loose_file(run, receipts[0][2]))
+    reboot()
+    assert_recovers(store_path, receipts)
+
+
+def test_10_nothing_comes_back_after_a_close(run, store, store_path, tmp_path):
+    ours = step(run, "one")
+    loose_file(run, ours.id).with_name("keeps-the-folder").touch()
+    with SimulatedDisk(store_path) as simulated:
+        store.close()
+        assert files_of(simulated.cut(tmp_path / "cut")).keys() == files_of(store_path).keys()
+
+
+@pytest.mark.parametrize("healer", ["a checkpoint", "a read"])
+def test_11_the_journal_heals_an_outside_prune(healer, run, store, store_path, on_point):
+    on_point(Point.OBJECT_PUBLISHED, lambda: git(run.path, "prune"))
+    ours = step(run, "one")
+    assert try_git(run.path, "fsck").returncode != 0
+    if healer == "a checkpoint":
+        store.close()
+    else:
+        assert gitstate.Store(store_path).open("r").at(ours.id).state == {"log": ["one"]}
+    assert_fsck_clean(run.path)
+
+
+def test_12_git_is_told_to_sync_in_every_run_that_we_write_to(run, store, store_path):
+    git(store_path, "clone", "--bare", run.path, "clone.git")
+    step(store.open("clone"), "one")
+    for path in (run.path, store_path / "clone.git"):
+        assert git(path, "config", "--local", "core.fsync") == "all\n"
+
+
+def test_13_reads_take_no_lock_and_recover_nothing_under_a_live_writer(run, store_path, on_point):
+    old, seen = step(run, "one"), []
+
+    def read():
+        return gitstate.Store(store_path).open("r").head().id, git(run.path, "rev-parse", "main").strip()
+
+    with ThreadPoolExecutor() as pool:
+        on_point(Point.RECORD_SYNCED, lambda: seen.extend(pool.submit(read).result(timeout=30)))
+        step(run, "two")
+    assert seen == [old.id, old.id]
+
+
+@pytest.mark.parametrize("state", ["closed", "open", "after a power cut"])
+def test_14_a_read_only_run_is_read_in_full_and_not_written(state, run, store, store_path, reboot):
+    ours = step(run, "one")
+    if state == "closed":
+        store.close()
+    if state == "after a power cut":
+        tear(run.path / "refs/heads/main")
+        tear(loose_file(run, ours.id))
+        reboot()
+    before = files_of(store_path)
+
+    def work(report):
+        with read_only(store_path) as path, gitstate.Store(path) as reader:
+            head = reader.open("r").head()
+            report(head.id, *head.get("log"))
+
+    assert Child(work).wait() == [(ours.id, "one")]
+    assert files_of(store_path) == before
+
+
+def test_15_a_file_by_file_copy_of_a_live_run_can_lose_steps_and_verify_says_so(run, store, tmp_path):
+    copy = tmp_path / "backup/r.git"
+    step(run, "one")
+    shutil.copytree(run.path / "objects", copy / "objects")
+    step(run, "two")
+    store.close()
+    shutil.copytree(run.path, copy, ignore=shutil.ignore_patterns("objects"), dirs_exist_ok=True)
+    assert "missing" in gitstate.Store(copy.parent).verify("r").problems[0]
+    manual = (Path(__file__).parents[2] / "docs/durability.md").read_text()
+    assert "`cp -r`" in manual and "gitstate export" in manual
