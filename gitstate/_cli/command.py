@@ -1,0 +1,80 @@
+"""What all commands share: examples in their help, --json, an environment, and arguments that complete."""
+
+from __future__ import annotations
+
+import contextlib
+import inspect
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import click
+from click.shell_completion import CompletionItem
+
+from gitstate._cli.environment import Environment
+from gitstate._cli.terminal import line
+from gitstate._errors import GitStateError
+
+
+class Command(click.Command):
+    examples: Sequence[str] = ()
+
+    def format_epilog(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        # Never wrapped, so that they can be pasted.
+        with formatter.section("Examples" if len(self.examples) > 1 else "Example"):
+            formatter.write("".join(f"  {example}\n" for example in self.examples))
+
+    def invoke(self, ctx: click.Context) -> int:
+        assert self.callback
+        parameters = dict(ctx.params)
+        with Environment(ctx.find_root().params.get("store"), json=parameters.pop("json", False)) as env:
+            return ctx.invoke(self.callback, env, **parameters) or 0
+
+
+def command(
+    *examples: str, name: str | None = None, json: bool = True
+) -> Callable[[Callable[..., int | None]], Command]:
+    """Make a command of a function that takes an `Environment` first, and may return an exit status."""
+
+    def decorate(function: Callable[..., int | None]) -> Command:
+        made = click.command(name or function.__name__, cls=Command, help=inspect.getdoc(function))(function)
+        made.examples = examples
+        if json:
+            made.params.append(click.Option(["--json"], is_flag=True, help="Print JSON."))
+        return made
+
+    return decorate
+
+
+class _Name(click.types.StringParamType):
+    """Text that the shell completes from the store."""
+
+    def __init__(self, name: str, choices: Callable[[Environment, dict[str, Any], str], Sequence[str]]) -> None:
+        self.name = name
+        self._choices = choices
+
+    def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
+        with contextlib.suppress(GitStateError), Environment(ctx.find_root().params.get("store")) as env:
+            choices = self._choices(env, ctx.params, incomplete)
+            return [CompletionItem(name) for name in choices if name.startswith(incomplete) and line(name) == name]
+        return []
+
+
+def _runs(env: Environment, given: dict[str, Any], incomplete: str) -> list[str]:
+    return env.store.list()
+
+
+def _branches(env: Environment, given: dict[str, Any], incomplete: str) -> list[str]:
+    return list(env.store.open(given.get("run") or "").branches())
+
+
+def _snapshots(env: Environment, given: dict[str, Any], incomplete: str) -> list[str]:
+    name, at, _ = incomplete.rpartition("@")
+    branches = env.store.open(name).branches() if at and name and name in env.store else ()
+    return [*env.store.list(), *(f"{name}@{branch}" for branch in branches)]
+
+
+RUN = _Name("run", _runs)
+SNAPSHOT = _Name("run[@rev]", _snapshots)
+BRANCH = _Name("branch", _branches)
+"""Completes from the run in the command's parameter called `run`."""
+FLOW = click.Path(readable=False)

@@ -1,0 +1,123 @@
+"""The `gitstate` command. Only click is imported until a command is chosen, so that help is instant."""
+
+from __future__ import annotations
+
+import importlib
+import sys
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, NoReturn
+
+import click
+
+if TYPE_CHECKING:
+    from click.shell_completion import CompletionItem
+
+# By job: each command's name, where it is defined within this package, and its line in `gitstate --help`.
+JOBS: dict[str, dict[str, tuple[str, str]]] = {
+    "Run": {
+        "run": ("running:run", "Run a workflow as a new run."),
+        "resume": ("running:resume", "Go on with a run that is waiting or has failed."),
+        "send": ("write:send", "Answer a run that is waiting."),
+    },
+    "Try": {
+        "fork": ("running:fork", "Run again from a step, on a new branch."),
+        "adopt": ("merge:adopt", "Make a branch's state the main one."),
+    },
+    "Write": {
+        "init": ("write:init", "Create a run from a JSON state."),
+        "commit": ("write:commit", "Add a step to a run."),
+        "branch": ("write:branch", "List a run's branches, or start one."),
+        "merge": ("merge:merge", "Merge branches by the run's rules."),
+    },
+    "Look": {
+        "ls": ("ls:ls", "List the runs."),
+        "log": ("log:log", "Show a run's history as a graph."),
+        "show": ("show:show", "Show a snapshot, a value, or what the model saw and said."),
+        "diff": ("diff:diff", "Show what changed between two snapshots."),
+    },
+    "Explain": {
+        "replay": ("running:replay", "Check a workflow's code against a recorded run."),
+    },
+    "Share": {
+        # push, pull, export, import
+    },
+    "Keep": {
+        # verify, gc, rm
+    },
+    "Serve": {
+        # serve, watch, mcp, ui, report
+    },
+}
+COMMANDS = {name: entry for job in JOBS.values() for name, entry in job.items()}
+
+
+class _LazyGroup(click.Group):
+    def list_commands(self, ctx: click.Context) -> list[str]:
+        return list(COMMANDS)
+
+    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
+        if cmd_name not in COMMANDS:
+            return None
+        module, _, attribute = COMMANDS[cmd_name][0].partition(":")
+        command: click.Command = getattr(importlib.import_module(f"gitstate._cli.{module}"), attribute)
+        return command
+
+    def resolve_command(
+        self, ctx: click.Context, args: list[str]
+    ) -> tuple[str | None, click.Command | None, list[str]]:
+        if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
+            import difflib
+
+            close = " or ".join(map(repr, difflib.get_close_matches(args[0], COMMANDS, n=2)))
+            ctx.fail(f"There is no command {args[0]!r}." + (f" Did you mean {close}?" if close else ""))
+        return super().resolve_command(ctx, args)
+
+    def format_commands(self, ctx: click.Context, formatter: click.HelpFormatter) -> None:
+        width = max(map(len, COMMANDS))
+        for job, commands in JOBS.items():
+            if commands:
+                with formatter.section(job):
+                    formatter.write_dl([(name.ljust(width), summary) for name, (_, summary) in commands.items()])
+
+    def shell_complete(self, ctx: click.Context, incomplete: str) -> list[CompletionItem]:
+        from click.shell_completion import CompletionItem
+
+        names = [CompletionItem(name, help=line) for name, (_, line) in COMMANDS.items() if name.startswith(incomplete)]
+        return names + click.Command.shell_complete(self, ctx, incomplete)
+
+
+@click.group(
+    "gitstate",
+    cls=_LazyGroup,
+    context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 100},
+    epilog="`gitstate COMMAND --help` has examples. Exit status: 0 for success, 1 for a failure or a difference "
+    "found, 2 for wrong usage.",
+)
+@click.option(
+    "--store",
+    metavar="DIR",
+    type=click.Path(file_okay=False, readable=False),
+    help="The folder of runs. Default: $GITSTATE_STORE, else ./.gitstate.",
+)
+@click.version_option(package_name="gitstate-store", message="gitstate %(version)s")
+def cli(store: str | None) -> None:
+    """A Git-backed state store for LLM workflows.
+
+    RUN@REV names a snapshot. REV is a branch, a hash or its prefix, a step's name (critique#2 for a repeat), or a
+    number along a branch (v2, alt:v2). FLOW is file.py or file.py:name.
+    """
+
+
+def execute(arguments: Sequence[str]) -> int:
+    """Run one command line and give its exit status."""
+    try:
+        status = cli.main(arguments, prog_name="gitstate", standalone_mode=False)
+    except Exception as error:
+        from gitstate._cli.failures import report
+
+        return report(error, as_json="--json" in arguments)
+    return status or 0
+
+
+def main() -> NoReturn:
+    sys.exit(execute(sys.argv[1:]))
