@@ -5,6 +5,7 @@ The names in `__all__`, and the modules in `gitstate.integrations`, are the whol
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gitstate._client.store import connect as connect
     from gitstate._errors import *  # noqa: F403
     from gitstate._store.run import Run as Run
     from gitstate._store.snapshot import Snapshot as Snapshot
@@ -22,10 +23,11 @@ del TYPE_CHECKING
 
 # Modules load on first use, so that `gitstate --help` does not wait for libgit2, pydantic and httpx.
 _EXPORTS = {
+    "_client.store": "connect",
     "_errors": """GitStateError InvalidArgument InvalidState RunNotFound RevisionNotFound AmbiguousRevision
         PathNotFound CallNotFound RunExists BranchExists StaleSnapshot MergeConflict StaleRead RunBusy
         PolicyViolation ReplayDivergence EffectBlocked StepFailed StepTimeout ModelError StorageError
-        CorruptRun UnsupportedFormat""",
+        CorruptRun UnsupportedFormat DaemonUnavailable AccessDenied""",
     "_store.run": "Run",
     "_store.snapshot": "Snapshot",
     "_store.store": "Store",

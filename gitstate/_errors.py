@@ -20,6 +20,8 @@ GitStateError
 ├── StepFailed             a recorded failure whose own class is not loaded
 ├── StepTimeout            also a TimeoutError
 ├── ModelError
+├── DaemonUnavailable      no daemon answered in time
+├── AccessDenied           the daemon refused the token, the Host or the Origin
 ├── StorageError           the disk refused a read or a write
 ├── CorruptRun
 └── UnsupportedFormat      written by a newer gitstate
@@ -166,6 +168,18 @@ class ModelError(GitStateError):
     """A model could not be reached, refused the request, or gave an answer of the wrong shape."""
 
     code = "model_error"
+
+
+class DaemonUnavailable(GitStateError):
+    """No daemon answered in time. A write that was under way may or may not have been committed."""
+
+    code = "daemon_unavailable"
+
+
+class AccessDenied(GitStateError):
+    """The daemon refused a request's token, Host or Origin."""
+
+    code = "access_denied"
 
 
 class StorageError(GitStateError):

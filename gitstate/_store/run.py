@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import itertools
 import pathlib
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Literal
 
@@ -24,8 +24,9 @@ from gitstate._store.schemas import check_schema
 from gitstate._store.snapshot import Snapshot, changes_between
 from gitstate._store.usage import Usage, collect, usage
 from gitstate._store.verify import Verification, verify
-from gitstate._values.paths import PathLike, brief, format_path, parse_paths
-from gitstate._values.policy import check_temperature
+from gitstate._store.watch import Watch, check_cursor, follow, seen_at
+from gitstate._values.paths import PathLike, brief, format_path, parse_path, parse_paths
+from gitstate._values.policy import check_number, check_temperature
 from gitstate._values.records import Call, Change, MergePreview, Status, StepRecord, Wait
 
 
@@ -80,6 +81,24 @@ class Run:
         """The deepest paths at which two states differ."""
         states = [self._history.state(self.at(revision)._commit) for revision in (old, new)]
         return changes_between(self._history.tree(), *states)
+
+    def watch(
+        self,
+        *,
+        after: Mapping[str, str] | None = None,
+        branch: str | None = None,
+        path: PathLike | None = None,
+        timeout: float | None = None,
+    ) -> Watch[Snapshot]:
+        """Snapshots as any program commits them: from now, or past the cursor `after` ({} is the beginning).
+
+        `branch` keeps to one branch and `path` to changes of that path. It ends after `timeout` quiet seconds.
+        """
+        cursor = self.branches() if after is None else check_cursor(after)
+        seen = seen_at(cursor, None if branch is None else check_branch(branch))
+        timeout = None if timeout is None else check_number(timeout, "timeout=")
+        arrivals = follow(self._history, seen, branch, None if path is None else parse_path(path), timeout)
+        return Watch(cursor, (Snapshot(self, arrival.commit, arrival.branch) for arrival in arrivals))
 
     def commit(
         self,
@@ -193,8 +212,7 @@ class Run:
 
     def set_rules(self, rules: Mapping[Any, str], *, branch: str = MAIN) -> Snapshot:
         """Replace the branch's merge rules, in a commit."""
-        checked = check_rules(rules, self._history.functions)
-        return self._change_settings("set rules", branch, lambda settings: replace(settings, rules=checked))
+        return self._set_rules(rules, branch)
 
     def set_schema(
         self, schema: Any, *, migrate: Callable[[dict[str, Any]], Any] | None = None, branch: str = MAIN
@@ -203,12 +221,7 @@ class Run:
 
         `migrate` takes the old state and returns one that fits.
         """
-        checked = check_schema(schema)
-
-        def change(settings: Settings) -> Settings:
-            return replace(settings, schema=checked, schema_version=settings.schema_version + 1)
-
-        return self._change_settings("migrate" if migrate else "set schema", branch, change, migrate)
+        return self._set_schema(schema, migrate, branch)
 
     def status(self, branch: str = MAIN) -> Status:
         """`running` while a runner holds the branch, else `waiting`, `failed` (its runner's death too) or `done`."""
@@ -264,7 +277,7 @@ class Run:
         return [summarise(write_call(self._log, call, slot_for("reported", record.branch))) for call in checked]
 
     def _sides(self, branches: Sequence[Snapshot | str] | Snapshot | str) -> list[tuple[str, Commit]]:
-        given = [branches] if isinstance(branches, Snapshot | str) else list(branches)
+        given = list(branches) if isinstance(branches, Iterable) and not isinstance(branches, str) else [branches]
         if not given:
             raise InvalidArgument("There is nothing to merge.", "Name at least one branch.")
         sides = [self.at(side) if isinstance(side, Snapshot) else self._branch_or_revision(side) for side in given]
@@ -288,14 +301,35 @@ class Run:
             except StaleSnapshot:
                 continue
 
+    def _set_rules(self, rules: Mapping[Any, str], branch: str, request_id: str | None = None) -> Snapshot:
+        checked = check_rules(rules, self._history.functions)
+        record = self._record("set rules", branch, None, request_id)
+        return self._change_settings(record, lambda settings: replace(settings, rules=checked))
+
+    def _set_schema(
+        self,
+        schema: Any,
+        migrate: Callable[[dict[str, Any]], Any] | None,
+        branch: str,
+        base: str | None = None,
+        request_id: str | None = None,
+    ) -> Snapshot:
+        checked = check_schema(schema)
+
+        def change(settings: Settings) -> Settings:
+            return replace(settings, schema=checked, schema_version=settings.schema_version + 1)
+
+        record = self._record("migrate" if migrate else "set schema", branch, None, request_id)
+        return self._change_settings(record, change, migrate, base)
+
     def _change_settings(
         self,
-        step: str,
-        branch: str,
+        record: StepRecord,
         change: Callable[[Settings], Settings],
         migrate: Callable[[dict[str, Any]], Any] | None = None,
+        base: str | None = None,
     ) -> Snapshot:
-        history, record = self._history, replace(self._record(step, branch, None, None), kind="settings")
+        history, record = self._history, replace(record, kind="settings")
 
         def write(head: Commit) -> Commit:
             draft = Draft(history.tree(), history.state(head), history.redact)
@@ -305,4 +339,4 @@ class Run:
             step = replace(record, writes=writes)
             return history.write(draft.tree, [head], draft.root, step, change(history.settings(head)))
 
-        return self._on_head(record, None, write)
+        return self._on_head(record, base, write)

@@ -1,0 +1,156 @@
+"""Requests to a daemon, retried while it restarts. The one place where httpx's errors become gitstate's."""
+
+from __future__ import annotations
+
+import os
+import threading
+import time
+from collections.abc import Iterator, Mapping
+from contextlib import closing
+from typing import Any
+from urllib.parse import quote
+
+import httpx
+
+from gitstate._client.wire import HEARTBEAT_SECONDS, MAX_BODY_BYTES, error_from, too_large
+from gitstate._errors import DaemonUnavailable, GitStateError, InvalidArgument
+from gitstate._values.tagged import dumps, loads
+
+_FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
+# A write may wait long for its run's lock, and a dead daemon closes its connections: only streams time out.
+_REQUEST_LIMITS = {"timeout": {"connect": 10}}
+_STREAM_LIMITS = {"timeout": {"connect": 10, "read": 4 * HEARTBEAT_SECONDS}}
+
+
+def escaped(text: str) -> str:
+    """Any text as one part of a URL. A name of dots alone must not read as a relative path."""
+    return quote(text, safe="", errors="surrogatepass") if text.strip(".") else text.replace(".", "%2E")
+
+
+class Retries:
+    """Pauses between attempts, until `seconds` have passed since the first failure."""
+
+    def __init__(self, where: str, seconds: float) -> None:
+        self._where = where
+        self._seconds = seconds
+        self.reset()
+
+    def reset(self) -> None:
+        self._deadline: float | None = None
+        self._pause = _FIRST_PAUSE
+
+    def pause(self, error: Exception, details: Mapping[str, Any]) -> None:
+        self._deadline = self._deadline or time.monotonic() + self._seconds
+        if time.monotonic() >= self._deadline:
+            hint = "Start one with `gitstate serve`."
+            if details:
+                hint += " This write may have landed: look before you repeat it, or repeat it with its request_id."
+            reason = error.message if isinstance(error, GitStateError) else str(error) or type(error).__name__
+            raise DaemonUnavailable(f"No daemon answers at {self._where} ({reason}).", hint, **details) from None
+        time.sleep(self._pause)
+        self._pause = min(self._pause * 2, _LONGEST_PAUSE)
+
+
+class Connection:
+    """Safe to share between threads. It drives httpx's transport itself, so no proxy setting or redirect applies."""
+
+    def __init__(self, where: str, *, is_socket: bool, token: str | None, timeout: float) -> None:
+        self.where = where
+        self._socket = where if is_socket else None
+        self._base = "http://localhost" if is_socket else where.rstrip("/")
+        self._headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {token}"} if token else {})
+        self._timeout = timeout
+        self._lock = threading.Lock()
+        self._transports: dict[int, httpx.HTTPTransport] = {}
+
+    def get(self, route: str, /, **query: str | int | None) -> Any:
+        pairs = [f"{name}={escaped(str(value))}" for name, value in query.items() if value is not None]
+        return self.request("GET", f"{route}?{'&'.join(pairs)}" if pairs else route)
+
+    def post(self, route: str, /, **fields: Any) -> Any:
+        """Every write must carry a `request_id`, since it may be sent more than once."""
+        return self.request("POST", route, fields)
+
+    def request(
+        self, method: str, route: str, fields: Mapping[str, Any] | None = None, timeout: float | None = None
+    ) -> Any:
+        request, retries = self._request(method, route, fields, _REQUEST_LIMITS), self.retries(timeout)
+        while True:
+            try:
+                with closing(self._send(request)) as response:
+                    return self._parse(response)
+            except (httpx.TransportError, DaemonUnavailable) as error:
+                retries.pause(error, {name: fields[name] for name in ["request_id"] if fields and name in fields})
+
+    def events(self, route: str, fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+        """One stream's events. Raises `DaemonUnavailable` where it breaks off."""
+        try:
+            with closing(self._send(self._request("POST", route, fields, _STREAM_LIMITS))) as response:
+                if response.status_code != httpx.codes.OK:
+                    self._parse(response)
+                yield from _events(response.iter_bytes())
+        except httpx.TransportError as error:
+            raise DaemonUnavailable(str(error) or type(error).__name__) from None
+        raise DaemonUnavailable("it is shutting down")
+
+    def retries(self, timeout: float | None = None) -> Retries:
+        return Retries(self.where, self._timeout if timeout is None else timeout)
+
+    def close(self) -> None:
+        if transport := self._transports.pop(os.getpid(), None):
+            transport.close()
+
+    def _request(
+        self, method: str, route: str, fields: Mapping[str, Any] | None, limits: dict[str, Any]
+    ) -> httpx.Request:
+        try:
+            body = None if fields is None else dumps({key: item for key, item in fields.items() if item is not None})
+        except (TypeError, RecursionError) as error:
+            raise InvalidArgument(f"An argument cannot be sent: {error}.", "Check the arguments' types.") from None
+        if body and len(body) > MAX_BODY_BYTES:
+            raise too_large()
+        try:
+            url = f"{self._base}/v1{route}"
+            return httpx.Request(method, url, content=body, headers=self._headers, extensions=limits)
+        except httpx.InvalidURL as error:
+            raise InvalidArgument(f"No request can be made of that: {error}.", "Check the URL and path.") from None
+
+    def _send(self, request: httpx.Request) -> httpx.Response:
+        # By process, because a forked child must not speak on its parent's connections.
+        if (transport := self._transports.get(os.getpid())) is None:
+            with self._lock:
+                transport = self._transports.get(os.getpid()) or httpx.HTTPTransport(
+                    uds=self._socket,
+                    verify=self._base.startswith("https:"),  # loading certificates is slow, and plain HTTP has none
+                    trust_env=False,
+                    limits=httpx.Limits(max_connections=None, max_keepalive_connections=32),
+                )
+                self._transports[os.getpid()] = transport
+        return transport.handle_request(request)
+
+    def _parse(self, response: httpx.Response) -> Any:
+        try:
+            data = loads(response.read())
+            if response.is_success:
+                return data
+            error = error_from(data)
+        except (ValueError, TypeError, KeyError):
+            raise InvalidArgument(
+                f"What answers at {self.where} is not a gitstate daemon (HTTP {response.status_code}).",
+                "Give the socket or the URL that `gitstate serve` printed.",
+            ) from None
+        raise error
+
+
+def _events(chunks: Iterator[bytes]) -> Iterator[tuple[str, Any]]:
+    # Not iter_lines(), which also breaks at U+2028 and the like inside a JSON string.
+    name, unfinished = "", bytearray()
+    for chunk in chunks:
+        unfinished += chunk
+        if b"\n" in chunk:
+            *lines, unfinished = unfinished.split(b"\n")
+            for line in lines:
+                if line.startswith(b"event: "):
+                    name = line.removeprefix(b"event: ").decode()
+                elif line.startswith(b"data: "):
+                    yield name, loads(bytes(line).removeprefix(b"data: "))
