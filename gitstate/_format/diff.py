@@ -31,7 +31,7 @@ def differences(tree: Tree, old: Node, new: Node, path: Path = (), *, items: boo
             for difference in differences(tree, before, after, (*path, key), items=items):
                 found = True
                 yield difference
-        if not found:
+        if not found and tree.keys(old):  # an empty state's folder is not the file that holds {}
             yield Difference(path, old, new)
     elif items and tree.is_list(old) and tree.is_list(new):
         yield from _item_differences(tree, old, new, path)

@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import itertools
+from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
@@ -19,9 +21,12 @@ from gitstate._values.rules import (
     PAIRWISE_RULES,
     Clash,
     RuleSet,
+    added_items,
     index_by,
     is_built_in,
+    union,
 )
+from gitstate._values.tagged import fingerprint
 
 MergeFunction = Callable[[Any, list[Any]], Any]
 """Takes the base (or MISSING) and the changed sides' values in order, and gives the merged value."""
@@ -115,6 +120,8 @@ class Merger:
             return self._call(rule, load(sides[0].base), values, path)
         if rule == "append":
             return self._append(ours, sides, path)
+        if rule == "union":
+            return union(load(ours), ((load(side.base), load(side.value)) for side in sides))
         if rule.startswith(BY_KEY):
             return self._by_key(rule.removeprefix(BY_KEY), ours, sides, path)
         for side in sides:
@@ -124,7 +131,8 @@ class Merger:
     def _append(self, ours: Node, sides: list[Side], path: Path) -> Node:
         """Costs what was appended, unless earlier merges have interleaved the lists."""
         tree = self.tree
-        added: list[Node] = []
+        ours, added = tree.opened(ours), list[Node]()
+        held, counted = Counter[str](), 0
         for side in sides:
             base = [] if side.base is MISSING else tree.opened(side.base)
             if not all(map(tree.is_list, (base, ours, side.value))):
@@ -133,8 +141,10 @@ class Merger:
             if common_prefix(tree, base, ours) == common_prefix(tree, base, side.value) == start:
                 added += tree.items(side.value, start)
             elif self.only_appended(path, side.number):
-                so_far = tree.load(ours) + [tree.load(item) for item in added]
-                ours, added = PAIRWISE_RULES["append"](tree.load(base), so_far, tree.load(side.value)), []
+                uncounted = itertools.chain(() if held else tree.items(ours), added[counted:])
+                held.update(fingerprint(tree.load(item)) for item in uncounted)
+                counted = len(added)
+                added += added_items(tree.load(base), tree.load(side.value), held)
             else:
                 raise Clash("a branch altered existing items")
         end = tree.length(ours)

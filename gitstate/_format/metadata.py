@@ -25,6 +25,12 @@ _STEP_TYPES: dict[str, tuple[type, ...]] = {
     "error": _OBJECT_OR_NULL,
     "merge": _OBJECT_OR_NULL,
 }
+_MERGE_TYPES: dict[str, tuple[type, ...]] = {
+    "branches": (list,),
+    "rules": (dict,),
+    "resolved": (list,),
+    "stale_reads": (list,),
+}
 _RUN_TYPES: dict[str, tuple[type, ...]] = {
     "uuid": (str,),
     "rules": (dict,),
@@ -83,11 +89,14 @@ def decode_step(data: bytes) -> StepRecord:
     with inside("step.json"):
         fields = _checked(parse(data), _STEP_TYPES, "name")
         step = StepRecord(**{name: value for name, value in fields.items() if name in _STEP_DEFAULTS})
+        if any(type(path) is not str for path in step.reads + step.writes):
+            raise malformed("", "lists a path that is not text")
         try:
             for path in step.reads + step.writes:
                 parse_path(path)
         except GitStateError:
             raise malformed("", "lists a path that is not one") from None
+        _checked(step.merge or {}, _MERGE_TYPES)
         for call in step.calls:
             _checked(call, dict.fromkeys(("id", "kind", "name"), (str,)), "id", "kind", "name")
         return step

@@ -121,7 +121,7 @@ def misread(error: InvalidState) -> CorruptRun:
 
 
 def relocate(error: CorruptRun, name: str) -> CorruptRun:
-    if "problem" not in error.details:
+    if not name or "problem" not in error.details:
         return error
     return malformed(f"{name}/{error.file}" if error.file else name, error.problem)
 

@@ -31,9 +31,6 @@ from gitstate._values.documents import read_text
 from gitstate._values.paths import MISSING, Path, list_index
 from gitstate._values.plain import MAX_DEPTH
 
-# Values nest 100 deep, and folders of pages or buckets may lie between two levels.
-_DEEPEST_FOLDER = 3 * MAX_DEPTH
-
 
 class TreeReader:
     """`by_hand` reads a tree that a person may have edited: only `load` may then be used."""
@@ -151,7 +148,7 @@ class TreeReader:
             return node
         if node.kind != FOLDER:
             return self._load_file(node)
-        if depth > _DEEPEST_FOLDER:
+        if depth > MAX_DEPTH:
             raise malformed("", "is nested too deep")
         mark = self.mark(node)
         if mark == "":
@@ -185,36 +182,44 @@ class TreeReader:
                 raise relocate(error, stem + node.kind) from None
         return value
 
-    def _load_list(self, folder: Stored, depth: int, level: int = 0) -> list[Any]:
+    # Folders of pages and of buckets are walked with a stack: Python's own has room only for the values' nesting.
+
+    def _load_list(self, folder: Stored, depth: int) -> list[Any]:
         items: list[Any] = []
-        for part in lists.parts(self.objects, folder, level):
-            with inside(part.stem + part.node.kind):
+        stack = [("", 0, lists.Part(0, "", folder, False))]
+        while stack:
+            name, level, part = stack.pop()
+            with inside(name):
                 if part.is_item:
                     items.append(self.load(part.node, depth + 1))
                 elif part.is_group:
-                    items += self._load_list(part.node, depth + 1, level + 1)
+                    below = reversed(lists.parts(self.objects, part.node, level))
+                    stack += [(_joined(name, p.stem, p.node), level + 1, p) for p in below]
                 else:
                     items += parse_items(self.objects.blob(part.node.id), by_hand=self._by_hand)
         return items
 
     def _load_buckets(self, folder: Stored, depth: int) -> dict[str, Any]:
-        if depth > _DEEPEST_FOLDER:
-            raise malformed("", "is nested too deep")
         found: dict[str, Any] = {}
-        buckets = self._buckets.below(folder)
-        for stem, node in self.objects.folder(folder.id).items():
-            if stem in (WIDE_MARK, KEY_ORDER):
-                continue
-            with inside(stem + node.kind):
-                if stem not in buckets:
-                    raise malformed("", "is in a wide object's folder, where members go in the pages")
-                if node.kind != FOLDER:
-                    found |= wide.pairs(parse_items(self.objects.blob(node.id), by_hand=self._by_hand))
-                elif self._buckets.is_split(node):
-                    found |= self._load_buckets(node, depth + 1)
+        stack = [("", folder)]
+        while stack:
+            name, node = stack.pop()
+            with inside(name):
+                if self._buckets.is_split(node):
+                    stack += [(_joined(name, *bucket), bucket[1]) for bucket in self._buckets.checked(node).items()]
+                    continue
+                if node.kind == FOLDER:
+                    members = self._load_narrow(node, depth)
                 else:
-                    found |= self._load_narrow(node, depth)
+                    members = wide.pairs(parse_items(self.objects.blob(node.id), by_hand=self._by_hand))
+                if not found.keys().isdisjoint(members):
+                    raise malformed("", "holds the same key as another file")
+                found |= members
         return found
+
+
+def _joined(folder: str, stem: str, node: Stored) -> str:
+    return f"{folder}/{stem}{node.kind}".removeprefix("/")
 
 
 def _in_order(found: dict[str, Any], order: list[str]) -> dict[str, Any]:

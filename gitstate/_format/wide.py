@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias
 
 from gitstate._format.names import utf8
-from gitstate._format.nodes import FOLDER, JSON, WIDE_MARK, Objects, Stored, malformed
+from gitstate._format.nodes import FOLDER, JSON, KEY_ORDER, WIDE_MARK, Objects, Stored, malformed
 from gitstate._format.pages import join_lines, parse_items, split_lines
 
 MOST_NARROW_KEYS = 128
@@ -46,6 +46,13 @@ class Buckets:
 
     def below(self, folder: Stored) -> dict[str, Stored]:
         return {stem: node for stem, node in self._objects.folder(folder.id).items() if stem in _DIGITS}
+
+    def checked(self, folder: Stored) -> dict[str, Stored]:
+        """As `below`, but a file that is no bucket is an error."""
+        for stem, node in self._objects.folder(folder.id).items():
+            if stem not in _DIGITS and stem not in (WIDE_MARK, KEY_ORDER):
+                raise malformed(stem + node.kind, "is in a wide object's folder, where members go in the pages")
+        return self.below(folder)
 
     def find(self, folder: Stored, key: str) -> Stored | None:
         """The one bucket that could hold `key`."""

@@ -36,6 +36,7 @@ class Merge:
         self._commits = [commit for _, commit in sides]
         self._rules = RuleSet(history.settings(self._commits[0]).rules if rules is None else rules)
         self._shared: dict[tuple[bytes, ...], Node] = {}
+        self._altering: dict[Path, set[int]] = {}
         self._ancestry = Ancestry(history, self._commits)
         self.tree = history.tree()
 
@@ -121,13 +122,18 @@ class Merge:
         return self._shared[wanted]
 
     def _only_appended(self, path: Path, number: int) -> bool:
-        tree, history, involved = self.tree, self._history, (2 << number) - 1
-        for commit, mark in self._ancestry.unshared():
-            if len(commit.parents) == 1 and mark & involved not in (0, involved):
-                old, new = (tree.at(history.state(c), path) for c in (history.commit(commit.parents[0]), commit))
-                if tree.is_list(old) and not (tree.is_list(new) and common_prefix(tree, old, new) == tree.length(old)):
-                    return False
-        return True
+        if path not in self._altering:
+            self._altering[path] = {mark for commit, mark in self._ancestry.unshared() if self._altered(commit, path)}
+        involved = (2 << number) - 1
+        return all(mark & involved in (0, involved) for mark in self._altering[path])
+
+    def _altered(self, commit: Commit, path: Path) -> bool:
+        """Whether a step did more to a list than append to it."""
+        if len(commit.parents) != 1:
+            return False
+        tree, history = self.tree, self._history
+        old, new = (tree.at(history.state(c), path) for c in (history.commit(commit.parents[0]), commit))
+        return tree.is_list(old) and not (tree.is_list(new) and common_prefix(tree, old, new) == tree.length(old))
 
     def _conflict(self, path: Path, base: Node, reason: str) -> Conflict:
         def plain(node: Node) -> Any:

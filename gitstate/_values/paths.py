@@ -40,9 +40,13 @@ def parse_path(path: PathLike) -> Path:
                 "Write '~0' for '~' and '~1' for '/', or give the path as a tuple of keys.",
             )
         return tuple(key.replace("~1", "/").replace("~0", "~") for key in path.removeprefix("/").split("/"))
-    if isinstance(path, tuple | list) and all(isinstance(key, str) or type(key) is int for key in path):
-        return tuple(str(key) for key in path)
+    if isinstance(path, tuple | list) and all(isinstance(key, str) or _is_index(key) for key in path):
+        return tuple(str.__str__(key) if isinstance(key, str) else str(key) for key in path)
     raise InvalidArgument(f"{brief(path)} is not a path.", "Give text like 'outputs/plan', or a tuple of keys.")
+
+
+def _is_index(key: object) -> bool:
+    return type(key) is int and key.bit_length() < 64
 
 
 def parse_paths(paths: Sequence[PathLike], option: str) -> list[Path]:

@@ -11,8 +11,8 @@ import sys
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
-from gitstate._errors import InvalidState
-from gitstate._values.paths import Path, brief, describe_path, format_path
+from gitstate._errors import InvalidArgument, InvalidState
+from gitstate._values.paths import MISSING, Path, brief, describe_path, format_path
 
 MAX_DEPTH = 100
 MAX_KEY_BYTES = 4 * 1024
@@ -100,6 +100,8 @@ class _Copier:
         if dataclasses.is_dataclass(value) and not isinstance(value, type):
             fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
             return self.container(fields, value, typed)
+        if value is MISSING:
+            raise self.refuse("is MISSING, which stands for no value", "Delete the path instead.")
         if isinstance(value, enum.Enum):
             return self.copy(value.value, typed)
         if isinstance(value, datetime.date | datetime.time):
@@ -159,7 +161,11 @@ def to_typed(value: Any, schema: Any, path: Path = ()) -> Any:
     import pydantic
 
     try:
-        return _adapter(schema).validate_python(value, strict=False)
+        adapter = _adapter(schema)
+    except (TypeError, NameError, SyntaxError, pydantic.PydanticUserError):
+        raise InvalidArgument(f"schema= is {brief(schema)}, not a type.", "Give a model, or a type.") from None
+    try:
+        return adapter.validate_python(value, strict=False)
     except pydantic.ValidationError as error:
         first = error.errors(include_url=False)[0]
         raise invalid_at(

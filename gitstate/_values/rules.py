@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 from collections import Counter
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
 from gitstate._errors import InvalidArgument
@@ -23,9 +23,13 @@ def _lists(*values: Any) -> None:
         raise Clash("the value is not a list on every side")
 
 
-def _added(base: list[Any], side: list[Any]) -> list[Any]:
-    """The items of `side` beyond those of `base`. Earlier merges may have interleaved the two."""
+def added_items(base: list[Any], side: list[Any], held: Counter[str]) -> list[Any]:
+    """The items of `side` beyond those of `base`. Earlier merges may have interleaved the two.
+
+    `held` counts the fingerprints of the list that they will join, which must still have all of `base`.
+    """
     owed = Counter(map(fingerprint, base))
+    lost = any(held[mark] < count for mark, count in owed.items())
     added = []
     for item in side:
         mark = fingerprint(item)
@@ -33,7 +37,7 @@ def _added(base: list[Any], side: list[Any]) -> list[Any]:
             owed[mark] -= 1
         else:
             added.append(item)
-    if owed.total():
+    if lost or owed.total():
         raise Clash("a branch altered existing items")
     return added
 
@@ -41,16 +45,21 @@ def _added(base: list[Any], side: list[Any]) -> list[Any]:
 def _append(base: Any, ours: Any, theirs: Any) -> Any:
     base = [] if base is MISSING else base
     _lists(base, ours, theirs)
-    _added(base, ours)
-    return ours + _added(base, theirs)
+    return ours + added_items(base, theirs, Counter(map(fingerprint, ours)))
 
 
-def _union(base: Any, ours: Any, theirs: Any) -> Any:
-    base = [] if base is MISSING else base
-    _lists(base, ours, theirs)
-    before, left, right = ({fingerprint(item): item for item in side} for side in (base, ours, theirs))
-    removed = before.keys() - (left.keys() & right.keys())
-    return [item for mark, item in (left | right).items() if mark not in removed]
+def union(ours: Any, sides: Iterable[tuple[Any, Any]]) -> list[Any]:
+    """`ours` with what each (base, value) added, less what any removed. Costs each list once."""
+    _lists(ours)
+    merged = {fingerprint(item): item for item in ours}
+    for base, theirs in sides:
+        base = [] if base is MISSING else base
+        _lists(base, theirs)
+        before, after = ({fingerprint(item): item for item in side} for side in (base, theirs))
+        for mark in before.keys() - after.keys():
+            merged.pop(mark, None)
+        merged |= {mark: item for mark, item in after.items() if mark not in before and mark not in merged}
+    return list(merged.values())
 
 
 def _sum(base: Any, ours: Any, theirs: Any) -> Any:
@@ -81,9 +90,9 @@ def _agree(base: Any, ours: Any, theirs: Any) -> Any:
     return ours
 
 
-COMBINING_RULES = {
+COMBINING_RULES: dict[str, Callable[[Any, Any, Any], Any]] = {
     "append": _append,
-    "union": _union,
+    "union": lambda base, ours, theirs: union(ours, [(base, theirs)]),
     "sum": _sum,
     "max": _extreme(max),
     "min": _extreme(min),

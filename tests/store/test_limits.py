@@ -1,0 +1,71 @@
+import pytest
+
+from gitstate import InvalidArgument, InvalidState
+from support.values import assert_same
+
+LARGE = "x" * 9000
+# The digests of "deep" and "k42597" share four digits, so their buckets lie five folders down.
+SHAPES = {
+    "objects": (lambda inner: {"k": inner}, "k"),
+    "lists": (lambda inner: [inner], "0"),
+    "lists of large items": (lambda inner: [LARGE, inner], "1"),
+    "tag-like objects": (lambda inner: {"$bytes": inner}, "$bytes"),
+    "wide objects": (lambda inner: {**dict.fromkeys(map(str, range(128)), 0), "k42597": 0, "deep": inner}, "deep"),
+}
+
+
+def nested(shape, leaf, levels=98):
+    for _ in range(levels):
+        leaf = SHAPES[shape][0](leaf)
+    return leaf
+
+
+@pytest.mark.parametrize("shape", SHAPES)
+def test_nesting_100_works(store, shape):
+    state = {"top": nested(shape, {"n": 0, "text": LARGE})}
+    path = ("top", *[SHAPES[shape][1]] * 98, "n")
+    run = store.create("r", state, rules={"top": "sum"})
+    start = run.head()
+    assert_same(start.state, state)
+    one = run.commit(start, "one", branch="a", set={path: 1})
+    assert [(change.old, change.new) for change in run.diff(start, one)] == [(0, 1)]
+    run.commit(start, "two", branch="b", set={path: 2})
+    if "lists" in shape:
+        assert len(run.preview_merge(["a", "b"]).conflicts) == 1
+    else:
+        assert run.merge(["a", "b"]).get(path) == 3
+    with pytest.raises(InvalidState, match="more than 100 deep"):
+        run.commit(one, "deeper", set={path: []})
+
+
+def test_nesting_100_on_one_line_of_a_page(store):
+    state = {"top": [nested("tag-like objects", 1), *range(2000)]}
+    assert_same(store.create("r", state).head().state, state)
+
+
+@pytest.mark.parametrize(
+    ("make", "message"),
+    [
+        (lambda: {"set": {"a": nested("lists", 0, 100_000)}}, "more than 100 deep"),
+        (lambda: {"set": {"a/" * 100_000: 1}}, "more than 100 deep"),
+        (lambda: {"set": {"a": {"k" * 4097: 1}}}, "4 KiB"),
+        (lambda: {"append": {"語" * 1366: 1}}, "4 KiB"),
+        (lambda: {"set": {"a": bytes(2**26 + 1)}}, "64 MiB"),
+        (lambda: {"extend": {"a": ["é" * (2**25 + 1)]}}, "64 MiB"),
+    ],
+)
+def test_input_past_a_limit_is_refused_and_the_head_stays(store, make, message):
+    run = store.create("r")
+    start = run.head()
+    with pytest.raises(InvalidState, match=message) as refused:
+        run.commit(start, "s", **make())
+    assert len(str(refused.value)) < 400
+    assert run.head() == start
+
+
+@pytest.mark.parametrize("name", ["", "x" * 201, None, 5, b"r"])
+def test_names_that_cannot_be_used(store, name):
+    run = store.create("r")
+    for use in (store.create, store.open, run.branch, run.head, lambda step: run.commit("main", step)):
+        with pytest.raises(InvalidArgument):
+            use(name)
