@@ -1,0 +1,87 @@
+"""One event loop, in a thread of its own, that does all waiting on the network.
+
+Sync and async steps therefore share one pool of connections and one implementation: a call is written as a `Job`,
+a generator that yields what it waits for, and `wait` or `await_` drives it.
+"""
+
+from __future__ import annotations
+
+import asyncio
+import os
+import threading
+from collections.abc import Coroutine, Generator
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+
+if TYPE_CHECKING:
+    import httpx
+
+T = TypeVar("T")
+Job: TypeAlias = Generator[Future[Any], Any, T]
+
+
+class _Network:
+    def __init__(self) -> None:
+        import httpx
+
+        # No cap on connections: `flow.parallel(limit=)` is where the user bounds concurrency.
+        self.client = httpx.AsyncClient(limits=httpx.Limits(max_connections=None, max_keepalive_connections=64))
+        self.loop = asyncio.new_event_loop()
+        threading.Thread(target=self.loop.run_forever, name="gitstate-models", daemon=True).start()
+
+
+# By process id, because a forked child has neither its parent's thread nor a right to its sockets.
+_networks: dict[int, _Network] = {}
+_locks: dict[int, threading.Lock] = {}
+
+
+def _network() -> _Network:
+    pid = os.getpid()
+    with _locks.setdefault(pid, threading.Lock()):
+        if pid not in _networks:
+            _networks[pid] = _Network()
+        return _networks[pid]
+
+
+def shared_client() -> httpx.AsyncClient:
+    """For use only in coroutines given to `submit`."""
+    return _network().client
+
+
+def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
+    try:
+        loop = _network().loop
+    except BaseException:
+        work.close()
+        raise
+    return asyncio.run_coroutine_threadsafe(work, loop)
+
+
+def wait(job: Job[T]) -> T:
+    try:
+        future = next(job)
+        while True:
+            try:
+                result = future.result()
+            except BaseException as error:
+                future.cancel()
+                future = job.throw(error)
+            else:
+                future = job.send(result)
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]
+
+
+async def await_(job: Job[T]) -> T:
+    try:
+        future = next(job)
+        while True:
+            try:
+                result = await asyncio.wrap_future(future)
+            except BaseException as error:
+                future.cancel()
+                future = job.throw(error)
+            else:
+                future = job.send(result)
+    except StopIteration as stop:
+        return stop.value  # type: ignore[no-any-return]
