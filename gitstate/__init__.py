@@ -5,6 +5,19 @@ The names in `__all__`, and the modules in `gitstate.integrations`, are the whol
 
 TYPE_CHECKING = False
 if TYPE_CHECKING:
+    from gitstate._analysis.bisect import bisect as bisect
+    from gitstate._analysis.blame import blame as blame
+    from gitstate._analysis.blame import decision_history as decision_history
+    from gitstate._analysis.compare import compare as compare
+    from gitstate._analysis.results import Bisection as Bisection
+    from gitstate._analysis.results import Blame as Blame
+    from gitstate._analysis.results import Comparison as Comparison
+    from gitstate._analysis.results import Contribution as Contribution
+    from gitstate._analysis.results import Decision as Decision
+    from gitstate._analysis.results import Difference as Difference
+    from gitstate._analysis.results import Drift as Drift
+    from gitstate._analysis.results import StepDrift as StepDrift
+    from gitstate._analysis.results import StepRef as StepRef
     from gitstate._client.store import connect as connect
     from gitstate._errors import *  # noqa: F403
     from gitstate._store.run import Run as Run
@@ -23,6 +36,10 @@ del TYPE_CHECKING
 
 # Modules load on first use, so that `gitstate --help` does not wait for libgit2, pydantic and httpx.
 _EXPORTS = {
+    "_analysis.bisect": "bisect",
+    "_analysis.blame": "blame decision_history",
+    "_analysis.compare": "compare",
+    "_analysis.results": "Bisection Blame Comparison Contribution Decision Difference Drift StepDrift StepRef",
     "_client.store": "connect",
     "_errors": """GitStateError InvalidArgument InvalidState RunNotFound RevisionNotFound AmbiguousRevision
         PathNotFound CallNotFound RunExists BranchExists StaleSnapshot MergeConflict StaleRead RunBusy

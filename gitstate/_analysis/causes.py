@@ -1,0 +1,161 @@
+"""Why one step differs between two runs, judged from that step's own records."""
+
+from __future__ import annotations
+
+import functools
+from typing import Any
+
+from gitstate._analysis.calls import call_difference
+from gitstate._analysis.evidence import Finding, value_diff
+from gitstate._analysis.results import Cause
+from gitstate._analysis.steps import Step, appended, differing_writes, merged_branches
+from gitstate._values.paths import MISSING, Path, brief, describe_path, format_path, overlap, parse_path
+
+_MOST_PATHS_SHOWN = 3
+_BY_KIND: dict[str, tuple[Cause, str]] = {
+    "start": ("input", "The runs started from different states"),
+    "fork": ("edit", "A fork set the state"),
+    "manual": ("edit", "The state was edited with git"),
+    "settings": ("edit", "A migration changed the state"),
+    "answer": ("answer", "The wait got a different answer"),
+}
+
+
+def listed(paths: list[Path]) -> str:
+    more = f" and {len(paths) - _MOST_PATHS_SHOWN} more" if len(paths) > _MOST_PATHS_SHOWN else ""
+    return ", ".join(map(describe_path, paths[:_MOST_PATHS_SHOWN])) + more
+
+
+class Pair:
+    """The same step in two runs."""
+
+    def __init__(self, a: Step, b: Step) -> None:
+        self.a, self.b = a, b
+        self.paths = differing_writes(a, b)
+        self.outcomes_differ = a.outcome != b.outcome
+        self.results_differ = bool(self.paths) or self.outcomes_differ
+        self.arguments_differ = a.arguments != b.arguments
+        self.code_differs = bool(a.record.code and b.record.code) and a.record.code != b.record.code
+
+    def explain(self, *, inputs_differ: bool) -> Finding | None:
+        """None if the step did the same on both sides. The cause is "upstream" if its inputs explain it."""
+        a, b = self.a, self.b
+        if a.record.kind in _BY_KIND:
+            cause, fact = _BY_KIND[a.record.kind]
+            return Finding(cause, f"{fact}{_at(self.paths)}.", self.results_diff) if self.results_differ else None
+        call = call_difference(a, b, inputs_differ=inputs_differ or self.arguments_differ)
+        if not (call or self.results_differ or self.arguments_differ):
+            return None
+        if (a.record.error is None) != (b.record.error is None):
+            return self._failure(None if inputs_differ else call)
+        if call and call.cause not in ("prompt", "tool_request"):
+            return self._with_code(call)
+        if self.code_differs and (inputs_differ or not (call and call.cause == "prompt")):
+            return Finding("code", "The step's code changed.", call.diff if call else self.results_diff)
+        if inputs_differ:
+            return Finding("upstream", "")
+        if self.arguments_differ:
+            given = [step.record.meta.get("ask", step.record.args) for step in (a, b)]
+            return Finding("arguments", "The workflow gave it different arguments.", lambda: value_diff("args", *given))
+        return self._with_code(call) if call else self._unexplained()
+
+    def _with_code(self, call: Finding) -> Finding:
+        return call._replace(detail=f"{call.detail} The step's code changed too.") if self.code_differs else call
+
+    def _failure(self, call: Finding | None) -> Finding:
+        side, failed = ("a", self.a) if self.a.record.error else ("b", self.b)
+        detail = f"It failed in {side} only, with {describe_error(failed)}."
+        found = Finding("failure", f"{detail} {call.detail}", call.diff) if call else Finding("failure", detail)
+        return self._with_code(found)
+
+    def _unexplained(self) -> Finding:
+        diff = functools.cache(self.results_diff)
+        calls = self.a.calls + self.b.calls
+        if self.a.record.error:
+            return Finding("failure", "It failed on both sides, with different errors.", diff)
+        if not all(call.entry for call in calls):
+            detail = "Its calls' bodies are not in this copy, so a prompt, an answer or a tool's result may differ."
+        elif any(id in diff() for call in calls for id in call.made_up_ids):
+            return Finding("model_answer", "The model said the same, but the step kept an id from the response.", diff)
+        elif self.a.record.position:
+            detail = (
+                "Its code, arguments, reads and calls are the same, but not its result: it used a clock, "
+                "randomness, a global, a changed helper function or a call made outside ctx."
+            )
+        else:
+            detail = f"It wrote different values{_at(self.paths)}, and recorded no read or call that explains why."
+        return Finding("unrecorded", detail, diff)
+
+    def explain_merge(self, unreached: list[Path]) -> Finding | None:
+        """`unreached` are the differing paths that no earlier difference has reached."""
+        records = [step.record.merge or {} for step in (self.a, self.b)]
+        a, b = (
+            {**record.get("rules", {}), **dict.fromkeys(record.get("resolved", ()), "a resolution")}
+            for record in records
+        )
+        for path in a | b:
+            at = parse_path(path)
+            if a.get(path) != b.get(path) and _touches(at, self.paths if path in a and path in b else unreached):
+                by = [side.get(path, "no rule") for side in (a, b)]
+                detail = f"The merge settled {describe_path(at)} by {by[0]} in a and by {by[1]} in b."
+                return Finding("merge", detail, self.results_diff)
+        if not unreached:
+            return Finding("upstream", "") if self.paths else None
+        orders = merged_branches(self.a), merged_branches(self.b)
+        if any(_touches(parse_path(path), unreached) for path in records[0].get("resolved", ())):
+            detail = f"The merge was given different resolutions{_at(unreached)}."
+        elif orders[0] != orders[1] and sorted(orders[0]) == sorted(orders[1]):
+            detail = f"The merge took its branches in a different order: {brief(orders[0])} and {brief(orders[1])}."
+        else:
+            detail = f"The branches did the same, but the merge gave different values{_at(unreached)}."
+        return Finding("merge", detail, self.results_diff)
+
+    def results_diff(self) -> str:
+        a, b = self.a, self.b
+        diffs = []
+        for path in self.paths[:_MOST_PATHS_SHOWN]:
+            only_added = a.wrote(path).items is not None and b.wrote(path).items is not None
+            diffs.append(value_diff(format_path(path), *(_written(step, path, only_added) for step in (a, b))))
+        diffs.append(value_diff("return value", a.record.returned, b.record.returned))
+        return "".join([*diffs, value_diff("error", a.record.error or MISSING, b.record.error or MISSING)])
+
+
+def explain_alone(step: Step, side: str) -> Finding:
+    """Why a step that only one side has is a difference."""
+
+    def diff() -> str:
+        diffs = []
+        for path in step.writes[:_MOST_PATHS_SHOWN]:
+            only_added = step.wrote(path).items is not None
+            values = [MISSING if only_added else step.tree.load(step.tree.at(step.before, path))]
+            values.insert(side == "b", _written(step, path, only_added))
+            diffs.append(value_diff(format_path(path), *values))
+        return "".join(diffs)
+
+    cause, fact = _BY_KIND.get(step.record.kind, (None, ""))
+    if cause == "edit":
+        return Finding("edit", f"{fact}{_at(step.writes)}, in {side} only.", diff)
+    if step.record.error:
+        return Finding("failure", f"It ran in {side} only, and failed with {describe_error(step)}.")
+    return Finding("missing_step" if side == "a" else "extra_step", f"Only {side} has this step.", diff)
+
+
+def describe_error(step: Step) -> str:
+    error = step.record.error or {}
+    return f"{error.get('type', 'an error')}: {brief(error.get('message', ''), 200)}"
+
+
+def _written(step: Step, path: Path, only_added: bool) -> Any:
+    tree = step.tree
+    new = tree.at(step.after, path)
+    if only_added:
+        return [tree.load(item) for item in appended(tree, tree.at(step.before, path), new) or ()]
+    return tree.load(new)
+
+
+def _at(paths: list[Path]) -> str:
+    return f" at {listed(paths)}" if paths else ""
+
+
+def _touches(path: Path, paths: list[Path]) -> bool:
+    return any(overlap(path, other) for other in paths)

@@ -1,0 +1,171 @@
+"""Where two runs part, why, and which later differences follow from that."""
+
+from __future__ import annotations
+
+import functools
+from typing import NamedTuple
+
+from gitstate._analysis.causes import Pair, describe_error, explain_alone, listed
+from gitstate._analysis.evidence import Finding
+from gitstate._analysis.results import Comparison, Difference, Relation
+from gitstate._analysis.spread import Origins, Spread, earliest
+from gitstate._analysis.steps import Step, differing_reads, identity, last_snapshot, paired, story, telling
+from gitstate._errors import InvalidArgument
+from gitstate._store.run import Run
+from gitstate._store.snapshot import Snapshot
+from gitstate._values.paths import Path, brief, format_path
+
+# Equal requests had unequal answers, or somebody stepped in: whatever else differed, that is new.
+_SELF_EVIDENT = ("model_answer", "tool_result", "edit", "answer")
+_OWN = (*_SELF_EVIDENT, "code", "model_settings", "merge")
+
+
+def compare(a: Run | Snapshot, b: Run | Snapshot) -> Comparison:
+    """Align two runs, or two snapshots of any runs, step by step, and explain each difference.
+
+    For two branches of one run: `compare(run, run.head("alt"))`.
+    """
+    return compare_at(last_snapshot(a), last_snapshot(b))
+
+
+@functools.singledispatch
+def compare_at(a: Snapshot, b: Snapshot) -> Comparison:
+    """The client registers its own snapshots here."""
+    if not hasattr(b, "_history"):
+        raise InvalidArgument("A local run cannot be compared with a connected one.", "Open both in the same way.")
+    left, retried_a = telling(story(a))
+    branches = dict.fromkeys(step.record.branch for step in left)
+    right, retried_b = telling(story(b, {name: rank for rank, name in enumerate(branches)}))
+    rows = paired(left, right)
+    tracer = _Tracer()
+    for one, other in rows:
+        tracer.take(one, other)
+    shared = {step.commit.id for step in retried_a} & {step.commit.id for step in retried_b}
+    retries = [
+        f"Step {brief(step.record.name)} failed in {side} with {describe_error(step)}, and was run again."
+        for side, steps in (("a", retried_a), ("b", retried_b))
+        for step in steps
+        if step.commit.id not in shared
+    ]
+    return Comparison(
+        a=a.id,
+        b=b.id,
+        same_state=a.state_id == b.state_id,
+        steps=len(rows),
+        first=next(iter(tracer.differences), None),
+        differences=tracer.differences,
+        notes=list(dict.fromkeys([*tracer.notes, *retries])),
+    )
+
+
+class _Inputs(NamedTuple):
+    """The earlier differences that reached a step, and by what way, in a sentence."""
+
+    origins: Origins = ()
+    way: str = ""
+
+
+class _Tracer:
+    """Takes the aligned steps in order, and follows each difference through the state and the workflow."""
+
+    def __init__(self) -> None:
+        self.differences: list[Difference] = []
+        self.notes: dict[str, None] = {}
+        self._spread = Spread()
+
+    def take(self, a: Step | None, b: Step | None) -> None:
+        step = a or b
+        assert step
+        if step.record.kind == "merge":
+            self._spread.merge(step.lane)
+        if not (a and b):
+            self._alone(step, "a" if a else "b")
+        elif a.commit.id != b.commit.id:
+            self._together(Pair(a, b))
+
+    def _alone(self, step: Step, side: str) -> None:
+        spread, lane = self._spread, step.lane
+        spread.reach_flow(lane, spread.at(lane, step.flow_reads))
+        if step.record.position and spread.in_flow(lane):
+            inputs = _Inputs(spread.in_flow(lane), "The workflow had seen a difference by then.")
+        elif step.record.kind == "merge":
+            inputs = _Inputs(spread.at(lane, step.writes), "It merged branches that differ.")
+        else:
+            inputs = self._through_reads(step, step.reads)
+        finding = explain_alone(step, side)
+        a, b = (step, None) if side == "a" else (None, step)
+        origins = self._report(a, b, finding, _Inputs() if finding.cause == "edit" else inputs, step.writes)
+        for path in step.writes:
+            spread.reach(lane, path, origins)
+        if step.record.returned is not None or step.record.error:
+            spread.reach_flow(lane, origins)
+
+    def _together(self, pair: Pair) -> None:
+        spread, a, b, lane = self._spread, pair.a, pair.b, pair.a.lane
+        spread.reach_flow(lane, spread.at(lane, differing_reads(a, b, a.flow_reads + b.flow_reads)))
+        if a.record.kind == "merge":
+            inputs = _Inputs(spread.at(lane, pair.paths), f"It merged different values at {listed(pair.paths)}.")
+            finding = pair.explain_merge([path for path in pair.paths if not spread.at(lane, [path])])
+        else:
+            inputs = self._inputs(pair)
+            finding = pair.explain(inputs_differ=bool(inputs.origins))
+            self._note(pair, finding)
+        origins = self._report(a, b, finding, inputs, pair.paths) if finding else ()
+        for path in a.writes + b.writes:
+            left, right = a.wrote(path), b.wrote(path)
+            extended = a.record.kind == "merge" or left.items is not None or right.items is not None
+            if left.value == right.value or not extended:
+                spread.overwrite(lane, path)
+        for path in pair.paths:
+            # A merge only carries differences, unless it is their cause.
+            if a.record.kind != "merge" or (finding and finding.cause == "merge"):
+                spread.reach(lane, path, origins)
+        if pair.outcomes_differ:
+            spread.reach_flow(lane, origins)
+
+    def _inputs(self, pair: Pair) -> _Inputs:
+        a, b = pair.a, pair.b
+        read = self._through_reads(a, differing_reads(a, b, a.reads + b.reads))
+        given = self._spread.in_flow(a.lane) if pair.arguments_differ else ()
+        way = f"The workflow had seen a difference, and gave it different arguments. {read.way}" if given else read.way
+        return _Inputs(earliest(read.origins, given), way.strip())
+
+    def _through_reads(self, step: Step, reads: list[Path]) -> _Inputs:
+        met = [path for path in reads if self._spread.at(step.lane, [path])]
+        return _Inputs(self._spread.at(step.lane, met), f"It read a difference at {listed(met)}.") if met else _Inputs()
+
+    def _note(self, pair: Pair, finding: Finding | None) -> None:
+        if pair.code_differs and not finding:
+            self.notes[f"The code of step {brief(pair.a.record.name)} changed, in places to no effect."] = None
+        for side, step in (("a", pair.a), ("b", pair.b)):
+            if not all(call.entry for call in step.calls):
+                self.notes[f"Calls of {side} are not in this copy: prompts and answers were not compared."] = None
+
+    def _report(self, a: Step | None, b: Step | None, finding: Finding, inputs: _Inputs, paths: list[Path]) -> Origins:
+        """Add a difference, and give the origins that its results carry."""
+        step, index = a or b, len(self.differences)
+        assert step
+        follows = bool(inputs.origins) and finding.cause not in _SELF_EVIDENT
+        is_origin = not follows or finding.cause in _OWN
+        relation: Relation = "follows" if follows else "unknown" if _untraceable(a, b, finding) else "independent"
+        self.differences.append(
+            Difference(
+                step=step.record.name,
+                a=a.ref if a else None,
+                b=b.ref if b else None,
+                cause=finding.cause,
+                detail=f"{finding.detail} {inputs.way if inputs.origins else ''}".strip(),
+                relation=relation if index else "first",
+                follows=list(inputs.origins),
+                paths=[format_path(path) for path in paths],
+                diff=finding.diff() if is_origin else "",
+            )
+        )
+        return earliest(inputs.origins, [index] if is_origin else [])
+
+
+def _untraceable(a: Step | None, b: Step | None, finding: Finding) -> bool:
+    """Outside a workflow, a step that reported no reads may have read anything."""
+    if finding.cause in _OWN or any(step.record.position or step.record.reads for step in (a, b) if step):
+        return False
+    return not (a and b and identity(a.tree, a.before) == identity(b.tree, b.before))

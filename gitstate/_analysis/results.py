@@ -1,0 +1,155 @@
+"""What the analyses report. All of it is plain data, so it travels as JSON."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass, field
+from typing import Any, Literal, TypeAlias
+
+from gitstate._values.records import Status
+
+Cause: TypeAlias = Literal[
+    "input",
+    "code",
+    "arguments",
+    "prompt",
+    "model_settings",
+    "model_answer",
+    "tool_request",
+    "tool_result",
+    "merge",
+    "extra_step",
+    "missing_step",
+    "edit",
+    "failure",
+    "answer",
+    "upstream",
+    "unrecorded",
+]
+Relation: TypeAlias = Literal["first", "follows", "independent", "unknown"]
+Verdict: TypeAlias = Literal["stable", "source", "downstream"]
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepRef:
+    """A step of a run. `run.at(ref.snapshot)` is the snapshot that it made."""
+
+    snapshot: str
+    name: str
+    kind: str
+    branch: str
+    position: str
+    number: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Difference:
+    """A step at which two runs differ. `a` or `b` is None where that side has no such step."""
+
+    step: str
+    a: StepRef | None
+    b: StepRef | None
+    cause: Cause
+    detail: str
+    """The cause, in a sentence."""
+    relation: Relation
+    """How it stands to the differences before it; "unknown" if the step recorded too little to tell."""
+    follows: list[int] = field(default_factory=list)
+    """The differences, by index, from which variation reached this step: the earliest eight at most."""
+    paths: list[str] = field(default_factory=list)
+    """Where the step's writes differ."""
+    diff: str = ""
+    """The evidence, as a unified diff. Empty for a difference that only follows from others."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """Two histories, aligned step by step. `a` and `b` are the hashes of their last snapshots."""
+
+    a: str
+    b: str
+    same_state: bool
+    steps: int
+    """How many steps were compared; one that both sides have counts once."""
+    first: Difference | None
+    differences: list[Difference]
+    """In the order of the run, `first` among them."""
+    notes: list[str]
+    """What differed to no effect, and what could not be looked into."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Contribution:
+    """One step's part in a merged value: the amount or the items that it `added`, if it only added."""
+
+    step: StepRef
+    added: Any = None
+
+
+@dataclass(frozen=True, kw_only=True)
+class Blame:
+    """The step that last wrote a path. It is a merge only where the merge itself made the value."""
+
+    path: str
+    value: Any
+    deleted: bool
+    step: StepRef
+    agent: str
+    written_at: str
+    """The path as that step knew it: a list item may have moved since."""
+    reads: list[str]
+    calls: list[dict[str, Any]]
+    """As in `StepRecord.calls`."""
+    merges: list[StepRef]
+    """The merges and adoptions that brought the value here, oldest first."""
+    rule: str | None = None
+    contributors: list[Contribution] = field(default_factory=list)
+    """Where a merge combined several branches' changes: the steps that made them, oldest first."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Decision:
+    """A decision, with the step that made it."""
+
+    name: str
+    value: Any
+    why: str
+    step: StepRef
+    in_force: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Bisection:
+    """The first step whose snapshot fails a check; `step` is None if there is none."""
+
+    step: StepRef | None
+    writes: list[str]
+    checked: int
+    skipped: int
+    """How many of the snapshots checked could not be judged."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class StepDrift:
+    """How one step behaved over several runs of one input."""
+
+    name: str
+    position: str
+    verdict: Verdict
+    cause: Cause | None
+    """Why a source varies."""
+    runs: int
+    """How many of the runs reached it."""
+    variants: int
+    """How many different results it had."""
+    temperatures: list[float | None]
+    """The distinct temperatures of its model calls; None for an unpinned one."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Drift:
+    """Several runs of one input, step by step. `runs` maps their names to how they ended."""
+
+    runs: dict[str, Status]
+    final_states: int
+    """How many different states the runs ended in."""
+    steps: list[StepDrift]

@@ -1,0 +1,218 @@
+"""A history as a list of steps, each able to say what it saw and what it left at a path."""
+
+from __future__ import annotations
+
+import functools
+from collections.abc import Hashable, Mapping
+from typing import Any, NamedTuple, TypeAlias
+
+from gitstate._analysis.alignment import align
+from gitstate._analysis.calls import RecordedCall
+from gitstate._analysis.results import StepRef
+from gitstate._errors import InvalidArgument
+from gitstate._format.commits import Commit
+from gitstate._format.diff import common_prefix
+from gitstate._format.nodes import Node
+from gitstate._format.tree import Tree
+from gitstate._store.run import Run
+from gitstate._store.snapshot import Snapshot
+from gitstate._values.paths import MISSING, Path, brief, parse_path
+from gitstate._values.tagged import dumps
+
+Lane: TypeAlias = tuple[int, ...]
+"""Which parallel branch a step is in, at each depth of fan-out; () outside any."""
+
+_KEPT_BY_RUNNER = "current_step"
+
+
+def last_snapshot(target: Run | Snapshot) -> Snapshot:
+    """A run stands for the head of its main branch. Those of a connected store pass too."""
+    given: Any = target
+    if hasattr(type(given), "parents"):
+        return given  # type: ignore[no-any-return]
+    if not hasattr(type(given), "preview_merge"):
+        raise InvalidArgument(f"{brief(target)} is not a run or a snapshot.", "Give store.open(NAME) or run.at(REV).")
+    return given.head()  # type: ignore[no-any-return]
+
+
+def step_ref(snapshot: Snapshot) -> StepRef:
+    step = snapshot.step
+    return StepRef(
+        snapshot=snapshot.id,
+        name=step.name,
+        kind=step.kind,
+        branch=step.branch,
+        position=step.position,
+        number=snapshot.number,
+    )
+
+
+def identity(tree: Tree, node: Node) -> object:
+    """Equal for equal values, in any run. A stored value is not read."""
+    return node if node is MISSING else tree.store(node)
+
+
+def appended(tree: Tree, old: Node, new: Node) -> list[Node] | None:
+    """The items that `new` has beyond `old`; None unless it is a list that only grew."""
+    old, new = [] if old is MISSING else tree.opened(old), tree.opened(new)
+    if not (tree.is_list(old) and tree.is_list(new)):
+        return None
+    length = tree.length(old)
+    return list(tree.items(new, length)) if common_prefix(tree, old, new) == length else None
+
+
+class Write(NamedTuple):
+    """What a step left at a path, and what it appended there if that is all it did."""
+
+    value: object
+    items: tuple[object, ...] | None
+
+    def matches(self, other: Write) -> bool:
+        return self.value == other.value or (self.items is not None and self.items == other.items)
+
+
+class Step:
+    def __init__(self, run: Run, tree: Tree, commit: Commit, lane: Lane = ()) -> None:
+        self.run = run
+        self.tree = tree
+        self.commit = commit
+        self.snapshot = Snapshot(run, commit)
+        self.record = self.snapshot.step
+        self.lane = _lane_at(self.record.position) if self.record.position else lane
+        self._written: dict[Path, Write] = {}
+
+    @property
+    def key(self) -> tuple[str, str, Lane]:
+        """Steps with equal keys may be the same step of two runs."""
+        kind = "step" if self.record.kind == "failure" else self.record.kind
+        return kind, self.record.name if kind in ("step", "wait", "answer") else "", self.lane
+
+    @property
+    def ref(self) -> StepRef:
+        return step_ref(self.snapshot)
+
+    @functools.cached_property
+    def after(self) -> Node:
+        return self.run._history.state(self.commit)
+
+    @functools.cached_property
+    def before(self) -> Node:
+        parent = self.run._history.parent(self.commit)
+        return self.run._history.state(parent) if parent else {}
+
+    @functools.cached_property
+    def writes(self) -> list[Path]:
+        if not self.commit.parents:
+            return [(key,) for key in self.tree.keys(self.after)]
+        bookkeeping = _KEPT_BY_RUNNER if self.record.kind == "merge" and self.record.position else None
+        return [parse_path(path) for path in self.record.writes if path != bookkeeping]
+
+    @functools.cached_property
+    def calls(self) -> list[RecordedCall]:
+        return [RecordedCall(self, summary) for summary in self.record.calls]
+
+    @property
+    def reads(self) -> list[Path]:
+        return [parse_path(path) for path in self.record.reads]
+
+    @property
+    def flow_reads(self) -> list[Path]:
+        """What the workflow function read on its way to this step."""
+        paths = self.record.meta.get("flow_reads")
+        return [parse_path(path) for path in paths] if type(paths) is list else []
+
+    @property
+    def arguments(self) -> object:
+        return self.record.args_digest or dumps([self.record.args, self.record.meta.get("ask")])
+
+    @property
+    def outcome(self) -> bytes:
+        """What the workflow function got back from the step."""
+        return dumps([self.record.returned, self.record.error])
+
+    @property
+    def mark(self) -> Hashable:
+        """Equal for steps that did the same, whatever came before them."""
+        written = ((path, self.wrote(path)) for path in self.writes)
+        return self.arguments, self.outcome, tuple((path, write.items or write.value) for path, write in written)
+
+    def saw(self, path: Path) -> object:
+        return identity(self.tree, self.tree.at(self.before, path))
+
+    def wrote(self, path: Path) -> Write:
+        if path not in self._written:
+            tree = self.tree
+            new = tree.at(self.after, path)
+            items = appended(tree, tree.at(self.before, path), new)
+            added = None if items is None else tuple(identity(tree, item) for item in items)
+            self._written[path] = Write(identity(tree, new), added)
+        return self._written[path]
+
+
+def differing_writes(a: Step, b: Step) -> list[Path]:
+    """Where two steps did different things. Equal items appended to unequal lists are the same thing."""
+    return [path for path in dict.fromkeys(a.writes + b.writes) if not a.wrote(path).matches(b.wrote(path))]
+
+
+def differing_reads(a: Step, b: Step, paths: list[Path]) -> list[Path]:
+    return [path for path in dict.fromkeys(paths) if a.saw(path) != b.saw(path)]
+
+
+def story(snapshot: Snapshot, rank: Mapping[str, int] | None = None) -> list[Step]:
+    """The steps that led to a snapshot, oldest first, each merged branch whole.
+
+    An adopted branch takes the place of what it replaced. `rank` orders branches, by name, as another run did.
+    """
+    history, tree = snapshot._history, snapshot._history.tree()
+    told: list[Step] = []
+    seen = set[bytes]()
+    stack: list[Step | tuple[bytes, Lane]] = [(snapshot._commit.id, ())]
+    while stack:
+        top = stack.pop()
+        if isinstance(top, Step):
+            told.append(top)
+        elif top[0] not in seen:
+            id, lane = top
+            seen.add(id)
+            commit = history.commit(id)
+            if commit.kind == "adopt":
+                stack.append((commit.parents[-1], lane))
+                continue
+            step = Step(snapshot.run, tree, commit, lane)
+            branches = [(id, (*lane, number)) for number, id in enumerate(_branches(step, rank or {}), 1)]
+            stack += [step, *reversed(branches), *((id, lane) for id in commit.parents[:1])]
+    return told
+
+
+def paired(a: list[Step], b: list[Step]) -> list[tuple[Step | None, Step | None]]:
+    """Two stories side by side; None stands where one has no such step."""
+    rows = align(a, b, key=lambda step: step.key, mark=lambda step: step.mark)
+    return [(None if i is None else a[i], None if j is None else b[j]) for i, j in rows]
+
+
+def telling(steps: list[Step]) -> tuple[list[Step], list[Step]]:
+    """Set aside the commits that had no bearing on the run. Gives the rest, and the failures that were retried."""
+    kept, retried, later = [], [], set[tuple[str, str]]()
+    for step in reversed(steps):
+        record = step.record
+        if record.kind == "failure" and record.position and (record.position, record.name) in later:
+            retried.append(step)
+        elif record.writes or record.kind not in ("fork", "settings", "manual"):
+            kept.append(step)
+            later.add((record.position, record.name))
+    return kept[::-1], retried[::-1]
+
+
+def merged_branches(step: Step) -> list[str]:
+    return [str(name) for name in (step.record.merge or {}).get("branches", ())]
+
+
+def _branches(step: Step, rank: Mapping[str, int]) -> list[bytes]:
+    tips, names = list(step.commit.parents[1:]), merged_branches(step)
+    if len(names) != len(tips) or not all(name in rank for name in names):
+        return tips
+    return [tip for _, tip in sorted(zip(map(rank.__getitem__, names), tips, strict=True))]
+
+
+def _lane_at(position: str) -> Lane:
+    return tuple(int(part) for part in position.split(".")[1::2] if part.isdecimal())
