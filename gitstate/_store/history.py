@@ -24,7 +24,7 @@ from gitstate._format.metadata import (
 )
 from gitstate._format.names import branch_ref, check_name, ref_branch
 from gitstate._format.nodes import FOLDER, JSON, KEY_ORDER, Node, Objects, Stored, inside, malformed
-from gitstate._format.objects import BLOB, COMMIT, GitObject
+from gitstate._format.objects import BLOB, COMMIT, TREE, GitObject, decode_tree
 from gitstate._format.reading import TreeReader
 from gitstate._format.tree import Tree
 from gitstate._storage.repository import Repository
@@ -127,7 +127,11 @@ class History:
         return files
 
     def settings(self, commit: Commit) -> Settings:
-        return decode_settings(self.repository.read(self.files(commit)["run"].id, BLOB))
+        """Looks at run.json alone: it says whether the rest of the tree is in a format that this code knows."""
+        entry = decode_tree(self.repository.read(commit.tree, TREE)).get("run.json")
+        if entry is None or entry.is_folder:
+            raise malformed("run.json", f"is missing from commit {commit.id.hex()[:12]}")
+        return decode_settings(self.repository.read(entry.id, BLOB))
 
     def state(self, commit: Commit) -> Node:
         """The state's folder; or, as a hand-edited tree may be in any shape, its checked plain value."""
@@ -142,8 +146,9 @@ class History:
     def _read_by_hand(self, commit: Commit) -> Any:
         schema = self.settings(commit).schema
         reader = TreeReader(Objects(self.repository.read), by_hand=True)
+        folder = self.files(commit).get("state", {})
         with inside("state"):
-            state = reader.load(self.files(commit).get("state", {}))
+            state = reader.load(folder)
             if type(state) is not dict:
                 raise malformed("", "must be an object's folder")
         try:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import json
+import math
 import re
 from collections.abc import Mapping
 from typing import Any
@@ -17,7 +18,7 @@ from gitstate._values.plain import invalid_at, to_plain
 
 _NOTES = {"title", "description", "default", "examples", "$defs", "$schema", "$comment", "type"}
 _BY_MEMBER = _NOTES | {"properties", "additionalProperties", "required"}
-_BY_ITEM = _NOTES | {"items"}
+_BY_ITEM = _NOTES | {"items", "minItems", "maxItems"}
 _LOCAL_DEFINITION = re.compile(r"#/\$defs/([\w.-]+)")
 _DIALECT = "https://json-schema.org/draft/2020-12/schema"
 
@@ -58,6 +59,7 @@ def _validator(text: str) -> Any:
         ) from None
     # pydantic describes bytes as a string.
     types = dialect.TYPE_CHECKER.redefine("string", lambda checker, value: isinstance(value, str | bytes))
+    schema.pop("$schema", None)  # or jsonschema would go back to its own class for the dialect, and lose that
     # With an empty registry, a $ref to a URL is an error and never a download.
     extended = jsonschema.validators.extend(dialect, type_checker=types)  # type: ignore[no-untyped-call]
     return extended(schema, registry=referencing.Registry())
@@ -67,13 +69,14 @@ def check_state(schema: dict[str, Any] | None, tree: Tree, state: Node, valid: N
     """Raise InvalidState unless `state` fits. `valid` is an earlier state that is known to."""
     if schema is not None:
         partial = schema.get("$schema", _DIALECT) == _DIALECT
-        _Checker(schema, tree).check(schema, valid if partial else MISSING, state, ())
+        checker = _Checker(schema, tree)
+        checker.check(checker.root, valid if partial else MISSING, state, ())
 
 
 class _Checker:
     def __init__(self, root: dict[str, Any], tree: Tree) -> None:
-        self.root, self.tree = root, tree
         self.validator = _validator(_text(root))
+        self.root, self.tree = self.validator.schema, tree
 
     def check(self, schema: Any, old: Node, new: Node, path: Path) -> None:
         tree = self.tree
@@ -88,15 +91,21 @@ class _Checker:
                     self.check(inner, tree.child(old, key), member, (*path, key))
                 elif key in plain.get("required", ()):
                     raise invalid_at((*path, key), "is required by the run's schema", _HINT)
-        elif plain.keys() <= _BY_ITEM and tree.is_list(old) and tree.is_list(new):
+        elif plain.keys() <= _BY_ITEM and tree.is_list(old) and self._fits_length(plain, new):
             start = common_prefix(tree, old, new)
             for index, item in enumerate(tree.items(new, start) if "items" in plain else (), start):
                 self.check(plain["items"], MISSING, item, (*path, str(index)))
         else:
             self._check_whole(schema, tree.load(new), path)
 
+    def _fits_length(self, schema: Mapping[str, Any], node: Node) -> bool:
+        fewest, most = schema.get("minItems", 0), schema.get("maxItems", math.inf)
+        return self.tree.is_list(node) and bool(fewest <= self.tree.length(node) <= most)
+
     def _dereferenced(self, schema: Any) -> Mapping[str, Any]:
         """The keywords that decide how to check; an unknown one means the value is checked whole."""
+        if type(schema) is dict and schema.keys() - _NOTES == {"anyOf"} and schema["anyOf"][1:] == [{"type": "null"}]:
+            schema = schema["anyOf"][0]  # an optional field, and a list or an object is not null
         if type(schema) is dict and schema.keys() - _NOTES == {"$ref"} and "type" not in schema:
             local = _LOCAL_DEFINITION.fullmatch(schema["$ref"])
             schema = self.root.get("$defs", {}).get(local[1]) if local else None
