@@ -11,7 +11,9 @@ import click
 from click.shell_completion import CompletionItem
 
 from gitstate._cli.environment import Environment
+from gitstate._cli.failures import report
 from gitstate._cli.terminal import line
+from gitstate._cli.tracebacks import users_traceback
 from gitstate._errors import GitStateError
 
 
@@ -26,8 +28,15 @@ class Command(click.Command):
     def invoke(self, ctx: click.Context) -> int:
         assert self.callback
         parameters = dict(ctx.params)
-        with Environment(ctx.find_root().params.get("store"), json=parameters.pop("json", False)) as env:
-            return ctx.invoke(self.callback, env, **parameters) or 0
+        as_json = parameters.pop("json", False)
+        try:
+            with Environment(ctx.find_root().params.get("store"), json=as_json) as env:
+                return ctx.invoke(self.callback, env, **parameters) or 0
+        except (EOFError, BrokenPipeError) as error:
+            # click would take these for the end of its own input or output, and say nothing.
+            if not users_traceback(error):
+                raise
+            return report(error, as_json=as_json)
 
 
 def command(

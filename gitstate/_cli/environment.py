@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, Self
 
 import click
 
-from gitstate._cli.terminal import CONTROLS
+from gitstate._cli.terminal import CONTROLS, quoted
 from gitstate._errors import InvalidArgument
 from gitstate._store.history import MAIN
 from gitstate._store.store import Store
@@ -70,6 +70,11 @@ class Environment:
         if self.json and self._stdout is sys.stdout:
             self._closing.enter_context(self._stdout_set_aside())
 
+    def command_line(self, *words: str, branch: str = MAIN) -> str:
+        """A command for the user to paste, on this same store."""
+        store = ["--store", self.store_path] if self.store_path else []
+        return " ".join(map(quoted, ["gitstate", *store, *words, *(["--branch", branch] if branch != MAIN else [])]))
+
     def print(self, text: str = "", *, end: str = "\n") -> None:
         """Write to stdout. Whatever came from a user must have gone through `terminal.line` or `terminal.text`."""
         click.echo(_encodable(text + end, self._stdout.encoding), self._stdout, nl=False, color=_colour())
@@ -95,8 +100,8 @@ class Environment:
     def _stdout_set_aside(self) -> Iterator[None]:
         with contextlib.ExitStack() as undo:
             if sys.stdout is sys.__stdout__:  # a step's child processes write to the descriptor itself
-                sys.stdout.flush()
-                self._stdout = undo.enter_context(open(os.dup(1), "w", encoding=sys.stdout.encoding))
+                self._stdout.flush()
+                self._stdout = undo.enter_context(open(os.dup(1), "w", encoding=self._stdout.encoding))
                 undo.callback(os.dup2, self._stdout.fileno(), 1)
                 os.dup2(2, 1)
             with contextlib.redirect_stdout(sys.stderr):

@@ -3,17 +3,27 @@
 from __future__ import annotations
 
 import contextlib
-import pathlib
 import traceback
+from collections.abc import Iterator
 
 import click
 
-from gitstate._cli import terminal
+from gitstate._cli.changes import conflict_lines, stale_read_lines, unified_lines
 from gitstate._cli.environment import as_json, note
-from gitstate._errors import GitStateError, StepFailed, StorageError
+from gitstate._cli.terminal import colour, count, dim, indent, line, quoted, text
+from gitstate._cli.tracebacks import users_traceback
+from gitstate._errors import (
+    GitStateError,
+    MergeConflict,
+    PathNotFound,
+    ReplayDivergence,
+    StaleRead,
+    StepFailed,
+    StorageError,
+)
 
 _INTERRUPTED = 130
-_PACKAGE = str(pathlib.Path(__file__).parents[1]) + "/"
+_MOST_SHOWN = 20
 
 
 class _Usage(GitStateError):
@@ -29,19 +39,23 @@ def report(error: Exception, *, as_json: bool) -> int:
         return error.exit_code
     frames = users_traceback(error)
     explained = _explained(error, bool(frames))
-    if frames:
-        note(frames)
-    note(f"{terminal.colour('error:', 'red')} {terminal.text(explained.message)}")
-    if explained.hint:
-        note(f"{terminal.colour('hint:', 'cyan')} {terminal.text(explained.hint)}")
+    hints = [hint for hint in (explained.hint, *getattr(error, "__notes__", ())) if hint]
+    with contextlib.suppress(OSError):
+        if frames and not isinstance(error, ReplayDivergence):
+            note(frames)
+        note(f"{colour('error:', 'red')} {text(explained.message)}")
+        for row in _evidence(explained):
+            note(indent(row))
+        for hint in hints:
+            note(f"{colour('hint:', 'cyan')} {text(str(hint))}")
     if as_json:
-        _print_json(explained)
+        _print_json(explained, " ".join(map(str, hints)))
     return error.exit_code if isinstance(error, click.ClickException) else 1
 
 
 def _explained(error: Exception, from_user: bool) -> GitStateError:
     if isinstance(error, GitStateError):
-        return error
+        return error if from_user else _in_command_terms(error)
     if isinstance(error, click.NoSuchOption) and error.option_name == "--store":
         return _Usage("--store goes before the command.", "Write `gitstate --store DIR COMMAND`.")
     if isinstance(error, click.UsageError):
@@ -49,17 +63,49 @@ def _explained(error: Exception, from_user: bool) -> GitStateError:
     if isinstance(error, click.ClickException):
         return GitStateError(error.format_message())
     if from_user:
-        return StepFailed(f"{type(error).__name__}: {error}".removesuffix(": "), type=type(error).__name__)
+        message = error.msg if isinstance(error, SyntaxError) else str(error)
+        return StepFailed(f"{type(error).__name__}: {message}".removesuffix(": "), type=type(error).__name__)
     if isinstance(error, OSError):
         return StorageError(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
-    raise error
+    note(text("".join(traceback.format_exception(error))).rstrip())
+    return GitStateError("gitstate failed unexpectedly.", "This is a bug; please report it with the traceback above.")
 
 
-def users_traceback(error: BaseException) -> str:
-    return ""
+def _in_command_terms(error: GitStateError) -> GitStateError:
+    """The library's advice names Python's arguments."""
+    if isinstance(error, PathNotFound):
+        return PathNotFound(error.message, error.hint.replace(", or give a default", ""), **error.details)
+    if isinstance(error, MergeConflict) and (conflicts := error.details.get("conflicts")) and not _in_workflow(error):
+        example = quoted(f"{conflicts[0].path}=JSON")
+        return MergeConflict(
+            f"The merge has {count(len(conflicts), 'conflict')}. Nothing has moved.",
+            f"Settle each with --resolve, as in --resolve {example}; or keep one branch whole with `gitstate adopt`.",
+            **error.details,
+        )
+    return error
 
 
-def _print_json(error: GitStateError) -> None:
-    body = {"code": error.code, "message": error.message, "hint": error.hint, "details": error.details}
+def _in_workflow(error: Exception) -> bool:
+    return hasattr(error, "__notes__")
+
+
+def _evidence(error: GitStateError) -> Iterator[str]:
+    details = error.details
+    if isinstance(error, MergeConflict):
+        conflicts = details.get("conflicts", [])
+        yield from conflict_lines(conflicts[:_MOST_SHOWN])
+        if len(conflicts) > _MOST_SHOWN:
+            yield f"and {len(conflicts) - _MOST_SHOWN:,} more; --json lists them all"
+    elif isinstance(error, StaleRead):
+        yield from stale_read_lines(details.get("stale_reads", [])[1:_MOST_SHOWN])
+    elif isinstance(error, ReplayDivergence):
+        if details.get("cause"):
+            yield f"{dim('likely cause:')} {line(str(details['cause']))}"
+        if details.get("diff"):
+            yield from unified_lines(details["diff"])
+
+
+def _print_json(error: GitStateError, hint: str) -> None:
+    body = {"code": error.code, "message": error.message, "hint": hint, "details": error.details}
     with contextlib.suppress(OSError):
         click.echo(as_json({"error": body}), nl=False)

@@ -11,6 +11,7 @@ from collections.abc import Iterator
 from types import CodeType, ModuleType
 from typing import Any
 
+from gitstate._cli.tracebacks import flow_files
 from gitstate._errors import InvalidArgument
 from gitstate._store.history import nearest
 
@@ -42,6 +43,7 @@ def load_module(file: str) -> Iterator[ModuleType]:
     spec = importlib.util.spec_from_file_location(name, path, loader=loader)
     assert spec
     module = sys.modules[name] = importlib.util.module_from_spec(spec)
+    flow_files.add(str(path))
     sys.path.insert(0, str(path.parent))
     try:
         # Compiled afresh: cached bytecode misses an edit that keeps the file's size within one second.

@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from gitstate._cli.terminal import line, quoted
+from gitstate._cli.terminal import line, preview, quoted
 from gitstate._errors import InvalidArgument, InvalidState
 from gitstate._values.documents import read_json
 from gitstate._values.paths import brief
@@ -28,6 +28,14 @@ def json_file(file: str) -> Any:
         looks_inline = file.lstrip().startswith(("{", "["))
         hint = "Pipe the JSON in and give - as the file." if looks_inline else "Give a JSON file, or - for stdin."
         raise InvalidArgument(f"Cannot read {brief(file, 200)}: {error.strerror}.", hint) from None
+
+
+def state_file(file: str) -> dict[str, Any]:
+    state = json_file(file)
+    if not isinstance(state, dict):
+        source = "Standard input" if file == "-" else file
+        raise InvalidState(f"{source} holds {preview(state, 40)}, not a JSON object.", 'A state is like {"goal": "…"}.')
+    return state
 
 
 def json_word(word: str, source: str, prefix: str = "") -> Any:

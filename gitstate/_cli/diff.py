@@ -1,0 +1,51 @@
+"""`gitstate diff`."""
+
+from __future__ import annotations
+
+import click
+
+from gitstate._cli.changes import change_lines
+from gitstate._cli.command import SNAPSHOT, command
+from gitstate._cli.environment import Environment
+from gitstate._cli.snapshots import headline
+from gitstate._cli.terminal import dim
+from gitstate._errors import GitStateError
+from gitstate._format.tree import Tree
+from gitstate._store.snapshot import Snapshot, changes_between
+from gitstate._values.records import Change
+
+
+@command("gitstate diff trip@plan", "gitstate diff trip@v1 trip@main", "gitstate diff monday tuesday --json")
+@click.argument("first", metavar="RUN[@REV]", type=SNAPSHOT)
+@click.argument("second", metavar="[RUN[@REV]]", type=SNAPSHOT, required=False)
+def diff(env: Environment, first: str, second: str | None) -> int:
+    """Show what a snapshot changed, or how two snapshots differ. They may be of different runs.
+
+    Exits with 1 if the states differ.
+    """
+    old: Snapshot | None
+    if second is None:
+        new = env.snapshot(first)
+        old = new.run.at(new.parents[0]) if new.parents else None
+    else:
+        old, new = env.snapshot(first), env.snapshot(second)
+    changes = _changes(old, new)
+    if env.json:
+        env.print_json(changes)
+    elif not changes:
+        env.note("The states are the same.")
+    else:
+        env.print(f"{dim('from')} {headline(old) if old else 'nothing'}\n{dim('to')}   {headline(new)}\n")
+        env.print("\n".join(change_lines(changes)))
+    return int(bool(changes))
+
+
+def _changes(old: Snapshot | None, new: Snapshot) -> list[Change]:
+    def read(id: bytes, type: int) -> bytes:
+        # Objects are named by their content, so either run may supply one, and what the two share is never read.
+        try:
+            return new._history.repository.read(id, type)
+        except GitStateError:
+            return (old or new)._history.repository.read(id, type)
+
+    return changes_between(Tree(read), old._history.state(old._commit) if old else {}, new._history.state(new._commit))

@@ -1,0 +1,147 @@
+"""`gitstate log`."""
+
+from __future__ import annotations
+
+import itertools
+import re
+import sys
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import click
+
+from gitstate._cli import terminal
+from gitstate._cli.changes import path_name
+from gitstate._cli.command import SNAPSHOT, command
+from gitstate._cli.environment import Environment
+from gitstate._cli.graph import Graph
+from gitstate._cli.snapshots import describe, revision_of
+from gitstate._cli.terminal import bold, colour, count, dim, line, pad, preview, short
+from gitstate._format.commits import Commit
+from gitstate._store.history import MAIN, History
+from gitstate._store.snapshot import Snapshot
+from gitstate._values.paths import MISSING, Path, parse_path
+from gitstate._values.records import StepRecord
+
+_MARKS = {"failure": ("✗", "red"), "wait": ("○", "yellow"), "merge": ("◆", "magenta"), "adopt": ("◆", "magenta")}
+_MOST_NAMED = 3
+
+
+@command("gitstate log trip", "gitstate log trip --all -n 20", "gitstate log trip@cheaper --path outputs/plan")
+@click.argument("run", metavar="RUN[@REV]", type=SNAPSHOT)
+@click.option("--all", "everything", is_flag=True, help="Show every branch.")
+@click.option("-n", "--limit", metavar="N", type=click.IntRange(0, sys.maxsize), help="Show only the newest N.")
+@click.option("--path", metavar="PATH", help="Show only the steps that changed this path.")
+def log(env: Environment, run: str, everything: bool, limit: int | None, path: str | None) -> None:
+    """Show a run's history as a graph, newest first.
+
+    Each row has the snapshot's hash, a revision that names it, its step, and what the step wrote. Parallel steps
+    that were never merged, such as those that failed, are shown with the branch that started them.
+    """
+    opened, revision = env.locate(run)
+    history, tip = opened._history, opened.at(revision or MAIN)
+    heads = history.heads()
+    others = list(heads.values()) if everything else _parallel_heads(tip, heads)
+    commits = history.walk([tip._commit.id, *_unmerged(history, tip._commit, others)])
+    if path is not None:
+        keys = parse_path(path)
+        commits = (commit for commit in commits if _changed(history, commit, keys))
+    snapshots = [Snapshot(opened, commit) for commit in itertools.islice(commits, limit)]
+    if env.json:
+        env.print_json([describe(snapshot) for snapshot in snapshots])
+    elif snapshots:
+        env.print("\n".join(_lines(snapshots, heads, linked=path is None)))
+    elif path is not None:
+        env.note(f"No step changed {path_name(path)}.")
+
+
+def _parallel_heads(tip: Snapshot, heads: dict[str, bytes]) -> list[bytes]:
+    if heads.get(tip.branch) != tip._commit.id:
+        return []
+    parallel = re.compile(re.escape(tip.branch) + r"(\.\d+)+")
+    return [id for name, id in heads.items() if parallel.fullmatch(name)]
+
+
+def _unmerged(history: History, tip: Commit, ids: Sequence[bytes]) -> list[bytes]:
+    depths = {id: history.commit(id).depth for id in ids}
+    lowest = min(depths.values(), default=tip.depth)
+    for commit in itertools.takewhile(lambda commit: commit.depth >= lowest, history.walk([tip.id])):
+        depths.pop(commit.id, None)
+    return list(depths)
+
+
+def _changed(history: History, commit: Commit, path: Path) -> bool:
+    """As in git, a merge counts only if it differs from every parent."""
+    tree = history.tree()
+    now = tree.at(history.state(commit), path)
+    before = [tree.at(history.state(history.commit(parent)), path) for parent in commit.parents] or [MISSING]
+    return not any(tree.same(now, value) for value in before)
+
+
+def _lines(snapshots: Sequence[Snapshot], heads: dict[str, bytes], *, linked: bool) -> Iterator[str]:
+    branches_at: dict[str, list[str]] = {}
+    for name, id in heads.items():
+        branches_at.setdefault(id.hex(), []).append(name)
+    graph = Graph()
+    drawings = [graph.draw(each.id, each.parents if linked else [], _mark(each.step)) for each in snapshots]
+    revisions = [line(revision_of(snapshot), 40) for snapshot in snapshots]
+    graph_width = max(terminal.width(drawing.row) for drawing in drawings)
+    revision_width = max(map(terminal.width, revisions))
+    for snapshot, drawing, revision in zip(snapshots, drawings, revisions, strict=True):
+        step = snapshot.step
+        # A side branch is named in the revision already.
+        tips = [name for name in branches_at.get(snapshot.id, ()) if name == MAIN or name != step.branch]
+        cells = [
+            pad(drawing.row, graph_width),
+            short(snapshot.id),
+            pad(revision, revision_width),
+            bold(line(step.name, 80)) + arguments(step.args),
+            colour(f"[{_some([line(name, 40) for name in tips])}]", "green") if tips else "",
+            _outcome(step),
+            dim(_effort(step)),
+        ]
+        yield from filter(None, [drawing.above, "  ".join(filter(None, cells)), drawing.below])
+
+
+def _mark(step: StepRecord) -> str:
+    return colour(*_MARKS[step.kind]) if step.kind in _MARKS else "●"
+
+
+def arguments(args: Any, limit: int = 40) -> str:
+    """A step's recorded arguments, as they would stand in a call."""
+    if isinstance(args, dict) and args.keys() <= {"args", "kwargs"}:
+        words = [preview(value, limit) for value in args.get("args", ())]
+        words += (f"{name}={preview(value, limit)}" for name, value in args.get("kwargs", {}).items())
+    else:
+        words = [] if args is None else [preview(args, limit)]
+    return f"({line(', '.join(words), limit)})" if words else ""
+
+
+def _outcome(step: StepRecord) -> str:
+    if step.error:
+        return colour(line(f"failed: {step.error.get('type', 'Error')}: {step.error.get('message', '')}", 160), "red")
+    if step.kind == "wait":
+        ask = step.meta.get("ask")
+        return colour("asked" + ("" if ask is None else f": {preview(ask)}"), "yellow")
+    parts = [step.kind] if step.kind in ("answer", "fork", "manual") and step.kind not in step.name else []
+    if step.merge:
+        parts.append("of " + _some([line(str(name), 40) for name in step.merge.get("branches", ())]))
+    if step.writes:
+        parts.append("→ " + _some([line(path_name(path), 40) for path in step.writes]))
+    if stale_reads := (step.merge or {}).get("stale_reads"):
+        parts.append(colour(f"({count(len(stale_reads), 'stale read')})", "yellow"))
+    return " ".join(parts)
+
+
+def _effort(step: StepRecord) -> str:
+    parts = [count(len(step.calls), "call")] if step.calls else []
+    if step.creative:
+        parts.append("creative")
+    if step.agent not in ("gitstate", step.name):
+        parts.append(f"by {line(step.agent, 40)}")
+    return ", ".join(parts)
+
+
+def _some(names: Sequence[str]) -> str:
+    more = f" and {len(names) - _MOST_NAMED:,} more" if len(names) > _MOST_NAMED else ""
+    return ", ".join(names[:_MOST_NAMED]) + more

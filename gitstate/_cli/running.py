@@ -1,0 +1,195 @@
+"""Commands that execute a workflow: run, resume, fork and replay."""
+
+from __future__ import annotations
+
+import contextlib
+import itertools
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import click
+
+from gitstate._cli.command import BRANCH, FLOW, RUN, command
+from gitstate._cli.environment import Environment
+from gitstate._cli.inputs import JSON_FILE, assignments, state_file
+from gitstate._cli.progress import Progress
+from gitstate._cli.terminal import colour, count, dim, line, preview, table
+from gitstate._errors import GitStateError, ReplayDivergence, RunExists
+from gitstate._store.history import MAIN
+from gitstate._store.run import Run
+
+_MOST_OUTPUTS_SHOWN = 10
+
+_run = click.argument("run", type=RUN)
+_flow = click.argument("flow", type=FLOW)
+_model = click.option("--model", metavar="NAME", help="The model for ctx.llm. Default: $GITSTATE_MODEL.")
+_fresh = click.option("--fresh", is_flag=True, help="Make calls again instead of reusing their records.")
+_allow_effects = click.option(
+    "--allow-effects", is_flag=True, help="Let a call with effect=True run although it may have happened before."
+)
+
+
+def initial_state(goal: str | None, input_file: str | None) -> dict[str, Any]:
+    """The state that --goal or --input gives."""
+    if (goal is None) == (input_file is None):
+        raise click.UsageError("Give exactly one of --goal and --input.")
+    return {"goal": goal} if input_file is None else state_file(input_file)
+
+
+@command(
+    'gitstate run report.py --id r1 --goal "Why is the sky blue?"',
+    "gitstate run flows.py:support --id refund-17 --input ticket.json --json",
+)
+@_flow
+@click.option("--id", "name", metavar="RUN", required=True, help="The name of the new run.")
+@click.option("--goal", metavar="TEXT", help="Start from this goal.")
+@click.option("--input", "input_file", metavar="FILE", type=JSON_FILE, help="Start from this JSON state; - is stdin.")
+@_model
+def run(env: Environment, flow: str, name: str, goal: str | None, input_file: str | None, model: str | None) -> None:
+    """Run the workflow FLOW as a new run, until it is done or waits for an answer.
+
+    FLOW is file.py or file.py:name. Without a name, it is the one workflow in the file that no other one uses.
+    Progress goes to stderr. A run that stops to wait exits with 0.
+    """
+    state = initial_state(goal, input_file)
+    workflow = env.workflow(flow)
+    try:
+        _execute(env, name, flow, MAIN, lambda seen: workflow.start(env.store, name, state, on_event=seen, model=model))
+    except RunExists as error:
+        if error.details.get("run") == name:
+            error.hint = f"Choose another --id, or go on with: {env.command_line('resume', name, flow)}"
+        raise
+
+
+@command("gitstate resume r1 report.py", "gitstate resume refund-17 support.py --branch retry --allow-effects")
+@_run
+@_flow
+@click.option("--branch", type=BRANCH, default=MAIN, help="The branch to go on with. Default: main.")
+@_model
+@_fresh
+@_allow_effects
+def resume(env: Environment, run: str, flow: str, branch: str, **options: Any) -> None:
+    """Go on with a run that is waiting, has failed or was killed.
+
+    Steps that finished and calls that were answered are not made again.
+    """
+    env.store.open(run)
+    workflow = env.workflow(flow)
+    _execute(
+        env, run, flow, branch, lambda seen: workflow.resume(env.store, run, branch=branch, on_event=seen, **options)
+    )
+
+
+@command(
+    """gitstate fork r1 report.py --at write --branch short --set 'variables/tone="brief"'""",
+    "gitstate fork r1 report.py --at plan --branch larger --model gpt-4.1",
+)
+@_run
+@_flow
+@click.option("--at", metavar="STEP", required=True, help="The step to run again, named as any revision is.")
+@click.option("--branch", metavar="NAME", required=True, help="The new branch.")
+@click.option("--set", "values", metavar="PATH=JSON", multiple=True, help="Change the state first. Repeatable.")
+@_model
+@_fresh
+@_allow_effects
+def fork(env: Environment, run: str, flow: str, branch: str, values: tuple[str, ...], **options: Any) -> None:
+    """Run again from STEP's parent on a new branch, with changed state, code or model.
+
+    The original is untouched. A call whose request is unchanged reuses its record, so a fork pays only for what
+    changed. `gitstate compare` shows where the two part, and `gitstate adopt` keeps the fork.
+    """
+    options["set"] = assignments(values, "--set") or None
+    env.store.open(run)
+    workflow = env.workflow(flow)
+    _execute(
+        env, run, flow, branch, lambda seen: workflow.fork(env.store, run, branch=branch, on_event=seen, **options)
+    )
+
+
+@command("gitstate replay r1 report.py", "gitstate replay r1 report.py --branch short")
+@_run
+@_flow
+@click.option("--branch", type=BRANCH, default=MAIN, help="The branch to check. Default: main.")
+def replay(env: Environment, run: str, flow: str, branch: str) -> None:
+    """Run the workflow's code on a run's recorded calls, and check that every step gives the same state.
+
+    No model or tool is called, and the run is not changed. At the first step that differs, it shows the difference
+    and its likely cause, and exits with 1.
+    """
+    env.store.open(run)
+    workflow = env.workflow(flow)
+    with Progress(branch, quiet=True) as progress:
+        replayed = workflow.replay(env.store, run, branch=branch, on_event=progress)
+    if env.json:
+        env.print_json({"run": run, "branch": branch, "steps": replayed.steps, "calls": replayed.calls})
+    else:
+        checked = f"{count(replayed.steps, 'step')} and {count(replayed.calls, 'recorded call')}"
+        env.print(f"{colour('✓', 'green')} {line(_named(run, branch))} replays exactly: {checked}.")
+
+
+def _execute(env: Environment, name: str, flow: str, branch: str, work: Callable[[Progress], Run]) -> None:
+    resume_line = env.command_line("resume", name, flow, branch=branch)
+    progress = Progress(branch)
+    try:
+        with progress:
+            run = work(progress)
+    except KeyboardInterrupt:
+        if progress.counts:
+            env.note(f"\nInterrupted. The steps that finished are kept. Go on with: {resume_line}")
+        raise click.Abort from None
+    except Exception as error:
+        began = progress.counts or not isinstance(error, GitStateError)
+        if began and not isinstance(error, ReplayDivergence) and _has_failed(env, name, branch):
+            error.add_note(f"The steps that finished are kept. Go on with: {resume_line}")
+        raise
+    if env.json:
+        env.print_json(_outcome(run, branch, progress))
+    else:
+        env.print("\n".join(_outcome_lines(env, run, branch, progress, resume_line)))
+
+
+def _has_failed(env: Environment, name: str, branch: str) -> bool:
+    with contextlib.suppress(GitStateError):
+        return env.store.open(name).status(branch) == "failed"
+    return False
+
+
+def _outcome(run: Run, branch: str, progress: Progress) -> dict[str, Any]:
+    head, counts = run.head(branch), progress.counts
+    return {
+        "run": run.name,
+        "branch": branch,
+        "status": run.status(branch),
+        "head": head.id,
+        "state_id": head.state_id,
+        "waits": run.waits(branch),
+        "steps_run": counts["finished"],
+        "steps_skipped": counts["skipped"],
+        "calls_made": counts["made"],
+        "calls_reused": counts["reused"],
+    }
+
+
+def _outcome_lines(env: Environment, run: Run, branch: str, progress: Progress, resume_line: str) -> Iterator[str]:
+    counts, status, named = progress.counts, run.status(branch), _named(run.name, branch)
+    steps = f"{count(counts['finished'], 'step')} run"
+    steps += f", {counts['skipped']:,} kept from before" if counts["skipped"] else ""
+    steps += f", {counts['failed']:,} failed" if counts["failed"] else ""
+    calls = f"{count(counts['made'], 'call')} made, {counts['reused']:,} reused"
+    yield f"{line(named)} is {colour(status, 'green' if status == 'done' else 'yellow')}: {steps}; {calls}."
+    if status == "waiting":
+        waits = run.waits(branch)
+        yield from (f"  {line(wait.name)} asks: {preview(wait.ask, 500)}" for wait in waits if wait.ask is not None)
+        for name in dict.fromkeys(wait.name for wait in waits):
+            yield f"{dim('Answer:')} {env.command_line('send', run.name, name, 'JSON', branch=branch)}"
+        yield f"{dim('Go on: ')} {resume_line}"
+        return
+    outputs = run.head(branch).get("outputs", None)
+    if isinstance(outputs, dict):
+        shown = itertools.islice(outputs.items(), _MOST_OUTPUTS_SHOWN)
+        yield from table([f"  outputs/{line(key, 30)}", preview(value, 70)] for key, value in shown)
+    yield f"{dim('See it:')} {env.command_line('show', named)}"
+
+
+def _named(run: str, branch: str) -> str:
+    return run if branch == MAIN else f"{run}@{branch}"
