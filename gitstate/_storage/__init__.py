@@ -3,10 +3,11 @@
 repository   the interface: start here
 writer       the steps of a commit, in order
 journal      the one file that a commit syncs
-loose, refs  the unsynced copies that plain Git reads
+live, refs   the unsynced copies that plain Git reads
+reader       where an object is looked for: the journal, then loose, then odb (libgit2)
 checkpoint   moves the journal's contents into a synced pack
 recovery     finishes what a dead writer or a power cut left
-packs        the pack folder; packfile and deltas have the encodings, and odb reads through libgit2
+packs        the pack folder; packfile and deltas have the encodings
 layout       what a run's folder holds, and how it appears and disappears whole
 collection, inspection and sizes serve gc, verify and du. locks, cache, disk and failpoints serve all.
 """

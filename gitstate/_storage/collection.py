@@ -28,6 +28,7 @@ def collect(repository: Repository) -> None:
     root = str(repository.path)
     with repository.exclusive(), disk.explained("write to", root):
         packs = Packs(root)
+        packs.reclaim()
         # Listed before the refs are read, so that what a push brings meanwhile is left alone.
         old_packs = [name for name in packs.names() if not packs.is_being_received(name)]
         old_loose = list(loose.ids(root))

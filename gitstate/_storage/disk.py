@@ -8,7 +8,7 @@ import functools
 import os
 import sys
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 
 from gitstate._errors import StorageError
@@ -16,8 +16,7 @@ from gitstate._errors import StorageError
 SCRATCH = "gitstate-tmp"
 """Only the holder of a run's lock writes, so scratch names are fixed and leftovers cannot pile up."""
 
-ATTEMPTS = 10
-"""At making a folder and then a file in it."""
+_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
 
 _FIXES = {
     errno.ENOSPC: "Free some space on that disk, then try again.",
@@ -103,6 +102,13 @@ def names(folder: str) -> list[str]:
         return []
 
 
+def changed_at(path: str) -> int | None:
+    try:
+        return os.stat(path).st_mtime_ns
+    except FileNotFoundError:
+        return None
+
+
 def write_at(fd: int, data: bytes, offset: int) -> None:
     written = os.pwrite(fd, data, offset)
     while written < len(data):
@@ -139,6 +145,29 @@ def replace_durably(root: str, name: str, data: bytes) -> None:
     stamp(scratch)
     os.rename(scratch, f"{root}/{name}")
     sync_path(root)
+
+
+def replace_unsynced(source: str, target: str) -> None:
+    """Rename over a file without starting any I/O.
+
+    ext4 writes out a file that is renamed over another, which costs as much as the journal's sync and gains
+    us nothing. Swapping the two is as atomic, and does not.
+    """
+    swap = _renameat2() if os.path.isfile(target) else None
+    if swap and swap(_AT_FDCWD, os.fsencode(source), _AT_FDCWD, os.fsencode(target), _RENAME_EXCHANGE) == 0:
+        with suppress(OSError):
+            os.unlink(source)
+    else:
+        os.rename(source, target)
+
+
+@functools.cache
+def _renameat2() -> Callable[..., int] | None:
+    try:
+        import ctypes
+    except ImportError:
+        return None
+    return getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
 
 
 def stamp(path: str) -> None:

@@ -16,11 +16,11 @@ from gitstate._format.objects import COMMIT
 from gitstate._storage import disk, layout, loose
 from gitstate._storage.collection import is_stale
 from gitstate._storage.journal import Journal
-from gitstate._storage.locks import FileLock
+from gitstate._storage.locks import OWNER_TEXT, FileLock
 from gitstate._storage.packfile import DamagedPack, matches_checksum
 from gitstate._storage.packs import Packs
 from gitstate._storage.recovery import read_or_none
-from gitstate._storage.refs import OWNER_TEXT, PACKED_LINE, Refs
+from gitstate._storage.refs import PACKED_LINE, Refs
 from gitstate._storage.repository import Repository
 
 QUARANTINE = "gitstate-damaged"
@@ -46,8 +46,16 @@ def layout_faults(root: str) -> list[Fault]:
     ]
 
 
-def file_faults(root: str) -> Iterator[Fault]:
-    """Needs no lock: files that vanish meanwhile are passed over."""
+def file_faults(root: str) -> list[Fault]:
+    """Holds up no writer unless something looks wrong, which may be only a write that is under way."""
+    if next(_file_faults(root), None) is None:
+        return []
+    with FileLock(root) as lock:
+        lock.acquire()
+        return list(_file_faults(root))
+
+
+def _file_faults(root: str) -> Iterator[Fault]:
     yield from _ref_faults(root)
     yield from _pack_faults(root)
     for id in loose.ids(root):
@@ -62,7 +70,7 @@ def mend(root: str) -> tuple[list[Fault], list[str]]:
     mended, failures = [], []
     with FileLock(root) as lock:
         lock.acquire()
-        for fault in itertools.chain(layout_faults(root), file_faults(root)):
+        for fault in itertools.chain(layout_faults(root), _file_faults(root)):
             try:
                 fault.mend()
                 mended.append(fault)

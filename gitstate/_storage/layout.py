@@ -13,9 +13,8 @@ from gitstate._errors import CorruptRun, RunExists, UnsupportedFormat
 from gitstate._format.objects import GitObject
 from gitstate._storage import disk
 from gitstate._storage.failpoints import Point, reach
-from gitstate._storage.locks import FileLock
+from gitstate._storage.locks import OWNER, OWNER_TEXT, FileLock
 from gitstate._storage.packs import Packs
-from gitstate._storage.refs import OWNER, OWNER_TEXT
 
 STAGING = ".staging"
 FOLDERS = ("objects", "objects/pack", "refs", "refs/heads")

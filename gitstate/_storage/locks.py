@@ -5,6 +5,7 @@ Each is a `flock` on a descriptor of its own, so it keeps out threads as well as
 
 from __future__ import annotations
 
+import errno
 import fcntl
 import hashlib
 import os
@@ -15,6 +16,10 @@ from contextlib import suppress
 from gitstate._storage import disk
 
 CLAIM_PREFIX = "gitstate-claim-"
+
+OWNER = "gitstate-owner"
+OWNER_TEXT = b"gitstate links this file as <ref>.lock while it moves a branch.\n"
+_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
 
 _open_locks: set[FileLock] = set()
 _no_fork = threading.RLock()
@@ -65,6 +70,25 @@ def _disown_in_child() -> None:
 
 
 os.register_at_fork(before=_no_fork.acquire, after_in_parent=_no_fork.release, after_in_child=_disown_in_child)
+
+
+def create_marked(root: str, path: str) -> None:
+    """Make one of Git's lock files, which outlive a killed process.
+
+    As a hard link to OWNER it is marked as ours from the start, so a dead writer's can be told from a live Git's.
+    """
+    owner = f"{root}/{OWNER}"
+    try:
+        os.link(owner, path)
+    except OSError as error:
+        if error.errno == errno.ENOENT and not os.path.exists(owner):
+            disk.replace_durably(root, OWNER, OWNER_TEXT)
+            create_marked(root, path)
+        elif error.errno in _NO_HARD_LINKS:
+            with open(path, "xb") as file:
+                file.write(OWNER_TEXT)
+        else:
+            raise
 
 
 def claim_path(root: str, name: str) -> str:

@@ -21,7 +21,7 @@ _MAX_DESCRIPTORS = 256
 
 class _Handle(NamedTuple):
     odb: pygit2.Odb
-    listed_at: int
+    version: object
     descriptors: int
 
 
@@ -38,13 +38,16 @@ class OpenPacks:
         self._handles: OrderedDict[str, _Handle] = OrderedDict()
         self._bytes_read = 0
 
-    def read(self, root: str, id: bytes) -> tuple[int, bytes] | None:
-        """None if the object is missing or damaged. libgit2 checks its hash."""
+    def read(self, root: str, id: bytes, version: object = None, live_packs: int = 0) -> tuple[int, bytes] | None:
+        """None if the object is missing or damaged. libgit2 checks its hash.
+
+        A handle finds new packs but never lets go of deleted ones, so it is replaced when `version` changes.
+        """
         import pygit2  # Slow to load, and not needed to list runs or to write.
 
         with self._lock:
             try:
-                type, data = self._handle(root).read(pygit2.Oid(raw=id))
+                type, data = self._handle(root, version, live_packs).read(pygit2.Oid(raw=id))
             except (KeyError, ValueError, OSError, MemoryError, pygit2.GitError):
                 self.release(root)
                 return None
@@ -58,17 +61,15 @@ class OpenPacks:
         with self._lock:
             self._handles.pop(root, None)
 
-    def _handle(self, root: str) -> pygit2.Odb:
+    def _handle(self, root: str, version: object, live_packs: int) -> pygit2.Odb:
         import pygit2
 
-        folder = f"{root}/objects/pack"
-        changed_at = os.stat(folder).st_mtime_ns
         handle = self._handles.pop(root, None)
-        # A handle never lets go of a deleted pack, so it is replaced when the folder changes.
-        if handle is None or handle.listed_at != changed_at:
-            descriptors = max(1, len(disk.names(folder)) // 2)
+        if handle is None or handle.version != version:
+            # Only a pack that is read from takes a descriptor.
+            descriptors = max(1, len(disk.names(f"{root}/objects/pack")) // 2 - live_packs)
             self._make_room(descriptors)
-            handle = _Handle(pygit2.Odb(f"{root}/objects"), changed_at, descriptors)
+            handle = _Handle(pygit2.Odb(f"{root}/objects"), version, descriptors)
         self._handles[root] = handle
         return handle.odb
 

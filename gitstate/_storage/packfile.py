@@ -20,6 +20,7 @@ from gitstate._storage.deltas import make_delta
 MAX_CHAIN = 40
 _MAX_BASE_BYTES = 64 << 20
 _WORTH_DEFLATING = 96
+_BLOCK = 0xFFFF
 _OFFSET_DELTA = 6
 _PACK_MAGIC = b"PACK\0\0\0\2"
 _INDEX_MAGIC = b"\xfftOc\0\0\0\2"
@@ -105,6 +106,11 @@ class PackWriter:
                 self._append(id, _entry_header(_OFFSET_DELTA, len(delta)) + distance + _deflate(delta))
             else:
                 self._append(id, _entry_header(type, len(data)) + _deflate(data))
+
+    def add_uncompressed(self, objects: Iterable[GitObject]) -> None:
+        for id, type, data, _ in objects:
+            if id not in self.entries:
+                self._append(id, _entry_header(type, len(data)) + _store(data))
 
     def copy(self, file: BinaryIO, index: Index, *, salvage: bool = False) -> None:
         """Take over another pack's entries, without inflating them. `salvage` leaves out damaged ones."""
@@ -200,10 +206,17 @@ def _split_delta(entry: bytes) -> tuple[bytes, int, bytes]:
 
 
 def _deflate(data: bytes) -> bytes:
-    if len(data) < _WORTH_DEFLATING:
-        stored = struct.pack("<BHH", 1, len(data), len(data) ^ 0xFFFF)
-        return b"\x78\x01" + stored + data + zlib.adler32(data).to_bytes(4)
-    return zlib.compress(data, 1)
+    return _store(data) if len(data) < _WORTH_DEFLATING else zlib.compress(data, 1)
+
+
+def _store(data: bytes) -> bytes:
+    """A zlib stream that compresses nothing."""
+    parts = [b"\x78\x01"]
+    for start in range(0, len(data) or 1, _BLOCK):
+        block = data[start : start + _BLOCK]
+        parts += (struct.pack("<BHH", start + _BLOCK >= len(data), len(block), len(block) ^ 0xFFFF), block)
+    parts.append(zlib.adler32(data).to_bytes(4))
+    return b"".join(parts)
 
 
 def _sha1(data: bytes) -> bytes:

@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import itertools
 import os
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from gitstate._format.objects import GitObject
 from gitstate._storage import disk
 from gitstate._storage.failpoints import Point, reach
+from gitstate._storage.locks import OWNER_TEXT, create_marked
 from gitstate._storage.packfile import DamagedPack, Index, PackWriter
 
 MERGE_AT = 6
@@ -35,10 +36,13 @@ class Packs:
         self._root = root
         self.folder = f"{root}/objects/pack"
         self._synced: set[str] = set()
+        self.live: Collection[str] = ()
+        """The packs that the journal backs. They are left out of every list."""
 
     def names(self) -> list[str]:
         files = set(disk.names(self.folder))
-        return sorted(name[:-4] for name in files if name.endswith(".idx") and f"{name[:-4]}.pack" in files)
+        stems = [name[:-4] for name in files if name.endswith(".idx")]
+        return sorted(stem for stem in stems if stem not in self.live and f"{stem}.pack" in files)
 
     def index(self, name: str) -> Index:
         return Index(disk.read(f"{self.folder}/{name}.idx") or b"")
@@ -83,15 +87,25 @@ class Packs:
             return self._install(writer)
 
     def tidy(self) -> None:
-        """Reclaim what a killed packer left, and merge if it is time. Merging can wait if it fails."""
+        """Merge if it is time. That can wait if it fails, since it only needs room and changes nothing."""
+        self.reclaim()
         files = set(disk.names(self.folder))
-        for name in files:
-            if name.endswith(".idx") and name.startswith("pack-") and f"{name[:-4]}.pack" not in files:
-                disk.remove(f"{self.folder}/{name}")
         names = [name for name in self.names() if not any(name + end in files for end in _LEAVE_ALONE)]
         if len(names) >= MERGE_AT:
             with suppress(OSError):
                 self._merge(_choose_merge({name: self._weight(name) for name in names}))
+
+    def reclaim(self) -> None:
+        """Remove what a killed packer left."""
+        files = set(disk.names(self.folder))
+        for file in files:
+            name, ending = os.path.splitext(file)
+            if ending == ".keep" and disk.read(f"{self.folder}/{file}") == OWNER_TEXT:
+                if f"{name}.idx" not in files:
+                    self.remove([name])
+                disk.remove(f"{self.folder}/{file}")
+            elif ending == ".idx" and name.startswith("pack-") and not os.path.exists(f"{self.folder}/{name}.pack"):
+                disk.remove(f"{self.folder}/{file}")
 
     def salvage(self, name: str) -> str | None:
         """Copy what is sound in a damaged pack to a new one, and return the name of that."""
@@ -102,14 +116,22 @@ class Packs:
     def is_being_received(self, name: str) -> bool:
         return os.path.exists(f"{self.folder}/{name}.keep")
 
-    def remove(self, names: Sequence[str]) -> None:
+    def remove(self, names: Collection[str]) -> None:
         # Git's index of several packs would go on naming these.
         disk.remove(f"{self.folder}/multi-pack-index")
-        for name, ending in itertools.product(names, (".bitmap", ".rev", ".pack")):
-            disk.remove(f"{self.folder}/{name}{ending}")
+        self._unlink(names, (".bitmap", ".rev", ".pack"))
         disk.sync_path(self.folder)
         reach(Point.PACK_HALF_REMOVED)
-        for name, ending in itertools.product(names, (".idx", ".mtimes", _DAMAGED)):
+        self._unlink(names, (".idx", ".mtimes", _DAMAGED))
+
+    def remove_live(self, names: Collection[str]) -> None:
+        """These were never synced. Once the journal forgets them, one that came back would stay torn."""
+        disk.remove(f"{self.folder}/multi-pack-index")
+        self._unlink(names, (".pack", ".idx"))
+        disk.sync_path(self.folder)
+
+    def _unlink(self, names: Collection[str], endings: Sequence[str]) -> None:
+        for name, ending in itertools.product(names, endings):
             disk.remove(f"{self.folder}/{name}{ending}")
 
     def _merge(self, names: list[str]) -> None:
@@ -144,12 +166,18 @@ class Packs:
         disk.sync_path(f"{scratch}.pack")
         disk.sync_path(f"{scratch}.idx")
         reach(Point.PACK_SYNCED)
-        # The index goes first, unlike Git's: alone it is ignored, and is always safe to reclaim.
-        os.rename(f"{scratch}.idx", f"{self.folder}/{name}.idx")
+        # A .keep file stops `git gc` from deleting a pack that has no index yet. Ours is marked, as our locks
+        # are, and so tells whoever finds it after a crash that the pack beside it may go.
+        path = f"{self.folder}/{name}"
+        with suppress(FileExistsError):
+            create_marked(self._root, f"{path}.keep")
         disk.sync_path(self.folder)
+        os.rename(f"{scratch}.pack", f"{path}.pack")
         reach(Point.PACK_HALF_RENAMED)
-        os.rename(f"{scratch}.pack", f"{self.folder}/{name}.pack")
+        os.rename(f"{scratch}.idx", f"{path}.idx")
         disk.sync_path(self.folder)
+        if disk.read(f"{path}.keep") == OWNER_TEXT:
+            disk.remove(f"{path}.keep")
         self._synced.add(name)
         reach(Point.PACK_INSTALLED)
         return name
@@ -165,11 +193,14 @@ class Packs:
 
 
 def _choose_merge(weights: dict[str, int]) -> list[str]:
-    """The lightest MERGE_AT packs of about one weight. A byte is copied only log(size) times."""
+    """At least MERGE_AT packs of about one weight, the lightest such. A byte is copied only log(size) times."""
     names = sorted(weights, key=weights.__getitem__)
+    tiny = [name for name in names if weights[name] <= _SMALLEST_TIER]
+    if len(tiny) >= MERGE_AT:
+        return tiny
     groups = [names[start : start + MERGE_AT] for start in range(len(names) - MERGE_AT + 1)]
     for group in groups:
-        is_one_tier = weights[group[-1]] <= max(_SMALLEST_TIER, MERGE_AT * weights[group[0]] // 2)
+        is_one_tier = weights[group[-1]] <= MERGE_AT * weights[group[0]] // 2
         is_quick = sum(weights[name] for name in group) <= QUICK_MERGE_BYTES
         if is_one_tier and (is_quick or len(names) > MAX_PACKS):
             return group

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gitstate._errors import CorruptRun
-from gitstate._storage import disk, loose
+from gitstate._storage import disk, live, loose
 from gitstate._storage.failpoints import Point, reach
 from gitstate._storage.journal import Journal, Record
 from gitstate._storage.refs import Refs
@@ -33,7 +33,7 @@ def recover(root: str, journal: Journal, refs: Refs) -> None:
 
 
 def replay(root: str, records: Sequence[Record], refs: Refs, *, files_were_lost: bool) -> None:
-    restore_objects(root, records)
+    live.restore(root, [record.objects for record in records])
     reach(Point.RECOVERY_OBJECTS_RESTORED)
     for ref, move in plan_moves(records, files_were_lost=files_were_lost).items():
         if read_or_none(refs, ref) in move.superseded:
@@ -41,12 +41,6 @@ def replay(root: str, records: Sequence[Record], refs: Refs, *, files_were_lost:
                 if read_or_none(refs, ref) in move.superseded:
                     refs.write(ref, move.target)
     reach(Point.RECOVERY_REFS_RESTORED)
-
-
-def restore_objects(root: str, records: Sequence[Record]) -> None:
-    for record in records:
-        for object in record.objects:
-            loose.publish(root, object)
 
 
 def plan_moves(records: Sequence[Record], *, files_were_lost: bool) -> dict[str, Move]:

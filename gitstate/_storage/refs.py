@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import errno
 import itertools
 import os
 import re
@@ -15,18 +14,16 @@ from typing import NamedTuple
 from gitstate._errors import CorruptRun, InvalidArgument, RunBusy
 from gitstate._storage import disk
 from gitstate._storage.failpoints import Point, reach
-
-OWNER = "gitstate-owner"
-"""Our lock files are hard links to this one. So they are born marked, and a dead writer's can be removed."""
-OWNER_TEXT = b"gitstate links this file as <ref>.lock while it moves a branch.\n"
+from gitstate._storage.locks import OWNER_TEXT, create_marked
 
 GIT_LOCK_PATIENCE = 5.0
 MAX_LOOSE = 32
 
+# Git removes empty folders whenever it likes, even one that was made a moment ago.
+_FOLDER_ATTEMPTS = 10
 _HEADS = "refs/heads/"
 _LOOSE = re.compile(rb"[0-9a-f]{40}\s*")
 PACKED_LINE = re.compile(r"([0-9a-f]{40}) (refs/.+)|#.*|\^[0-9a-f]{40}")
-_NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
 
 
 class _Packed(NamedTuple):
@@ -89,7 +86,7 @@ class Refs:
         scratch, path = f"{self._root}/{disk.SCRATCH}", f"{self._folder}/{ref}"
         disk.write(scratch, id.hex().encode() + b"\n")
         try:
-            os.rename(scratch, path)
+            disk.replace_unsynced(scratch, path)
         except IsADirectoryError:
             for folder, _, _ in os.walk(path, topdown=False):
                 os.rmdir(folder)
@@ -173,12 +170,12 @@ class Refs:
         attempts = itertools.count(1)
         while True:
             try:
-                self._create_lock(path)
+                create_marked(self._root, path)
                 break
             except FileNotFoundError:
-                if next(attempts) == disk.ATTEMPTS:
+                if next(attempts) == _FOLDER_ATTEMPTS:
                     raise
-                self._prepare(name)
+                self._make_folders(name)
             except FileExistsError:
                 # We hold the run's lock, so a lock of ours can only be a dead writer's.
                 if disk.read(path) == OWNER_TEXT:
@@ -195,18 +192,7 @@ class Refs:
         finally:
             disk.remove(path)
 
-    def _create_lock(self, path: str) -> None:
-        try:
-            os.link(f"{self._root}/{OWNER}", path)
-        except OSError as error:
-            if error.errno not in _NO_HARD_LINKS:
-                raise
-            with open(path, "xb") as file:
-                file.write(OWNER_TEXT)
-
-    def _prepare(self, name: str) -> None:
-        if not os.path.exists(f"{self._root}/{OWNER}"):
-            disk.replace_durably(self._root, OWNER, OWNER_TEXT)
+    def _make_folders(self, name: str) -> None:
         # One level at a time, so that a run that was deleted under us is not made again.
         for folder in _parents(name):
             with suppress(FileExistsError, FileNotFoundError):

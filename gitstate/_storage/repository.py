@@ -15,11 +15,13 @@ from pathlib import Path
 
 from gitstate._errors import CorruptRun, GitStateError, RunBusy, RunNotFound
 from gitstate._format.objects import COMMIT, TYPE_NAMES, GitObject
-from gitstate._storage import cache, disk, layout, locks, loose, recovery
+from gitstate._storage import cache, disk, layout, locks, recovery
 from gitstate._storage.journal import Journal, read_records
+from gitstate._storage.locks import OWNER
 from gitstate._storage.odb import open_packs
 from gitstate._storage.packs import Packs
-from gitstate._storage.refs import OWNER, Refs
+from gitstate._storage.reader import Reader
+from gitstate._storage.refs import Refs
 from gitstate._storage.writer import Writer
 
 _HEX_PREFIX = re.compile(r"[0-9a-f]{4,40}")
@@ -82,12 +84,12 @@ class Repository:
             self._identity = _identity(status)
             self._cache_token = object()
             self._refs = Refs(root, ignores_case=ignores_case)
-            self._packs = Packs(root)
-            self._writer = Writer(root, self._packs, self._refs)
+            self._reader = Reader(root)
+            self._writer = Writer(root, Packs(root), self._refs)
             self._wrote = False
             self._unapplied: dict[str, recovery.Move] = {}
             weakref.finalize(self, open_packs.release, root).atexit = False
-            self._recover_on_open(has_ref_locks=status.st_nlink > 1)
+            self._recover_on_open(has_lock_files=status.st_nlink > 1)
 
     # Reading
 
@@ -114,8 +116,7 @@ class Repository:
             ids = {bytes.fromhex(prefix)}
         else:
             with disk.explained("read", self._root):
-                # Loose before packed: a checkpoint writes the one before it removes the other.
-                ids = set(loose.ids(self._root, prefix)) | self._packs.ids(prefix)
+                ids = self._reader.ids(prefix)
         found = {id: cache.objects.get((self._cache_token, id)) or self._load(id) for id in ids}
         self._check_current()
         return sorted(id for id, typed_data in found.items() if typed_data and typed_data[0] == COMMIT)
@@ -250,12 +251,12 @@ class Repository:
             if lock:
                 lock.close()
 
-    def _recover_on_open(self, *, has_ref_locks: bool) -> None:
+    def _recover_on_open(self, *, has_lock_files: bool) -> None:
         rebooted, settled = False, True
         if journal := Journal.open(self._root, writable=False):
             rebooted, settled = not journal.is_marked, journal.is_settled()
             journal.close()
-        if settled and not has_ref_locks:
+        if settled and not has_lock_files:
             return
         if os.access(self._root, os.W_OK):
             # Without a reboot, whoever holds the lock is the writer of what we saw, or is recovering it.
@@ -268,31 +269,19 @@ class Repository:
 
     def _load(self, id: bytes) -> tuple[int, bytes] | None:
         try:
-            found = self._load_from_files(id) or self._load_from_journal(id) or self._load_from_files(id)
+            # Twice, since a checkpoint or `git gc` may have been moving it.
+            found = self._reader.read(id, self._publish_again) or self._reader.read(id, self._publish_again)
         except OSError as error:
             raise disk.storage_error(error, "read", self._root) from error
         if found:
             cache.objects.put((self._cache_token, id), found)
         return found
 
-    def _load_from_files(self, id: bytes) -> tuple[int, bytes] | None:
-        if loose.exists(self._root, id):
-            found = loose.read(self._root, id)
-            # libgit2 turns to the loose file if no pack has the object, and can spin on a truncated one.
-            if found or not self._packs.ids(id.hex()):
-                return found
-        return open_packs.read(self._root, id)
-
-    def _load_from_journal(self, id: bytes) -> tuple[int, bytes] | None:
-        for record in read_records(self._root):
-            for object in record.objects:
-                if object.id == id:
-                    # An outside `git prune` took it, and plain Git misses it too.
-                    if os.access(self._root, os.W_OK):
-                        with suppress(GitStateError), self._locked(wait=False):
-                            self._writer.restore_objects()
-                    return object.type, object.data
-        return None
+    def _publish_again(self) -> None:
+        """An outside `git repack` took a live pack, and may not have kept its objects."""
+        if os.access(self._root, os.W_OK):
+            with suppress(GitStateError), self._locked(wait=False):
+                self._writer.restore_objects()
 
     def _check_current(self) -> None:
         if not self.is_current():

@@ -3,7 +3,7 @@
 A commit, under Git's own lock on the ref:
 
 1. appends its objects and the ref's move to the journal, and syncs that one file;
-2. publishes loose objects and the ref, unsynced, for readers and plain Git;
+2. publishes the objects, as a live pack, and the ref, unsynced, for readers and plain Git;
 3. marks the record as published.
 
 Whoever takes the run's lock next first finishes any record that is not marked.
@@ -16,15 +16,15 @@ from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager, suppress
 
 from gitstate._format.objects import COMMIT, GitObject
-from gitstate._storage import checkpoint, disk, layout, loose, recovery
+from gitstate._storage import checkpoint, disk, layout, live, loose, recovery
 from gitstate._storage.failpoints import Point, reach
-from gitstate._storage.journal import Journal, Record, Tips
+from gitstate._storage.journal import Contents, Journal, Record
 from gitstate._storage.packs import Packs
 from gitstate._storage.refs import Refs
 
 # A commit this large is searched for objects that a pack holds already, such as the pages of a long prompt.
 SEARCH_OBJECTS, SEARCH_BYTES = 32, 256 << 10
-# If this much is left, a pack of its own costs less than the journal and loose files.
+# If this much is left, a pack of its own costs less than the journal and a live pack.
 PACK_OBJECTS, PACK_BYTES = 200, 1 << 20
 
 _PARENT = re.compile(rb"\nparent ([0-9a-f]{40})")
@@ -36,7 +36,7 @@ class Writer:
         self._packs = packs
         self._refs = refs
         self._journal: Journal | None = None
-        self._tips = Tips()
+        self._contents = Contents()
 
     @contextmanager
     def branch(self, ref: str) -> Iterator[bytes | None]:
@@ -46,7 +46,7 @@ class Writer:
                 stack.callback(self._close_journal)
                 # Before the commit and not after it: if this fails, the caller's error is true.
                 if (journal := self._open_journal()) and journal.is_full():
-                    checkpoint.checkpoint(self._root, journal, self._packs, self._refs)
+                    checkpoint.checkpoint(journal, self._packs, self._refs)
                 if self._refs.read(ref) is None:
                     self._refs.check_new(ref)
                 if journal is None:
@@ -59,19 +59,21 @@ class Writer:
     def commit(self, ref: str, old: bytes | None, new: bytes, objects: Sequence[GitObject]) -> None:
         with disk.explained("write to", self._root):
             self._journal = journal = self._journal or Journal.create(self._root)
-            self._sync_foundations(journal, ref, old, _foundations(new, objects))
-            record = Record(ref, old, self._refs.read_packed(ref), new, self._pack_if_large(objects))
-            published = []
+            self._contents = self._contents.following(journal)
+            self._packs.live = self._contents.live_packs
+            self._sync_foundations(ref, old, _foundations(new, objects))
+            objects = self._pack_if_large(objects)
+            pack = live.build(objects) if objects else None
+            is_new = pack is not None and not live.exists(self._root, pack.name)
             try:
-                journal.append(record)
-                for object in record.objects:
-                    if loose.publish(self._root, object):
-                        published.append(object.id)
+                journal.append(Record(ref, old, self._refs.read_packed(ref), new, pack.name if pack else None, objects))
+                if pack and is_new:
+                    live.publish(self._root, pack)
                 self._refs.write(ref, new)
             except BaseException:
                 # A full disk or an interrupt: unless the ref has moved, this commit must never happen.
                 if self._refs.read(ref) != new:
-                    loose.drop(self._root, published)
+                    self._packs.remove_live([pack.name] if pack and is_new else [])
                     journal.revoke()
                 raise
         reach(Point.REF_PUBLISHED)
@@ -83,10 +85,11 @@ class Writer:
     def recover(self) -> None:
         with self._session():
             self._refs.remove_dead_locks()
+            self._packs.reclaim()
 
     def restore_objects(self) -> None:
         with self._session() as journal:
-            recovery.restore_objects(self._root, journal.records() if journal else [])
+            live.restore(self._root, [record.objects for record in journal.records()] if journal else [])
 
     def retire(self) -> None:
         with self._session() as journal:
@@ -112,15 +115,13 @@ class Writer:
         if journal:
             journal.close()
 
-    def _sync_foundations(self, journal: Journal, ref: str, old: bytes | None, commits: set[bytes]) -> None:
+    def _sync_foundations(self, ref: str, old: bytes | None, commits: set[bytes]) -> None:
         """What the journal does not vouch for may be plain Git's work, and need not have been synced."""
-        self._tips.follow(journal)
-        if unknown := commits - self._tips.commits:
+        if unknown := commits - self._contents.commits:
             if any(loose.exists(self._root, id) for id in unknown):
-                ours = {object.id for record in journal.records() for object in record.objects}
-                loose.sync_except(self._root, ours)
+                loose.sync(self._root)
             self._packs.sync()
-        if old is not None and old != self._tips.by_ref.get(ref):
+        if old is not None and old != self._contents.tips.get(ref):
             self._refs.sync([ref])
 
     def _pack_if_large(self, objects: Sequence[GitObject]) -> Sequence[GitObject]:

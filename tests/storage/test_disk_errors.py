@@ -132,7 +132,7 @@ def test_a_read_only_folder(run, store_path):
     assert files_of(store_path) == before
 
 
-@pytest.mark.parametrize("point", [Point.REF_LOCKED, Point.RECORD_SYNCED, Point.OBJECT_PUBLISHED, Point.REF_PUBLISHED])
+@pytest.mark.parametrize("point", [Point.REF_LOCKED, Point.RECORD_SYNCED, Point.OBJECTS_PUBLISHED, Point.REF_PUBLISHED])
 def test_an_interrupt_leaves_the_old_head_or_the_new_for_good(point, run, store_path, on_point, tmp_path):
     def interrupt():
         raise KeyboardInterrupt

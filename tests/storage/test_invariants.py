@@ -5,12 +5,13 @@ import shutil
 import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
+from random import Random
 
 import pytest
 
 import gitstate
 from gitstate._format.objects import BLOB, make_object
-from gitstate._storage import disk, journal, loose, recovery, refs
+from gitstate._storage import disk, journal, locks, recovery, refs
 from gitstate._storage.failpoints import Point
 from gitstate._storage.repository import Repository
 from support.crashes import Child, assert_recovers, crash_in_step, step
@@ -37,8 +38,9 @@ def outside_commit(run, parent="main"):
     return git(run.path, "-c", "core.fsync=none", "commit-tree", "-p", parent, "-m", "x", f"{parent}^{{tree}}").strip()
 
 
-def loose_file(run, id):
-    return Path(loose.path_of(str(run.path), bytes.fromhex(id)))
+def live_files(run):
+    names = [record.live_pack for record in journal.read_records(str(run.path))]
+    return [run.path / f"objects/pack/{name}{ending}" for name in names for ending in (".pack", ".idx")]
 
 
 def tear(path):
@@ -73,7 +75,7 @@ def test_1_gits_own_lock_is_waited_for_and_never_broken(run, monkeypatch):
 
 def test_2_our_lock_is_born_marked_so_a_dead_writers_is_removed(run, store_path):
     crash_in_step(store_path, Point.REF_LOCKED)
-    assert (run.path / "refs/heads/main.lock").samefile(run.path / refs.OWNER)
+    assert (run.path / "refs/heads/main.lock").samefile(run.path / locks.OWNER)
     gitstate.Store(store_path).open("r")
     git(run.path, "update-ref", "refs/heads/main", outside_commit(run))
 
@@ -173,7 +175,7 @@ def test_7_the_journal_knows_the_values_from_before_its_checkpoint(left, run, st
 
 def test_8_records_from_before_a_reset_stay_dead(tmp_path):
     def append(name):
-        file.append(journal.Record(name, None, None, bytes([1]) * 20, [make_object(BLOB, b"same size")]))
+        file.append(journal.Record(name, None, None, bytes([1]) * 20, None, [make_object(BLOB, b"same size")]))
         file.advance()
 
     file = journal.Journal.create(str(tmp_path))
@@ -199,30 +201,34 @@ def test_9_a_live_writer_finishes_and_packs_what_others_journalled(run, store, s
     step(run, "one")
     crash_in_step(store_path, Point.RECORD_SYNCED)
     assert step(run, "two").get("log") == ["one", "doomed", "two"]
+    published = live_files(run)
     store.close()
-    assert not list(loose.ids(str(run.path)))
+    assert len(published) == 6 and not any(path.exists() for path in published)
     assert_fsck_clean(run.path)
 
 
-def test_10_deleted_loose_files_that_come_back_torn_are_swept(small_limits, run, store_path, reboot):
-    receipts = [receipt(run, f"s{number}") for number in range(8)]
-    assert not loose_file(run, receipts[0][2]).exists()
-    tear(loose_file(run, receipts[0][2]))
+@pytest.mark.parametrize("closes", [False, True])
+def test_10_deleted_files_cannot_come_back_once_the_journal_forgets_them(closes, small_limits, run, store, tmp_path):
+    with SimulatedDisk(store.path) as simulated:
+        for number in range(journal.FULL_RECORDS):
+            step(run, f"s{number}")
+        published = {path.name for path in live_files(run)}
+        store.close() if closes else step(run, "checkpoints first")
+        for seed in range(10):
+            image = simulated.cut(tmp_path / f"cut-{seed}", Random(seed))
+            assert published.isdisjoint(os.listdir(image / "r.git/objects/pack"))
+
+
+def test_10_gits_own_torn_files_are_swept_after_a_reboot(run, store_path, reboot):
+    ours, theirs = receipt(run, "one"), outside_commit(run)
+    tear(run.path / "objects" / theirs[:2] / theirs[2:])
     reboot()
-    assert_recovers(store_path, receipts)
-
-
-def test_10_nothing_comes_back_after_a_close(run, store, store_path, tmp_path):
-    ours = step(run, "one")
-    loose_file(run, ours.id).with_name("keeps-the-folder").touch()
-    with SimulatedDisk(store_path) as simulated:
-        store.close()
-        assert files_of(simulated.cut(tmp_path / "cut")).keys() == files_of(store_path).keys()
+    assert_recovers(store_path, [ours])
 
 
 @pytest.mark.parametrize("healer", ["a checkpoint", "a read"])
 def test_11_the_journal_heals_an_outside_prune(healer, run, store, store_path, on_point):
-    on_point(Point.OBJECT_PUBLISHED, lambda: git(run.path, "prune"))
+    on_point(Point.OBJECTS_PUBLISHED, lambda: git(run.path, "gc", "--prune=now"))
     ours = step(run, "one")
     assert try_git(run.path, "fsck").returncode != 0
     if healer == "a checkpoint":
@@ -258,7 +264,7 @@ def test_14_a_read_only_run_is_read_in_full_and_not_written(state, run, store, s
         store.close()
     if state == "after a power cut":
         tear(run.path / "refs/heads/main")
-        tear(loose_file(run, ours.id))
+        tear(live_files(run)[0])
         reboot()
     before = files_of(store_path)
 

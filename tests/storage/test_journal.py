@@ -13,8 +13,9 @@ def random_record(random):
         make_object(BLOB, random.randbytes(random.choice([0, 5, 700])), random.choice(["", "a/é.json"]))
         for _ in range(random.randrange(4))
     ]
+    pack = f"pack-{random.randbytes(20).hex()}" if objects else None
     old, packed = (random.choice([None, random.randbytes(20)]) for _ in range(2))
-    return Record(random.choice(["main", "fan/é"]), old, packed, random.randbytes(20), objects)
+    return Record(random.choice(["main", "fan/é"]), old, packed, random.randbytes(20), pack, objects)
 
 
 def write(root, records):

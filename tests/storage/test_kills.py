@@ -46,7 +46,7 @@ def test_a_writer_killed_at(point, run, store_path):
     assert_recovers(store_path, Child(work).wait(KILLED))
 
 
-@pytest.mark.parametrize("point", [Point.OBJECT_PUBLISHED, *RECOVERING])
+@pytest.mark.parametrize("point", [Point.OBJECTS_PUBLISHED, *RECOVERING])
 def test_recovery_itself_killed_at(point, run, store_path):
     receipt = ("main", "kept", step(run, "kept").id)
     crash_in_step(store_path, Point.RECORD_SYNCED)

@@ -134,6 +134,18 @@ def test_a_plain_clone_opens_and_is_writable(repository, tmp_path):
     assert_fsck_clean(clone.path)
 
 
+def test_the_live_packs_that_a_clone_inherits_are_its_own_to_keep_and_merge(repository, tmp_path):
+    ids = [write(repository, f"step {number}") for number in range(30)]
+    git(tmp_path, "clone", "--bare", repository.path, "clone.git")
+    repository.destroy()
+    clone = Repository(tmp_path / "clone.git")
+    write(clone, "one more")
+    clone.close()
+    assert len(os.listdir(clone.path / "objects/pack")) == 2
+    assert all(Repository(clone.path).find(id.hex()[:10]) == [id] for id in ids)
+    assert_fsck_clean(clone.path)
+
+
 def test_a_sha256_repository_is_refused_by_name(tmp_path):
     git(tmp_path, "init", "--bare", "--object-format=sha256", "r.git")
     with pytest.raises(UnsupportedFormat, match="sha256"):

@@ -68,7 +68,7 @@ def test_five_thousand_steps_with_a_packer_killed_midway(run, store, store_path)
         for count in range(head.get("count"), end):
             head = run.commit(head, "count", set={"count": count + 1})
             if count % 500 == 0:
-                assert len(files(run)) < journal.FULL_OBJECTS + 2 * packs.MAX_PACKS + 20
+                assert len(files(run)) < 2 * journal.FULL_RECORDS + 2 * packs.MAX_PACKS + 20
 
     def work(report):
         die_at(Point.PACK_SYNCED, skip=7)
@@ -86,7 +86,7 @@ def test_five_thousand_steps_with_a_packer_killed_midway(run, store, store_path)
 
 @pytest.mark.parametrize("closes", [True, False])
 def test_short_lived_writers_do_not_pile_up_files(closes, run, store_path, monkeypatch):
-    monkeypatch.setattr(journal, "FULL_OBJECTS", 40)
+    monkeypatch.setattr(journal, "FULL_RECORDS", 8)
     for number in range(100):
         store = gitstate.Store(store_path)
         step(store.open("r"), f"s{number}")

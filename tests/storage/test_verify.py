@@ -11,7 +11,7 @@ import gitstate
 from gitstate._format.commits import make_commit
 from gitstate._format.nodes import JSON, LIST_MARK, TEXT, Stored
 from gitstate._format.pages import join_lines
-from gitstate._storage import loose
+from gitstate._storage import journal
 from gitstate._store.history import build_commit
 from support.crashes import assert_recovers, step
 from support.git import assert_fsck_clean, git
@@ -132,8 +132,8 @@ def test_a_lost_branch_that_no_commit_names_is_reported(receipts, run, store):
 
 def test_the_journal_repairs_a_live_runs_torn_files(run, store_path):
     head = step(run, "one")
-    os.chmod(path := loose.path_of(str(run.path), bytes.fromhex(head.id)), 0o644)
-    os.truncate(path, 10)
+    [record] = journal.read_records(str(run.path))
+    overwrite(run.path / f"objects/pack/{record.live_pack}.pack", b"PACK")
     overwrite(run.path / "refs/heads/main")
     assert len(run.verify(repair=True).repairs) == 2
     assert_recovers(store_path, [("main", "one", head.id)])

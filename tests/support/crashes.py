@@ -19,7 +19,7 @@ SOAK_ROUNDS = int(os.environ.get("GITSTATE_SOAK_ROUNDS", 0))
 
 def shrink_limits(monkeypatch):
     """Make checkpoints, merges, ref packing and direct packs happen every few steps."""
-    monkeypatch.setattr(journal, "FULL_OBJECTS", 24)
+    monkeypatch.setattr(journal, "FULL_RECORDS", 3)
     monkeypatch.setattr(packs, "MERGE_AT", 3)
     monkeypatch.setattr(refs, "MAX_LOOSE", 2)
     monkeypatch.setattr(writer, "SEARCH_BYTES", 20_000)

@@ -1,6 +1,6 @@
 """Simulated power loss: a model of what a disk may hold if the power goes now.
 
-It knows nothing of gitstate. It watches the process's own fsync, rename and link calls, and promises only
+It knows nothing of journals or packs. It watches the process's own fsync, rename and link calls, and promises only
 what POSIX does:
 
 - a file's bytes are safe once the file is synced, and a name once its folder is;
@@ -64,6 +64,8 @@ class SimulatedDisk:
                 return self._sync(fd) if command == fcntl.F_FULLFSYNC else real(fd, command, *rest)
 
             patches.enter_context(mock.patch.object(fcntl, "fcntl", full_sync))
+        # A swap made through libc would go unseen. As far as the names go, a rename does the same.
+        patches.enter_context(mock.patch("gitstate._storage.disk._renameat2", lambda: None))
         for name, real_call in self._real.items():
             patches.enter_context(mock.patch.object(os, name, self._naming(real_call)))
         return self

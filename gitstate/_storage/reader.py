@@ -1,0 +1,45 @@
+"""Finding an object, with no lock: in the journal, as a loose file of Git's, or in a pack."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from contextlib import closing
+
+from gitstate._storage import disk, live, loose
+from gitstate._storage.journal import Contents, Journal
+from gitstate._storage.odb import open_packs
+from gitstate._storage.packs import Packs
+
+
+class Reader:
+    def __init__(self, root: str) -> None:
+        self._root = root
+        self._contents = Contents()
+
+    def read(self, id: bytes, on_unpublished: Callable[[], None]) -> tuple[int, bytes] | None:
+        """`on_unpublished` is called if the object is in the journal, but plain Git may not find it."""
+        # The journal comes first, so that libgit2 need not keep up with a new live pack for each commit.
+        # A checkpoint writes its pack before it resets the journal, so nothing falls between the two.
+        version: object
+        if journal := Journal.open(self._root, writable=False):
+            with closing(journal):
+                self._contents = contents = self._contents.following(journal)
+                found = contents.read(journal, id)
+            if found:
+                type, data, pack = found
+                if not live.exists(self._root, pack):
+                    on_unpublished()
+                return type, data
+            version, live_packs = contents.pack_version, len(contents.live_packs)
+        else:
+            version, live_packs = disk.changed_at(f"{self._root}/objects/pack"), 0
+        if loose.exists(self._root, id):
+            typed_data = loose.read(self._root, id)
+            # libgit2 turns to the loose file if no pack has the object, and can spin on a truncated one.
+            if typed_data or not Packs(self._root).ids(id.hex()):
+                return typed_data
+        return open_packs.read(self._root, id, version, live_packs)
+
+    def ids(self, hex_prefix: str) -> set[bytes]:
+        # Loose before packed: Git writes the one before it removes the other.
+        return set(loose.ids(self._root, hex_prefix)) | Packs(self._root).ids(hex_prefix)
