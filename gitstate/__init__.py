@@ -20,11 +20,19 @@ if TYPE_CHECKING:
     from gitstate._analysis.results import StepRef as StepRef
     from gitstate._client.store import connect as connect
     from gitstate._errors import *  # noqa: F403
+    from gitstate._sharing.bundles import export_run as export_run
+    from gitstate._sharing.bundles import import_run as import_run
+    from gitstate._sharing.exchange import pull as pull
+    from gitstate._sharing.exchange import push as push
+    from gitstate._sharing.reconcile import Transfer as Transfer
+    from gitstate._sharing.scan import Secret as Secret
+    from gitstate._sharing.scan import find_secrets as find_secrets
     from gitstate._store.run import Run as Run
     from gitstate._store.snapshot import Snapshot as Snapshot
     from gitstate._store.store import Store as Store
     from gitstate._store.usage import Usage as Usage
     from gitstate._store.verify import Verification as Verification
+    from gitstate._values.exchanges import ToolCall as ToolCall
     from gitstate._values.paths import MISSING as MISSING
     from gitstate._values.records import Call as Call
     from gitstate._values.records import Change as Change
@@ -32,6 +40,8 @@ if TYPE_CHECKING:
     from gitstate._values.records import MergePreview as MergePreview
     from gitstate._values.records import StepRecord as StepRecord
     from gitstate._values.records import Wait as Wait
+    from gitstate._workflows.models.chat import Stream as Stream
+    from gitstate._workflows.models.reply import Reply as Reply
 del TYPE_CHECKING
 
 # Modules load on first use, so that `gitstate --help` does not wait for libgit2, pydantic and httpx.
@@ -44,12 +54,20 @@ _EXPORTS = {
     "_errors": """GitStateError InvalidArgument InvalidState RunNotFound RevisionNotFound AmbiguousRevision
         PathNotFound CallNotFound RunExists BranchExists StaleSnapshot MergeConflict StaleRead RunBusy
         PolicyViolation ReplayDivergence EffectBlocked StepFailed StepTimeout ModelError StorageError
+        TransferFailed BranchDiverged SecretFound
         CorruptRun UnsupportedFormat DaemonUnavailable AccessDenied""",
+    "_sharing.bundles": "export_run import_run",
+    "_sharing.exchange": "pull push",
+    "_sharing.reconcile": "Transfer",
+    "_sharing.scan": "Secret find_secrets",
     "_store.run": "Run",
     "_store.snapshot": "Snapshot",
     "_store.store": "Store",
     "_store.usage": "Usage",
     "_store.verify": "Verification",
+    "_values.exchanges": "ToolCall",
+    "_workflows.models.chat": "Stream",
+    "_workflows.models.reply": "Reply",
     "_values.paths": "MISSING",
     "_values.records": "Call Change Conflict MergePreview StepRecord Wait",
 }

@@ -45,7 +45,7 @@ class LiveFeed:
             try:
                 data = yield from self._wire.read()
             except ModelError as error:
-                self._end({"end": "broken", "error": error.message, "reason": error.details.get("reason")})
+                self._end({"end": "broken", "error": error.message, "hint": error.hint, "details": error.details})
                 raise
             self._arrived.extend(self._parser.feed(data))
             if not data:
@@ -84,7 +84,7 @@ class RecordedFeed:
         yield from ()
         event, stream = next(self._events, None), self.response[STREAM_KEY]
         if event is None and stream["end"] == "broken":
-            raise ModelError(stream["error"], reason=stream["reason"])
+            raise ModelError(stream["error"], stream["hint"], **stream["details"])
         if event is None and stream["end"] == "left":
             raise ReplayDivergence(
                 "The step reads further into a model's stream than it did when it was recorded.",

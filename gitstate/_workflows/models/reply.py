@@ -13,6 +13,7 @@ from gitstate._values.paths import brief
 from gitstate._workflows.models.request import WRAPPER, json_schema, needs_wrapper
 
 _CUT_SHORT = "It was cut short; raise max_tokens."
+_ASK_AGAIN = "Say in the prompt what is wanted. To ask again unchanged, give the step retries= or resume with --fresh."
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -41,7 +42,7 @@ def read_reply(response: Any, returns: Any) -> Reply:
     said, reason = read_answer(response), finish_reason(response)
     if said is None or not is_chat_answer(response):
         raise ModelError("The model server's answer holds no message.", "Check that it speaks the OpenAI protocol.")
-    hint = _CUT_SHORT if reason == "length" else "Say in the prompt what is wanted, or use a stronger model."
+    hint = _CUT_SHORT if reason == "length" else _ASK_AGAIN
     for call in said.tool_calls:
         if not isinstance(call.arguments, dict):
             message = f"The model called {brief(call.name)} with {brief(call.arguments)}, which is no JSON object."

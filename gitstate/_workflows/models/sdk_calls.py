@@ -57,6 +57,7 @@ class SdkCalls:
         self, method: str, url: str, headers: Mapping[str, str], content: bytes, timeouts: Mapping[str, float | None]
     ) -> Job[Outcome]:
         """Raises ModelError when no response came."""
+        self._recorder.check_open()
         key = _call_name(method, url), _recorded_request(headers, content)
         earlier = self._take(key, repeated=headers.get("x-stainless-retry-count", "0") != "0")
         if earlier and not earlier.ticket:

@@ -23,7 +23,8 @@ T = TypeVar("T")
 
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie|signature|credential", re.IGNORECASE)
 _SHORTEST_SECRET = 6
-_LONGEST_ERROR = 16_384
+_READ_OF_ERROR = 65_536
+_KEPT_OF_ERROR = 1800  # a recorded failure keeps its details only while they are small, and replay needs them
 
 
 class Wire:
@@ -74,8 +75,10 @@ class Wire:
 
     def refusal(self) -> ModelError:
         """An error status as an error. Servers quote the key they were sent, so it is taken out."""
-        body = self.clean(self.body[: 2 * _LONGEST_ERROR].decode(errors="replace"))[:_LONGEST_ERROR]
+        body = self.clean(self.body[:_READ_OF_ERROR].decode(errors="replace"))
         reason = server_message(body)
+        if len(json.dumps(body)) > _KEPT_OF_ERROR:
+            body = json.dumps({"error": {"message": reason[:200]}})
         message = f"The model server answered {self.status}: {reason}"
         return ModelError(message, _hint(self.status, reason), status=self.status, body=body)
 
