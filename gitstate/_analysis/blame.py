@@ -249,7 +249,7 @@ def _contributors(merge: Step, path: Path) -> list[Contribution]:
         added = _added(tree, old, new)
         if added is None and not step.lane and not tree.is_object(new):
             found.clear()  # the value was replaced, so nothing earlier is part of it
-        if added not in (0, []) and not (old is MISSING and tree.same(new, {})):
+        if added not in (0, []) and tree.opened(new) not in ([], {}):
             found.append(Contribution(step=step.ref, added=added))
     return found
 

@@ -150,6 +150,8 @@ class Drift:
     """Several runs of one input, step by step. `runs` maps their names to how they ended."""
 
     runs: dict[str, Status]
+    errors: dict[str, str]
+    """What stopped each run that failed."""
     final_states: int
     """How many different states the runs ended in."""
     steps: list[StepDrift]

@@ -11,11 +11,12 @@ from gitstate._analysis.steps import Step, differing_reads, differing_writes, id
 from gitstate._store.run import Run
 
 
-def variation(runs: Sequence[Run]) -> Drift:
+def variation(runs: Sequence[Run], errors: dict[str, str]) -> Drift:
     heads = [run.head() for run in runs]
     stories = [telling(story(head))[0][1:] for head in heads]
     return Drift(
         runs={run.name: run.status() for run in runs},
+        errors=errors,
         final_states=len({head.state_id for head in heads}),
         steps=[_judge(steps, len(runs)) for steps in _side_by_side(stories) if _worth_listing(steps)],
     )

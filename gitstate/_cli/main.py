@@ -34,18 +34,28 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
         "log": ("log:log", "Show a run's history as a graph."),
         "show": ("show:show", "Show a snapshot, a value, or what the model saw and said."),
         "diff": ("diff:diff", "Show what changed between two snapshots."),
+        "blame": ("explain:blame", "Name the step that wrote a value or made a decision."),
+        "du": ("keep:du", "Show the disk that runs take, by state path."),
     },
     "Explain": {
         "replay": ("running:replay", "Check a workflow's code against a recorded run."),
+        "compare": ("explain:compare", "Name the step where two runs part, and why."),
+        "drift": ("explain:drift", "Run one input several times, and say which steps vary."),
+        "bisect": ("explain:bisect", "Find the first step that fails a check."),
     },
     "Share": {
         # push, pull, export, import
     },
     "Keep": {
-        # verify, gc, rm
+        "verify": ("keep:verify", "Check runs for damage, and repair it."),
+        "gc": ("keep:gc", "Repack runs, and drop what no branch reaches."),
+        # rm
     },
     "Serve": {
-        # serve, watch, mcp, ui, report
+        "serve": ("serve:serve", "Share the store with local agents, over HTTP."),
+        "watch": ("serve:watch", "Print a run's snapshots as they are committed."),
+        "mcp": ("serve:mcp", "Offer the store to an agent as MCP tools."),
+        # ui, report
     },
 }
 COMMANDS = {name: entry for job in JOBS.values() for name, entry in job.items()}

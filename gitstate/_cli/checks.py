@@ -1,0 +1,56 @@
+"""The check that `gitstate bisect` is given: a Python function or a program."""
+
+from __future__ import annotations
+
+import contextlib
+import os
+import subprocess
+from collections.abc import Callable, Iterator, Sequence
+
+from gitstate._cli.environment import Environment
+from gitstate._cli.flows import load_module, split_flow
+from gitstate._errors import InvalidArgument, PathNotFound
+from gitstate._store.history import nearest
+from gitstate._store.snapshot import Snapshot
+from gitstate._values.paths import brief
+from gitstate._values.tagged import dumps
+
+# As for `git bisect run`. Higher statuses are the shell's own, or a signal's.
+_CANNOT_JUDGE = 125
+
+
+@contextlib.contextmanager
+def load_check(env: Environment, words: Sequence[str]) -> Iterator[Callable[[Snapshot], object]]:
+    file, name = split_flow(words[0])
+    if len(words) == 1 and file.endswith(".py") and name:
+        env.divert_prints()
+        with load_module(file) as module:
+            functions = {key: value for key, value in vars(module).items() if callable(value)}
+            if name not in functions:
+                hint = nearest(name, functions) + "Name a function of one snapshot."
+                raise InvalidArgument(f"{file} has no function {name!r}.", hint)
+            yield functions[name]
+    else:
+        quoted_whole = len(words) == 1 and " " in words[0] and not os.path.exists(words[0])
+        yield lambda snapshot: _passes(["sh", "-c", words[0]] if quoted_whole else words, env, snapshot)
+
+
+def _passes(program: Sequence[str], env: Environment, snapshot: Snapshot) -> bool:
+    variables = {"GITSTATE_STORE": str(env.store.path), "GITSTATE_SNAPSHOT": f"{snapshot.run.name}@{snapshot.id}"}
+    try:
+        status = subprocess.run(
+            program, input=dumps(snapshot.state) + b"\n", stdout=subprocess.DEVNULL, env=os.environ | variables
+        ).returncode
+    except (OSError, ValueError) as error:
+        raise InvalidArgument(
+            f"Cannot run the check {brief(program[0])}: {getattr(error, 'strerror', None) or error}.",
+            "Give file.py:function, or a program and its arguments after --.",
+        ) from None
+    if status == _CANNOT_JUDGE:
+        raise PathNotFound("The check could judge no snapshot.", f"It exited with {_CANNOT_JUDGE} on each.", path="")
+    if not 0 <= status < _CANNOT_JUDGE:
+        raise InvalidArgument(
+            f"The check ended with status {status} on snapshot {snapshot.id[:8]}.",
+            "Exit with 0 for a good state, 1 to 124 for a bad one, or 125 to skip it.",
+        )
+    return status == 0

@@ -1,0 +1,59 @@
+"""Running one input several times, to see which steps vary."""
+
+from __future__ import annotations
+
+import contextlib
+import secrets
+import tempfile
+from collections.abc import Callable
+from typing import Any
+
+from gitstate._analysis.results import Drift
+from gitstate._analysis.variation import variation
+from gitstate._errors import CorruptRun, InvalidArgument, RunExists, StorageError
+from gitstate._store.run import Run
+from gitstate._store.store import Store
+from gitstate._values.paths import brief
+from gitstate._values.redaction import scrub
+from gitstate._workflows.workflow import Workflow
+
+MOST_RUNS = 1000
+
+
+def drift(
+    workflow: Workflow,
+    state: Any = None,
+    n: int = 5,
+    *,
+    store: Store | None = None,
+    deps: Any = None,
+    on_event: Callable[[Any], None] | None = None,
+    model: str | None = None,
+    allow_effects: bool = False,
+) -> Drift:
+    """Run a workflow `n` times on one input, and report which steps are stable, sources of variation or downstream.
+
+    The first run is live. Later ones ask models and tools afresh, but reuse the first's `effect=True` calls, and
+    stop at one that it did not make, unless `allow_effects`. The runs are kept only if a `store` is given.
+    A run that fails is part of the report; if all fail, the last error is raised.
+    """
+    if not isinstance(workflow, Workflow):
+        raise InvalidArgument(f"{brief(workflow)} is not a workflow.", "Mark the function with @gitstate.workflow.")
+    if type(n) is not int or not 2 <= n <= MOST_RUNS:
+        raise InvalidArgument(f"n is {brief(n)}.", f"Give a number of runs from 2 to {MOST_RUNS:,}.")
+    options: dict[str, Any] = {"deps": deps, "on_event": on_event, "model": model, "allow_effects": allow_effects}
+    with contextlib.ExitStack() as closing:
+        if store is None:
+            store = closing.enter_context(Store(closing.enter_context(tempfile.TemporaryDirectory())))
+        series, runs, errors = secrets.token_hex(3), list[Run](), {}
+        for name in (f"drift-{series}-{number}" for number in range(1, n + 1)):
+            try:
+                workflow._start(store, name, state, effects_from=runs[0] if runs else None, **options)
+            except (StorageError, CorruptRun, RunExists):
+                raise
+            except Exception as error:
+                if name not in store or len(errors) == n - 1:
+                    raise
+                errors[name] = scrub(f"{type(error).__name__}: {error}")
+            runs.append(store.open(name))
+        return variation(runs, errors)
