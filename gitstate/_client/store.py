@@ -7,7 +7,7 @@ import pathlib
 from collections.abc import Mapping
 from typing import Any, Self
 
-from gitstate._client import arguments
+from gitstate._client import analysis, arguments
 from gitstate._client.address import default_socket, socket_address
 from gitstate._client.connection import Connection, escaped
 from gitstate._client.run import RemoteRun
@@ -32,6 +32,7 @@ def connect(
     `DaemonUnavailable`. No retry doubles a write.
     """
     check_number(timeout, "timeout=")
+    analysis.register()
     if isinstance(socket_or_url, str) and socket_or_url.startswith(("http://", "https://")):
         connection = Connection(socket_or_url, is_socket=False, token=_checked(token), timeout=timeout)
     else:

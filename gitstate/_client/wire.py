@@ -4,6 +4,8 @@ from __future__ import annotations
 
 import dataclasses
 import datetime
+import functools
+import typing
 from collections.abc import Mapping
 from typing import Any, TypeVar
 
@@ -52,9 +54,22 @@ def snapshot_document(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def record(kind: type[R], data: Mapping[str, Any]) -> R:
-    """The inverse of `document` for one flat record. Members from a newer daemon are passed over."""
-    fields = dataclasses.fields(kind)  # type: ignore[arg-type]
-    return kind(**{field.name: data.get(field.name, MISSING) for field in fields})
+    """The inverse of `document` for a record and those inside it. Members from a newer daemon are passed over."""
+    members = {}
+    for name, inner in _inner_records(kind).items():
+        members[name] = value = data.get(name, MISSING)
+        if inner and value:
+            members[name] = [record(inner, item) for item in value] if type(value) is list else record(inner, value)
+    return kind(**members)
+
+
+@functools.cache
+def _inner_records(kind: Any) -> dict[str, Any]:
+    """For each field, the record that it holds, alone or in a list; else None."""
+    return {
+        name: next(filter(dataclasses.is_dataclass, (hint, *typing.get_args(hint))), None)
+        for name, hint in typing.get_type_hints(kind).items()
+    }
 
 
 def conflict(data: Mapping[str, Any]) -> Conflict:

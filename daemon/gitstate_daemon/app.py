@@ -1,0 +1,47 @@
+"""The HTTP API as one FastAPI application."""
+
+from __future__ import annotations
+
+import contextlib
+import importlib.metadata
+from collections.abc import AsyncIterator
+
+from fastapi import FastAPI
+
+from gitstate_daemon import events, reads, writes
+from gitstate_daemon.failures import handle_failures
+from gitstate_daemon.service import Service
+
+_DESCRIPTION = """\
+Agents in any language share one gitstate store.
+
+Bodies are tagged JSON: `{"$bytes": BASE64}`, `{"$float": "nan" | "inf" | "-inf"}`, `{"$int": HEX}`,
+`{"$str": BASE64}` and `{"$object": [[KEY, VALUE]]}` stand for the values that plain JSON lacks.
+
+Over TCP, every request needs `Authorization: Bearer TOKEN`.
+"""
+
+
+def make_app(service: Service) -> FastAPI:
+    @contextlib.asynccontextmanager
+    async def lifespan(app: FastAPI) -> AsyncIterator[None]:
+        service.workers.keep_one_ready()
+        yield
+        await service.workers.close()
+
+    app = FastAPI(
+        title="gitstate",
+        version=importlib.metadata.version("gitstate-store"),
+        description=_DESCRIPTION,
+        lifespan=lifespan,
+        docs_url=None,  # those pages load scripts from the internet
+        redoc_url=None,
+        redirect_slashes=False,
+        generate_unique_id_function=lambda route: route.name,
+        telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
+    )
+    app.state.service = service
+    handle_failures(app)
+    for module in (writes, reads, events):
+        app.include_router(module.router)
+    return app

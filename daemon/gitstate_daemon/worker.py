@@ -1,0 +1,60 @@
+"""A worker process: it does one operation at a time for the daemon, and ends when its input does."""
+
+from __future__ import annotations
+
+import contextlib
+import marshal
+import signal
+import struct
+import sys
+import traceback
+from typing import Any
+
+from gitstate._client.wire import error_document
+from gitstate._errors import GitStateError
+from gitstate._store.store import Store
+from gitstate_daemon import operations
+
+LENGTH = struct.Struct("!Q")
+_MOST_RUNS_UNPACKED = 256
+
+
+def unexpected(error: BaseException) -> GitStateError:
+    """Log where a bug struck. Its message is left out, since that may quote a state."""
+    frames = "".join(traceback.format_tb(error.__traceback__))
+    sys.stderr.write(f"Unexpected {type(error).__name__}:\n{frames}")
+    return GitStateError(f"The daemon met an unexpected {type(error).__name__}.", "Its log says where. Report it.")
+
+
+def _answer(store: Store, operation: str, arguments: tuple[Any, ...]) -> bytes:
+    try:
+        return marshal.dumps((getattr(operations, operation)(store, *arguments), None))
+    except GitStateError as error:
+        return marshal.dumps((None, error_document(error)))
+    except Exception as error:
+        return marshal.dumps((None, error_document(unexpected(error))))
+
+
+def _pack_oldest(store: Store) -> None:
+    """A store remembers each run that it wrote until it is closed, and a daemon's is closed rarely."""
+    while len(store._written) > _MOST_RUNS_UNPACKED:
+        store._written.pop(next(iter(store._written))).close()
+
+
+def main(path: str) -> None:
+    # A signal to the whole process group must leave the daemon time to finish the requests under way.
+    for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.SIG_IGN)
+    requests = sys.stdin.buffer
+    with Store(path) as store, contextlib.suppress(BrokenPipeError, EOFError), open(1, "wb") as answers:
+        while len(header := requests.read(LENGTH.size)) == LENGTH.size:
+            answer = _answer(store, *marshal.loads(requests.read(LENGTH.unpack(header)[0])))
+            answers.write(LENGTH.pack(len(answer)))
+            answers.write(answer)
+            answers.flush()
+            del answer
+            _pack_oldest(store)
+
+
+if __name__ == "__main__":
+    main(sys.argv[1])
