@@ -7,11 +7,13 @@ it and one folder a level, and still gives the tree that writing the whole list 
 from __future__ import annotations
 
 import bisect
+import functools
 import re
 import zlib
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple, TypeAlias
 
+from gitstate._format.memo import Memo
 from gitstate._format.nodes import FOLDER, JSON, LIST_MARK, TEXT_MARK, Objects, Stored, malformed
 from gitstate._format.pages import join_lines, split_lines
 
@@ -39,11 +41,17 @@ class Part(NamedTuple):
         return self.node.kind == FOLDER and not self.is_item
 
 
+_parts: Memo[list[Part]] = Memo()
+
+
 def parts(objects: Objects, folder: Stored, level: int = 0) -> list[Part]:
     if level > MAX_LEVELS:
         raise malformed("", "is a list whose folders are nested too deep")
+    files = objects.folder(folder.id)
+    if known := _parts.get(folder.id):
+        return known
     found = []
-    for stem, node in objects.folder(folder.id).items():
+    for stem, node in files.items():
         if stem in (LIST_MARK, TEXT_MARK):
             continue
         name = _PART_NAME.fullmatch(stem)
@@ -52,7 +60,8 @@ def parts(objects: Objects, folder: Stored, level: int = 0) -> list[Part]:
         found.append(Part(int(name[1]), stem, node, bool(name[2])))
     if not found:
         raise malformed("", "is a list's folder with no pages")
-    return sorted(found)
+    found.sort()
+    return _parts.keep(folder.id, found) if len(found) <= FOLDER_MAX_PARTS else found
 
 
 def length(objects: Objects, folder: Stored, level: int = 0) -> int:
@@ -99,6 +108,12 @@ def shared_prefix(objects: Objects, one: Stored, other: Stored, level: int = 0) 
             both_groups = left.is_group and right.is_group
             return offset + (shared_prefix(objects, left.node, right.node, level + 1) if both_groups else 0)
     return offset
+
+
+@functools.lru_cache(maxsize=1024)
+def _part(offset: int, node: Stored, is_item: bool) -> Part:
+    """Cached because a step rebuilds a folder of which only one part is new."""
+    return Part(offset, f"{offset:04}{_ITEM if is_item else ''}", node, is_item)
 
 
 class _Built(NamedTuple):
@@ -190,11 +205,13 @@ class Builder:
             self._end_folder(level)
 
     def _end_folder(self, level: int) -> None:
-        members, count = {}, 0
-        for part in self._open[level]:
-            members[f"{count:04}{_ITEM if part.is_item else ''}"] = part.node
-            count += part.size
+        members, count = [], 0
+        for node, size, is_item in self._open[level]:
+            members.append(_part(count, node, is_item))
+            count += size
         if members:
             self._open[level] = []
-            folder = self._objects.add_folder(members, f"{self._family}/{level}", self._mark)
+            files = {part.stem: part.node for part in members}
+            folder = self._objects.add_folder(files, f"{self._family}/{level}", self._mark)
+            _parts.keep(folder.id, members)
             self._push(level + 1, _Built(folder, count, False))

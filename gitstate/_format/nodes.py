@@ -3,12 +3,12 @@
 from __future__ import annotations
 
 import contextlib
-import functools
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from gitstate._errors import CorruptRun, InvalidState
-from gitstate._format.objects import BLOB, TREE, Entry, GitObject, decode_tree, encode_tree, make_object
+from gitstate._format.memo import Memo
+from gitstate._format.objects import BLOB, TREE, GitObject, decode_tree, encode_tree, make_object
 
 # A value's kind is the ending of its name in a folder.
 FOLDER, TEXT, JSON, BYTES = "", ".txt", ".json", ".bin"
@@ -50,7 +50,7 @@ def _decode_folder(data: bytes) -> dict[str, Stored]:
     return members
 
 
-_decode_small_folder = functools.lru_cache(maxsize=1024)(_decode_folder)
+_folders: Memo[Mapping[str, Stored]] = Memo()
 
 
 class Objects:
@@ -70,7 +70,9 @@ class Objects:
         if id in self._new_folders:
             return self._new_folders[id]
         data = self._read(id, TREE)
-        return (_decode_small_folder if len(data) <= _CACHED_TREE_BYTES else _decode_folder)(data)
+        if len(data) > _CACHED_TREE_BYTES:
+            return _decode_folder(data)
+        return _folders.get(id) or _folders.keep(id, _decode_folder(data))
 
     def add_file(self, kind: str, data: bytes, family: str) -> Stored:
         blob = make_object(BLOB, data, family + kind)
@@ -78,14 +80,16 @@ class Objects:
         return Stored(kind, blob.id)
 
     def add_folder(self, members: Mapping[str, Stored], family: str, mark: str | None = None) -> Stored:
-        entries = {stem + node.kind: Entry(node.id, not node.kind) for stem, node in members.items()}
+        entries = {stem + kind: (id, not kind) for stem, (kind, id) in members.items()}
         if mark:
             marker = self.add_file(TEXT, b"", mark)
-            entries[mark] = Entry(marker.id, False)
+            entries[mark] = marker.id, False
             members = {**members, mark: marker}
         tree = make_object(TREE, encode_tree(entries), family + "/")
         self._new[tree.id] = tree
         self._new_folders[tree.id] = members
+        if len(tree.data) <= _CACHED_TREE_BYTES:  # the next step starts from it
+            _folders.keep(tree.id, members)
         return Stored(FOLDER, tree.id)
 
     def needed_by(self, root: Stored, stored_roots: Iterable[Stored]) -> list[GitObject]:

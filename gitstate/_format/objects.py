@@ -35,7 +35,7 @@ def make_object(type: int, data: bytes, family: str = "") -> GitObject:
     return GitObject(digest.digest(), type, data, family)
 
 
-def encode_tree(entries: Mapping[str, Entry]) -> bytes:
+def encode_tree(entries: Mapping[str, tuple[bytes, bool]]) -> bytes:
     # Git sorts by bytes, a folder as if its name ended in "/". Code point order is UTF-8 byte order.
     names = sorted([name + "/" if entry[1] else name for name, entry in entries.items()])
     return b"".join(

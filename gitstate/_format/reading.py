@@ -8,6 +8,7 @@ from typing import Any
 
 from gitstate._errors import CorruptRun, InvalidState
 from gitstate._format import lists, wide
+from gitstate._format.memo import Memo
 from gitstate._format.names import HASH_MARK, key_stems, unescape
 from gitstate._format.nodes import (
     BYTES,
@@ -30,6 +31,8 @@ from gitstate._format.pages import parse, parse_items
 from gitstate._values.documents import read_text
 from gitstate._values.paths import MISSING, Path, list_index
 from gitstate._values.plain import MAX_DEPTH
+
+_stems_by_key: Memo[dict[str, str]] = Memo()
 
 
 class TreeReader:
@@ -103,6 +106,17 @@ class TreeReader:
     def members(self, folder: Stored, depth: int = 0) -> dict[str, Stored]:
         """The members of a narrow object, in order. Files that its key list omits come last, sorted."""
         files = self.objects.folder(folder.id)
+        # Steps change values far more often than keys, so the names are worked out once for each set of them.
+        order = files.get(KEY_ORDER)
+        shape = (order.id + order.kind.encode() if order else b"") + "/".join(files).encode()
+        stems = None if self._by_hand else _stems_by_key.get(shape)
+        if stems is None:
+            stems = self._stems(files, depth)
+            if len(files) <= wide.MOST_NARROW_KEYS + 1:
+                _stems_by_key.keep(shape, stems)
+        return {key: files[stem] for key, stem in stems.items()}
+
+    def _stems(self, files: Mapping[str, Stored], depth: int) -> dict[str, str]:
         order = self._key_order(files, depth)
         long_keys = {}
         if any(HASH_MARK in stem for stem in files):
@@ -113,7 +127,7 @@ class TreeReader:
                 key = long_keys[stem] if stem in long_keys else unescape(stem)
                 if key in found:
                     raise malformed(stem + node.kind, "holds the same key as another file")
-                found[key] = node
+                found[key] = stem
         return _in_order(found, order)
 
     def _key_order(self, files: Mapping[str, Stored], depth: int = 0) -> list[str]:

@@ -108,7 +108,9 @@ def dumps(value: Any) -> bytes:
 
 
 def dumps_indented(value: Any) -> bytes:
-    return (_indented(tag(value)) + "\n").encode()
+    data = tag(value)
+    # Before Python 3.14, indenting takes the slow encoder.
+    return ((_indented if type(data) in (dict, list) else _compact)(data) + "\n").encode()
 
 
 def loads(data: bytes) -> Any:
