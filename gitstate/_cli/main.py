@@ -44,12 +44,20 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
         "bisect": ("explain:bisect", "Find the first step that fails a check."),
     },
     "Share": {
-        # push, pull, export, import
+        "push": ("share:push", "Send a run to a Git remote."),
+        "pull": ("share:pull", "Bring runs from a Git remote."),
+        "export": ("share:export", "Write a run to one file."),
+        "import": ("share:import_", "Add a run from such a file."),
+        "hooks": ("share:hooks", "Guard the history on a shared remote."),
     },
     "Keep": {
         "verify": ("keep:verify", "Check runs for damage, and repair it."),
         "gc": ("keep:gc", "Repack runs, and drop what no branch reaches."),
-        # rm
+        "rm": ("retain:rm", "Remove a run."),
+        "expire": ("retain:expire", "Remove old runs."),
+        "pin": ("retain:pin", "Keep a run from expiring."),
+        "drop-calls": ("retain:drop_calls", "Erase a run's prompts and answers."),
+        "clean": ("retain:clean", "Copy a run without a leaked value, or without its history."),
     },
     "Serve": {
         "serve": ("serve:serve", "Share the store with local agents, over HTTP."),
