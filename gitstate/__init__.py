@@ -22,9 +22,13 @@ if TYPE_CHECKING:
     from gitstate._errors import *  # noqa: F403
     from gitstate._sharing.bundles import export_run as export_run
     from gitstate._sharing.bundles import import_run as import_run
+    from gitstate._sharing.cleaning import clean_copy as clean_copy
     from gitstate._sharing.exchange import pull as pull
     from gitstate._sharing.exchange import push as push
     from gitstate._sharing.reconcile import Transfer as Transfer
+    from gitstate._sharing.retention import drop_calls as drop_calls
+    from gitstate._sharing.retention import expire as expire
+    from gitstate._sharing.retention import pin as pin
     from gitstate._sharing.scan import Secret as Secret
     from gitstate._sharing.scan import find_secrets as find_secrets
     from gitstate._store.run import Run as Run
@@ -40,8 +44,18 @@ if TYPE_CHECKING:
     from gitstate._values.records import MergePreview as MergePreview
     from gitstate._values.records import StepRecord as StepRecord
     from gitstate._values.records import Wait as Wait
+    from gitstate._workflows.context import Context as Context
+    from gitstate._workflows.events import Event as Event
+    from gitstate._workflows.events import Replay as Replay
+    from gitstate._workflows.events import StateBudgetWarning as StateBudgetWarning
+    from gitstate._workflows.flow import AsyncFlow as AsyncFlow
+    from gitstate._workflows.flow import Flow as Flow
     from gitstate._workflows.models.chat import Stream as Stream
     from gitstate._workflows.models.reply import Reply as Reply
+    from gitstate._workflows.step import Step as Step
+    from gitstate._workflows.step import step as step
+    from gitstate._workflows.workflow import Workflow as Workflow
+    from gitstate._workflows.workflow import workflow as workflow
 del TYPE_CHECKING
 
 # Modules load on first use, so that `gitstate --help` does not wait for libgit2, pydantic and httpx.
@@ -57,8 +71,10 @@ _EXPORTS = {
         TransferFailed BranchDiverged SecretFound
         CorruptRun UnsupportedFormat DaemonUnavailable AccessDenied""",
     "_sharing.bundles": "export_run import_run",
+    "_sharing.cleaning": "clean_copy",
     "_sharing.exchange": "pull push",
     "_sharing.reconcile": "Transfer",
+    "_sharing.retention": "drop_calls expire pin",
     "_sharing.scan": "Secret find_secrets",
     "_store.run": "Run",
     "_store.snapshot": "Snapshot",
@@ -70,6 +86,11 @@ _EXPORTS = {
     "_workflows.models.reply": "Reply",
     "_values.paths": "MISSING",
     "_values.records": "Call Change Conflict MergePreview StepRecord Wait",
+    "_workflows.context": "Context",
+    "_workflows.events": "Event Replay StateBudgetWarning",
+    "_workflows.flow": "AsyncFlow Flow",
+    "_workflows.step": "Step step",
+    "_workflows.workflow": "Workflow workflow",
 }
 _MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
 

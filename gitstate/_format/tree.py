@@ -53,6 +53,15 @@ class Tree(TreeReader):
         super().__init__(Objects(read))
         self._cut_text = cut_text
 
+    @classmethod
+    def detached(cls) -> Tree:
+        """A tree with no run behind it."""
+
+        def nothing_stored(id: bytes, type: int) -> bytes:
+            raise LookupError(id.hex())
+
+        return cls(nothing_stored)
+
     def store(self, node: Node, family: str = "") -> Stored:
         """Give a value a file or folder of its own."""
         kind = type(node)

@@ -10,6 +10,7 @@ from gitstate._errors import InvalidArgument, MergeConflict, StaleRead
 from gitstate._format.commits import Commit
 from gitstate._format.diff import common_prefix
 from gitstate._format.merging import Merger, Side
+from gitstate._format.metadata import Settings
 from gitstate._format.nodes import Node
 from gitstate._store.ancestry import Ancestry, first_side
 from gitstate._store.history import History
@@ -54,7 +55,7 @@ class Merge:
         self.conflicts = [self._conflict(*unsettled) for unsettled in merger.unsettled]
         self.stale_reads = self._stale_reads()
 
-    def commit(self, step: StepRecord, on_stale: str) -> Commit:
+    def commit(self, step: StepRecord, on_stale: str, settings: Settings | None = None) -> Commit:
         self.check(on_stale)
         record = {
             "branches": self._names[1:],
@@ -65,7 +66,7 @@ class Merge:
         writes = self._history.changed_paths(self.tree, self._history.state(self._commits[0]), self.state)
         step = replace(step, kind="merge", merge=record, writes=writes)
         parents = list({commit.id: commit for commit in self._commits}.values())
-        return self._history.write(self.tree, parents, self.state, step)
+        return self._history.write(self.tree, parents, self.state, step, settings)
 
     def check(self, on_stale: str) -> None:
         if self.conflicts:

@@ -19,19 +19,20 @@ def last_report(history: History, log: CallLog, branch: str) -> dict[str, Any]:
     """What the branch's last runner reported; or, with no such record, what its head shows."""
     head = history.head(branch)
     entry = log.latest(slot_for("status", branch))
-    report = log.fields(entry) if entry else _shown_by(head)
+    report = log.fields(entry) if entry else _shown_by(history, head)
     if head.kind == "adopt" and report.get("head") != head.id.hex():
         adopted = history.step(head).merge or {}
         source = str(next(iter(adopted.get("branches", ())), ""))
         entry = log.latest(slot_for("status", source))
-        report = log.fields(entry) if entry else _shown_by(history.commit(head.parents[-1]))
+        report = log.fields(entry) if entry else _shown_by(history, history.commit(head.parents[-1]))
     return report
 
 
-def _shown_by(head: Commit) -> dict[str, Any]:
+def _shown_by(history: History, head: Commit) -> dict[str, Any]:
     if head.kind == "wait":
         return {"status": "waiting", "waits": [head.id.hex()]}
-    return {"status": "failed" if head.kind == "failure" else "done"}
+    never_ran = head.kind in ("start", "fork") and "workflow" in history.settings(head).origin
+    return {"status": "failed" if never_ran or head.kind == "failure" else "done"}
 
 
 def status(history: History, log: CallLog, branch: str) -> Status:

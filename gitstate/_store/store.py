@@ -20,9 +20,12 @@ from gitstate._format.names import HASH_MARK, check_name, run_folder, unescape, 
 from gitstate._format.nodes import JSON
 from gitstate._format.tree import Tree
 from gitstate._storage.disk import explained, make_folders
+from gitstate._storage.layout import STAGING
 from gitstate._storage.repository import Repository
 from gitstate._store.edits import check_rules
 from gitstate._store.history import MAIN, History, build_commit, nearest, state_folder
+from gitstate._store.redaction_file import REDACTION_FILE, store_redactions
+from gitstate._store.removal import remove
 from gitstate._store.run import Run
 from gitstate._store.schemas import check_schema, check_state
 from gitstate._store.verify import Verification, verify
@@ -30,6 +33,7 @@ from gitstate._values.policy import DEFAULT_MAX_TEMPERATURE, check_number
 from gitstate._values.records import StepRecord
 from gitstate._values.redaction import Redactor, make_redactor
 from gitstate._values.rules import is_built_in
+from gitstate_hooks.guard import RUN_HOOKS
 
 _NAME_FILE = "gitstate-name"
 _RUNS_KEPT_OPEN = 128
@@ -40,7 +44,8 @@ class Store:
 
     `path` defaults to $GITSTATE_STORE, else ./.gitstate. `functions` are merge rules by name: each takes the
     base and the list of changed values, and returns the merged one. `redact` lists secrets to take out of all
-    text before it is written: strings, compiled patterns, or functions from text to text.
+    text before it is written: strings, compiled patterns, or functions from text to text. The folder's
+    redact.txt adds to them.
     """
 
     def __init__(
@@ -57,7 +62,7 @@ class Store:
                 raise InvalidArgument(
                     f"functions= cannot use {name!r}.", "Map a name that is no built-in rule's to a function."
                 )
-        self._redact = make_redactor(redact)
+        self._redact = make_redactor([*filter(None, [make_redactor(redact)]), *store_redactions(self._path)])
         self._lock = threading.Lock()
         self._open: OrderedDict[str, Run] = OrderedDict()
         self._written: dict[pathlib.Path, Repository] = {}
@@ -102,6 +107,14 @@ class Store:
         if name not in self:
             self._history(name)  # raises RunNotFound, with the nearest names
         return verify(str(self._folder(name)), name, repair=repair)
+
+    def remove(self, name: str, *, force: bool = False) -> None:
+        """Delete a run for good, even a damaged one. Raises `RunBusy` if it is pinned or running, unless forced."""
+        if name not in self:
+            self._history(name)  # raises RunNotFound, with the nearest names
+        remove(str(self._folder(name)), name, force=force)
+        with self._lock:
+            self._open.pop(name, None)
 
     def close(self) -> None:
         """Pack what was written. Every commit is durable without this, and the store stays usable."""
@@ -170,7 +183,7 @@ class Store:
             max_temperature=check_number(max_temperature, "max_temperature="),
             origin={"name": check_name(name, "a run"), **origin},
         )
-        tree = Tree(_nothing_stored)
+        tree = Tree.detached()
         draft = Draft(tree, {}, self._redact)
         draft.set((), {} if state is None else state)
         check_state(settings.schema, tree, draft.root)
@@ -190,16 +203,12 @@ class Store:
 
     def _run_files(self, name: str) -> dict[str, bytes]:
         """What a run's folder holds beside the repository itself."""
-        return {_NAME_FILE: utf8(name)} if HASH_MARK in run_folder(name) else {}
+        return {**RUN_HOOKS, _NAME_FILE: utf8(name)} if HASH_MARK in run_folder(name) else dict(RUN_HOOKS)
 
     def _prepare(self) -> None:
         """Keep a new store out of the project that it sits in. A folder with other content is left alone."""
         with explained("write to", str(self._path)):
             make_folders(str(self._path))
             with os.scandir(self._path) as entries:
-                if next(entries, None) is None:
+                if all(entry.name in (STAGING, REDACTION_FILE) for entry in entries):
                     (self._path / ".gitignore").write_text("*\n")
-
-
-def _nothing_stored(id: bytes, type: int) -> bytes:
-    raise LookupError(f"a run that is not created yet has no object {id.hex()}")

@@ -1,0 +1,235 @@
+"""What a running step is given."""
+
+from __future__ import annotations
+
+import asyncio
+import datetime
+import inspect
+import random
+import threading
+import uuid
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from gitstate._errors import InvalidArgument, InvalidState, PathNotFound, PolicyViolation
+from gitstate._format.draft import Draft
+from gitstate._store.snapshot import REQUIRED, read_path
+from gitstate._values.decisions import DECISIONS, decision_entry, in_force
+from gitstate._values.paths import Path, PathLike, brief, covers, describe_path, format_path, overlap, parse_path
+from gitstate._values.plain import to_plain, to_typed
+from gitstate._workflows.models.access import ModelAccess
+from gitstate._workflows.recorder import Recorder, Ticket
+from gitstate._workflows.step import StepOptions
+
+CURRENT_STEP = "current_step"
+
+Edit = tuple[str, Path, Any]
+"""The name of a `Draft` method, a path and a value: how a worker sends its changes back."""
+
+
+def apply_edit(draft: Draft, edit: Edit) -> None:
+    verb, path, value = edit
+    if verb == "delete":
+        draft.delete(path)
+    else:
+        (draft.set if verb == "set" else draft.extend)(path, value)
+
+
+class Context(ModelAccess):
+    """One frozen snapshot with the step's own changes on top, and recorded ways to reach the outside world."""
+
+    def __init__(
+        self,
+        options: StepOptions,
+        draft: Draft,
+        recorder: Recorder,
+        *,
+        creative_paths: dict[Path, str],
+        key_seed: str,
+        deps: Any,
+    ) -> None:
+        self._options = options
+        self._draft = draft
+        self._recorder = recorder
+        self._creative_paths = creative_paths
+        self._key_seed = key_seed
+        self._deps = deps
+        self._lock = threading.RLock()
+        self._reads: dict[Path, None] = {}
+        self._edits: list[Edit] = []
+        self._own: dict[Path, None] = {}
+        """Paths that the step has set itself, so reading them tells nothing of the snapshot."""
+
+    @property
+    def deps(self) -> Any:
+        """Whatever the runner was given as `deps=`: clients, connections. Never recorded."""
+        return self._deps
+
+    def get(self, path: PathLike, default: Any = REQUIRED, *, schema: Any = None) -> Any:
+        """A copy of the value at `path`, as `Snapshot.get` gives it. The read is recorded."""
+        keys = parse_path(path)
+        with self._lock:
+            if not any(keys[:size] in self._own for size in range(1, len(keys) + 1)):
+                self._note_read(keys)
+            return read_path(self._draft, keys, default, schema)
+
+    def set(self, path: PathLike, value: Any) -> None:
+        """Write a value, creating missing parent objects."""
+        self._edit("set", parse_path(path), value)
+
+    def append(self, path: PathLike, item: Any) -> None:
+        """Add one item to a list, creating it if it is missing."""
+        self._edit("extend", parse_path(path), [item])
+
+    def extend(self, path: PathLike, items: Sequence[Any]) -> None:
+        self._edit("extend", parse_path(path), items)
+
+    def delete(self, path: PathLike) -> None:
+        self._edit("delete", parse_path(path), None)
+
+    def decide(self, name: str, value: Any, *, why: str = "") -> None:
+        """Record a decision. Deciding a name again supersedes it, and needs a `why`."""
+        with self._lock:
+            self._check_write((DECISIONS,))
+            entry = decision_entry(self._draft.get((DECISIONS,)), name, value, why, self._options.name)
+            self._apply(("extend", (DECISIONS,), [entry]))
+
+    def decision(self, name: str, default: Any = REQUIRED) -> Any:
+        """The value of the decision that is in force."""
+        entry = in_force(self.get((DECISIONS,), []), name)
+        if entry is None and default is REQUIRED:
+            raise PathNotFound(f"No step has decided {name!r}.", "Check the name, or give a default.", path=DECISIONS)
+        return default if entry is None else entry.get("value")
+
+    def call(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        effect: bool = False,
+        returns: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Call a tool and record its result; a resume or a replay gets the record instead.
+
+        A call that is in flight at a crash may run twice. `effect=True` stops the run rather than risk that.
+        """
+        if inspect.iscoroutinefunction(function):
+            raise InvalidArgument(f"The function for {name!r} is async.", "Write `await ctx.acall(...)`.")
+        ticket = self._begin(name, function, args, kwargs, effect)
+        try:
+            result = None if ticket.recorded else function(*args, **kwargs)
+        except Exception as error:
+            ticket.fail(error)
+            raise
+        return _result(ticket, name, result, returns)
+
+    async def acall(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        /,
+        *args: Any,
+        effect: bool = False,
+        returns: Any = None,
+        **kwargs: Any,
+    ) -> Any:
+        """`call` for async steps. A function that is not async runs in a thread."""
+        ticket = self._begin(name, function, args, kwargs, effect)
+        try:
+            result = None if ticket.recorded else await _awaited(function, args, kwargs)
+        except Exception as error:
+            ticket.fail(error)
+            raise
+        return _result(ticket, name, result, returns)
+
+    def key(self, name: str) -> str:
+        """An idempotency key that is the same for this step of this run on every retry, resume and fork."""
+        return str(uuid.uuid5(uuid.NAMESPACE_OID, ascii((self._key_seed, name))))
+
+    def now(self) -> datetime.datetime:
+        """The time in UTC, recorded."""
+        return datetime.datetime.fromisoformat(self.call("now", lambda: datetime.datetime.now(datetime.UTC)))
+
+    def random(self) -> float:
+        """A number from 0 up to 1, recorded. For many, seed a `random.Random` with it."""
+        return float(self.call("random", random.SystemRandom().random))
+
+    def uuid(self) -> str:
+        """A random UUID, recorded."""
+        return str(self.call("uuid", lambda: str(uuid.uuid4())))
+
+    def emit(self, event: Any) -> None:
+        """Pass progress or tokens to the runner's `on_event=`. Never recorded."""
+        self._recorder.emit(event)
+
+    def _begin(self, name: str, function: object, args: Any, kwargs: Any, effect: bool) -> Ticket:
+        if not callable(function):
+            raise InvalidArgument(
+                f"The call {brief(name)} was given {brief(function)}, not a function.",
+                "Write ctx.call(name, function, *arguments), and let it do the calling.",
+            )
+        try:
+            return self._recorder.begin("tool", name, {"args": args, "kwargs": kwargs}, effect=effect)
+        except InvalidState as error:
+            hint = "Arguments are recorded; hand a client to the function through a closure or functools.partial."
+            raise InvalidState(
+                f"The call {name!r} cannot be recorded. {error.message}", hint, **error.details
+            ) from None
+
+    def _note_read(self, path: Path) -> None:
+        options = self._options
+        if options.reads is not None and not any(covers(allowed, path) for allowed in options.reads):
+            raise self._violation(f"reads {describe_path(path)}, which it does not declare", "Add it to reads=.", path)
+        author = next((step for written, step in self._creative_paths.items() if overlap(written, path)), None)
+        if author is not None and not options.reads_creative:
+            problem = f"reads {describe_path(path)}, where the creative step {author!r} wrote"
+            raise self._violation(problem, "Creative steps are terminal; say reads_creative=True to go on.", path)
+        self._reads[path] = None
+
+    def _edit(self, verb: str, path: Path, value: Any) -> None:
+        if path[:1] in ((), (DECISIONS,)):
+            problem = f"writes {describe_path(path)}, but decisions only grow"
+            raise self._violation(problem, "Use ctx.decide(), which supersedes an earlier decision.", path)
+        if path[0] == CURRENT_STEP:
+            raise self._violation(f"writes {CURRENT_STEP}, which the runner keeps", "Use another path.", path)
+        self._check_write(path)
+        self._apply((verb, path, value))
+
+    def _check_write(self, path: Path) -> None:
+        writes = self._options.writes
+        if writes is not None and not any(covers(allowed, path) for allowed in writes):
+            raise self._violation(
+                f"writes {describe_path(path)}, which it does not declare", "Add it to writes=.", path
+            )
+
+    def _apply(self, edit: Edit) -> None:
+        self._recorder.check_open()
+        with self._lock:
+            apply_edit(self._draft, edit)
+            verb, path, value = edit
+            self._edits.append((verb, path, to_plain(value)))
+            if verb == "set":
+                self._own[path] = None
+
+    def _violation(self, problem: str, hint: str, path: Path) -> PolicyViolation:
+        name = self._options.name
+        return PolicyViolation(f"Step {name!r} {problem}.", hint, step=name, path=format_path(path))
+
+
+async def _awaited(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
+    if inspect.iscoroutinefunction(function):
+        return await function(*args, **kwargs)
+    result = await asyncio.to_thread(function, *args, **kwargs)
+    return await result if inspect.isawaitable(result) else result
+
+
+def _result(ticket: Ticket, name: str, result: Any, returns: Any) -> Any:
+    try:
+        value = ticket.recorded.response if ticket.recorded else ticket.finish(result)
+    except InvalidState as error:
+        raise InvalidState(
+            f"The result of {name!r} cannot be recorded. {error.message}", error.hint, **error.details
+        ) from None
+    return value if returns is None else to_typed(value, returns)

@@ -1,0 +1,182 @@
+"""`flow.parallel`: one branch an item, all from one snapshot, merged in the order given."""
+
+from __future__ import annotations
+
+import itertools
+from collections import deque
+from collections.abc import Callable
+from dataclasses import replace
+from typing import Any
+
+from gitstate._errors import GitStateError, InvalidArgument, InvalidState, MergeConflict, StaleRead
+from gitstate._format.commits import Commit
+from gitstate._format.draft import Draft
+from gitstate._store.history import History
+from gitstate._store.merge import Merge
+from gitstate._values.records import StepRecord
+from gitstate._workflows.bridge import Outcome, attempt, in_thread
+from gitstate._workflows.divergence import divergence
+from gitstate._workflows.failures import Halt, Suspend, halting, rebuild
+from gitstate._workflows.lane import Lane
+from gitstate._workflows.remote import Executor
+from gitstate._workflows.running import arguments_of, check_same_state
+from gitstate._workflows.step import Bound
+
+DEFAULT_LIMIT = 64
+
+_NAMES_IN_SUBJECT = 3
+
+
+def lane_commits(history: History, head: Commit | None, position: str) -> list[Commit]:
+    """The commits of the parallel branch at `position`, oldest first."""
+    commits, own = [], 0
+    for commit in history.lineage(head, follow_adopted=True):
+        found = commit.trailer("Position")
+        if found and not f"{found}.".startswith(f"{position}."):
+            break
+        commits.append(commit)
+        own = len(commits) if found else own
+    return commits[:own][::-1]
+
+
+class FanOut:
+    def __init__(
+        self,
+        lane: Lane,
+        items: list[Bound],
+        run_item: Callable[[Lane, Bound], Any],
+        *,
+        limit: int,
+        collect: bool,
+        on_stale: str,
+        executor: Executor | None,
+    ) -> None:
+        self._lane, self._history = lane, lane.history
+        self._items, self._run_item = items, run_item
+        self._limit, self._collect, self._on_stale, self._executor = limit, collect, on_stale, executor
+
+    def run(self) -> list[Any]:
+        lane, items = self._lane, self._items
+        with lane.operation() as position:
+            if not items:
+                return []
+            names = list(dict.fromkeys(item.target.name for item in items))
+            subject = f"merge {', '.join(names[:_NAMES_IN_SUBJECT])}"[:200]
+            record = lane.describe(subject, position, [[i.target.name, arguments_of(i)] for i in items], "merge")
+            if found := lane.recorded(record):
+                return self._pass_over(*found)
+            return self._run_live(record)
+
+    def _pass_over(self, commit: Commit, record: StepRecord) -> list[Any]:
+        """Run the branches against their records, which gives their return values and failures back."""
+        lane, history = self._lane, self._history
+        with halting():
+            heads = [history.commit(bytes.fromhex(id)) for id in record.meta.get("branches", ())]
+        branches = [self._branch(record, index, head, is_closed=True) for index, head in enumerate(heads)]
+        outcomes = self._run_all(branches, self._limit if lane.runner.options.replaying else 1)
+        if lane.runner.options.replaying and record.kind == "merge":
+            try:
+                merge = self._merge(branches, outcomes)
+            except InvalidArgument as error:
+                raise Halt(error) from None
+            except Exception as error:
+                raise Halt(divergence(record, f"now raises {error!r}", "rule")) from error
+            check_same_state(lane, Draft(merge.tree, merge.state), commit, record, "rule")
+        lane.pass_over(record)
+        if record.kind == "failure":
+            raise self._first_error(outcomes) or rebuild(record.error or {})
+        return self._results(branches, outcomes)
+
+    def _run_live(self, record: StepRecord) -> list[Any]:
+        lane = self._lane
+        lane.bring_up_to_date()
+        with halting():
+            branches = [self._open_branch(record, index) for index in range(len(self._items))]
+        outcomes = self._run_all(branches, self._limit)
+        record = replace(record, meta={**record.meta, "branches": [branch.at.id.hex() for branch in branches]})
+        error = self._first_error(outcomes)
+        if error is None:
+            lane.go_live(record)
+            try:
+                lane.notify("merged", record, self._commit(record, branches, outcomes).id.hex())
+                return self._results(branches, outcomes)
+            except (MergeConflict, StaleRead, InvalidState) as refusal:
+                error = refusal
+            except GitStateError as trouble:
+                raise Halt(trouble) from None
+        # Unless the workflow catches this, the branch stays as it was and a resume reruns only the failures.
+        lane.if_caught = lambda: lane.commit_failure(record, error)
+        raise error
+
+    def _commit(self, record: StepRecord, branches: list[Lane], outcomes: list[Outcome]) -> Commit:
+        merge = self._merge(branches, outcomes)
+        merge.check(self._on_stale)
+        self._lane.runner.shape.check(lambda: Draft(merge.tree, merge.state).get(()))
+        return self._lane.committed(merge.commit(record, self._on_stale), record)
+
+    def _merge(self, branches: list[Lane], outcomes: list[Outcome]) -> Merge:
+        succeeded = (branch for branch, outcome in zip(branches, outcomes, strict=True) if outcome.error is None)
+        return Merge(self._history, [(side.branch, side.at) for side in (self._lane, *succeeded)])
+
+    def _first_error(self, outcomes: list[Outcome]) -> Exception | None:
+        errors = (outcome.error for outcome in outcomes if isinstance(outcome.error, Exception))
+        return None if self._collect else next(errors, None)
+
+    def _results(self, branches: list[Lane], outcomes: list[Outcome]) -> list[Any]:
+        for branch, outcome in zip(branches, outcomes, strict=True):
+            if outcome.error is None:
+                self._lane.creative.absorb(branch.creative)
+        return [outcome.value if outcome.error is None else outcome.error for outcome in outcomes]
+
+    def _name(self, record: StepRecord, index: int) -> str:
+        return f"{self._lane.runner.prefix}.{record.position}.{index + 1}"
+
+    def _branch(self, record: StepRecord, index: int, head: Commit | None, *, is_closed: bool = False) -> Lane:
+        lane, position = self._lane, f"{record.position}.{index + 1}"
+        commits = lane_commits(self._history, head, position)
+        start = self._history.commit(commits[0].parents[0]) if commits else lane.at
+        name = self._name(record, index)
+        branch = Lane(lane.runner, name, commits, start, parent=lane, position=position, is_closed=is_closed)
+        branch.executor = self._executor or lane.executor
+        return branch
+
+    def _open_branch(self, record: StepRecord, index: int) -> Lane:
+        """A branch that is to be tried again first gets whatever was corrected on its parent meanwhile."""
+        lane, history, name = self._lane, self._history, self._name(record, index)
+        head = history.find_head(name)
+        branch = self._branch(record, index, head)
+        if head and branch.to_retry and not lane.runner.options.replaying and not history.is_ancestor(lane.at, head):
+            update = StepRecord(name=f"update from {lane.branch}"[:200], branch=name, position=branch.position)
+            merge = Merge(history, [(name, head), (lane.branch, lane.at)])
+            if not merge.conflicts:
+                return self._branch(record, index, merge.commit(update, "record", history.settings(lane.at)))
+        return branch
+
+    def _run_all(self, branches: list[Lane], limit: int) -> list[Outcome]:
+        """Every branch runs to its end, whatever its siblings do."""
+        outcomes = [Outcome()] * len(branches)
+        waiting = deque(enumerate(zip(branches, self._items, strict=True)))
+
+        def work() -> None:
+            while True:
+                try:
+                    index, (branch, item) = waiting.popleft()
+                except IndexError:
+                    return
+                outcomes[index] = attempt(lambda: self._run_item(branch, item))  # noqa: B023
+
+        if limit == 1:
+            work()
+        else:
+            for worker in [in_thread(work) for _ in range(min(limit, len(branches)))]:
+                worker.result().unwrap()
+        self._raise_interruptions([outcome.error for outcome in outcomes if outcome.error is not None])
+        return outcomes
+
+    def _raise_interruptions(self, errors: list[BaseException]) -> None:
+        for error in errors:
+            if not isinstance(error, Exception | Suspend):
+                raise error
+        suspended = [error.waits for error in errors if isinstance(error, Suspend)]
+        if suspended:
+            raise Suspend(list(itertools.chain(*suspended)))

@@ -1,0 +1,131 @@
+"""What a workflow function is given."""
+
+from __future__ import annotations
+
+import functools
+import inspect
+from collections.abc import Iterable
+from dataclasses import replace
+from typing import Any, Literal
+
+from gitstate._errors import InvalidArgument
+from gitstate._store.snapshot import REQUIRED
+from gitstate._values.paths import PathLike, brief, parse_path
+from gitstate._values.records import StepRecord
+from gitstate._workflows.bridge import off_loop
+from gitstate._workflows.fanout import DEFAULT_LIMIT, FanOut
+from gitstate._workflows.lane import Lane
+from gitstate._workflows.remote import Executor
+from gitstate._workflows.running import run_step
+from gitstate._workflows.step import Bindable, Bound, Step, as_bound
+from gitstate._workflows.waiting import wait
+
+Runnable = Bindable[...] | Bound
+
+
+class Flow:
+    """Runs steps for a workflow. On a resume it passes over those that are committed already."""
+
+    def __init__(self, lane: Lane) -> None:
+        self._lane = lane
+
+    def get(self, path: PathLike, default: Any = REQUIRED, *, schema: Any = None) -> Any:
+        """Read the snapshot after the last step passed; never the head, so a loop cannot see its own future."""
+        return self._lane.get(parse_path(path), default, schema)
+
+    def run(self, step: Runnable, /, *args: Any, **kwargs: Any) -> Any:
+        """Run a step, or another workflow in line, and give its recorded return value."""
+        return _run(self._lane, as_bound(step, *args, **kwargs))
+
+    def parallel(
+        self,
+        items: Iterable[Runnable],
+        *,
+        limit: int = DEFAULT_LIMIT,
+        on_error: Literal["raise", "collect"] = "raise",
+        on_stale: Literal["record", "fail"] = "record",
+        executor: Executor | None = None,
+    ) -> list[Any]:
+        """Run bound steps or workflows side by side, merge them, and give their return values in order.
+
+        Siblings always finish. With `on_error="raise"` a failure leaves everything unmerged; with "collect" the
+        successes merge, and each failure stands in the result as its exception. `executor` is a process pool or
+        a Dask client to run the steps on.
+        """
+        limit = DEFAULT_LIMIT if limit is None else limit
+        for option, value, valid, hint in (
+            ("items", items, isinstance(items, Iterable), "Give a list of steps, such as [step.bind(x), ...]."),
+            ("limit", limit, type(limit) is int and limit > 0, "Give a whole number above zero."),
+            ("on_error", on_error, on_error in ("raise", "collect"), "Give 'raise' or 'collect'."),
+            ("on_stale", on_stale, on_stale in ("record", "fail"), "Give 'record' or 'fail'."),
+            ("executor", executor, executor is None or hasattr(executor, "submit"), "Give a pool or a Dask client."),
+        ):
+            if not valid:
+                raise InvalidArgument(f"flow.parallel() cannot take {brief(value)} as {option}.", hint)
+        bound, collect = [as_bound(item) for item in items], on_error == "collect"
+        return FanOut(
+            self._lane, bound, run_to_end, limit=limit, collect=collect, on_stale=on_stale, executor=executor
+        ).run()
+
+    def wait(self, name: str, *, ask: Any = None, into: PathLike | None = None, returns: Any = None) -> Any:
+        """Give the next answer that `run.send(name, ...)` queued, and write it to the path `into`.
+
+        With none queued, commit what is being asked and stop: the run is then `waiting`, with no process alive.
+        """
+        return wait(self._lane, name, ask, None if into is None else parse_path(into), returns)
+
+
+class AsyncFlow:
+    """`Flow` for async workflows: await `run`, `parallel` and `wait`."""
+
+    def __init__(self, lane: Lane) -> None:
+        self._flow = Flow(lane)
+        self._stop = lane.runner.bridge.stop
+
+    def get(self, path: PathLike, default: Any = REQUIRED, *, schema: Any = None) -> Any:
+        return self._flow.get(path, default, schema=schema)
+
+    async def run(self, step: Runnable, /, *args: Any, **kwargs: Any) -> Any:
+        return await off_loop(lambda: self._flow.run(step, *args, **kwargs), self._stop)
+
+    async def parallel(
+        self,
+        items: Iterable[Runnable],
+        *,
+        limit: int = DEFAULT_LIMIT,
+        on_error: Literal["raise", "collect"] = "raise",
+        on_stale: Literal["record", "fail"] = "record",
+        executor: Executor | None = None,
+    ) -> list[Any]:
+        return await off_loop(
+            lambda: self._flow.parallel(items, limit=limit, on_error=on_error, on_stale=on_stale, executor=executor),
+            self._stop,
+        )
+
+    async def wait(self, name: str, *, ask: Any = None, into: PathLike | None = None, returns: Any = None) -> Any:
+        return await off_loop(lambda: self._flow.wait(name, ask=ask, into=into, returns=returns), self._stop)
+
+
+def run_to_end(lane: Lane, bound: Bound) -> Any:
+    result = _run(lane, bound)
+    lane.finish()
+    return result
+
+
+def _run(lane: Lane, bound: Bound) -> Any:
+    target: Any = bound.target
+    if isinstance(target, Step):
+        return run_step(lane, target, bound)
+    if target._declared is not lane.runner.declared:
+        _add_rules(lane, target._declared.rules)
+    flow = AsyncFlow(lane) if inspect.iscoroutinefunction(target._function) else Flow(lane)
+    return lane.runner.bridge.call(functools.partial(target._function, flow, *bound.args, **bound.kwargs))
+
+
+def _add_rules(lane: Lane, rules: dict[str, str]) -> None:
+    """An inner workflow's rules apply to its own merges, where the outer one has none for the same pattern."""
+    lane.bring_up_to_date()
+    settings = lane.history.settings(lane.at)
+    if lane.is_live and not rules.keys() <= settings.rules.keys():
+        step = StepRecord(name="set rules", kind="settings", branch=lane.branch, position=lane.position)
+        lane.commit(lane.draft(), step, replace(settings, rules=rules | settings.rules))

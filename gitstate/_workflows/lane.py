@@ -1,0 +1,220 @@
+"""A workflow's place on one branch: the commits that it has passed, and those still ahead of it."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import hashlib
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from gitstate._errors import InvalidArgument, InvalidState
+from gitstate._format.commits import Commit
+from gitstate._format.draft import Draft
+from gitstate._format.metadata import Settings
+from gitstate._store.call_log import slot_for
+from gitstate._store.snapshot import read_path
+from gitstate._values.paths import MISSING, Path, format_path
+from gitstate._values.records import StepRecord
+from gitstate._values.tagged import dumps, fingerprint
+from gitstate._workflows.creative import CreativeOutput
+from gitstate._workflows.divergence import missing_step, other_step
+from gitstate._workflows.events import Event, EventKind
+from gitstate._workflows.failures import Halt, Suspend, describe, halting, rebuild, traceback_text
+from gitstate._workflows.remote import Executor
+from gitstate._workflows.runner import Runner
+
+_LARGEST_ARGUMENTS_KEPT = 1024
+
+
+class Lane:
+    """Each operation of the workflow either passes its commit or, when none is left ahead, runs live.
+
+    Commits that no operation made (a fork's changes, a manual edit, a failure that was tried again) are stepped
+    over as soon as the operation before them has passed.
+    """
+
+    def __init__(
+        self,
+        runner: Runner,
+        branch: str,
+        commits: list[Commit],
+        start: Commit,
+        *,
+        parent: Lane | None = None,
+        position: str = "",
+        is_closed: bool = False,
+    ) -> None:
+        """`commits` are the lane's own, oldest first. A closed lane has been merged, and never runs live."""
+        self.runner, self.history = runner, runner.history
+        self.branch, self.position, self.is_closed = branch, position, is_closed
+        self.at = start
+        self.creative: CreativeOutput = CreativeOutput(parent.creative if parent else None)
+        self.flow_reads: dict[str, None] = dict(parent.flow_reads) if parent else {}
+        self.executor: Executor | None = parent.executor if parent else None
+        self.to_retry: str | None = None
+        """The position of a failure that nothing caught."""
+        self.if_caught: Callable[[], object] | None = None
+        """What to record if the workflow goes on after the failure that it was just handed."""
+        self._count = 0
+        self._busy = threading.Lock()
+        self._ahead = deque(self._mark_operations(commits))
+        self._step_over()
+
+    def _mark_operations(self, commits: list[Commit]) -> list[tuple[Commit, bool]]:
+        marked, following = [], None
+        for commit in reversed(commits):
+            position = commit.trailer("Position")
+            is_operation = position not in ("", self.position)
+            if is_operation and commit.kind == "failure":
+                is_operation = position != following and (following is not None or self._was_caught(commit))
+                self.to_retry = position if following is None and not is_operation else self.to_retry
+            following = position if position not in ("", self.position) else following
+            marked.append((commit, is_operation))
+        return marked[::-1]
+
+    def _was_caught(self, failure: Commit) -> bool:
+        noted = self.runner.log.in_slot(slot_for("caught", failure.id.hex()))
+        return self.is_closed or bool(noted) or "branches" in self.history.step(failure).meta
+
+    def _step_over(self) -> None:
+        while self._ahead and not self._ahead[0][1]:
+            self.at = self._ahead.popleft()[0]
+
+    @property
+    def is_live(self) -> bool:
+        return not (self._ahead or self.is_closed or self.runner.options.replaying)
+
+    def draft(self, commit: Commit | None = None) -> Draft:
+        return Draft(self.history.tree(), self.history.state(commit or self.at), self.history.redact)
+
+    def get(self, path: Path, default: Any, schema: Any) -> Any:
+        draft = self.draft()
+        if not self.runner.shape.is_current(self.history.settings(self.at).schema):
+            with contextlib.suppress(InvalidState):
+                draft.root = self.runner.shape.migrated(draft.get(()))
+        self.flow_reads[format_path(path)] = None
+        value = draft.get(path)
+        self.creative.note_read(path, value)
+        return value if value is not MISSING and schema is None else read_path(draft, path, default, schema)
+
+    @contextlib.contextmanager
+    def operation(self) -> Iterator[str]:
+        """Give the next position, and hold the lane meanwhile."""
+        if not self._busy.acquire(blocking=False):
+            raise InvalidArgument(
+                "This flow is already running something.",
+                "Run things side by side with flow.parallel(), and never use the flow inside a step.",
+            )
+        try:
+            self._check_running()
+            self._note_caught()
+            self._count += 1
+            yield f"{self.position}.{self._count}".lstrip(".")
+        finally:
+            self.flow_reads = {}
+            self._busy.release()
+
+    def finish(self) -> None:
+        """The workflow function has returned."""
+        self._note_caught()
+        if self._ahead:
+            raise Halt(missing_step(self.history.step(self._ahead[0][0])))
+        self.bring_up_to_date()
+
+    def _note_caught(self) -> None:
+        record, self.if_caught = self.if_caught, None
+        if record:
+            with halting():
+                record()
+
+    def _check_running(self) -> None:
+        if self.runner.bridge.stopped:
+            raise Halt(asyncio.CancelledError())
+
+    def describe(self, name: str, position: str, arguments: Any = None, kind: str = "step") -> StepRecord:
+        """An operation's identity: its position, its name and its arguments."""
+        try:
+            plain = self.history.plain(arguments)
+        except InvalidState as error:
+            hint = "Arguments identify a step, so they must be plain data; pass clients through deps=."
+            raise InvalidState(f"The arguments of {name!r} cannot be recorded. {error.message}", hint) from None
+        return StepRecord(
+            name=self.history.plain(name),
+            kind=kind,
+            branch=self.branch,
+            position=position,
+            args=plain if plain and len(dumps(plain)) <= _LARGEST_ARGUMENTS_KEPT else None,
+            args_digest=hashlib.sha256(fingerprint(plain).encode()).hexdigest()[:16] if plain else "",
+            meta={"flow_reads": self.history.plain(list(self.flow_reads))} if self.flow_reads else {},
+        )
+
+    def recorded(self, wanted: StepRecord) -> tuple[Commit, StepRecord] | None:
+        """The commit that this operation made before, or None if there is none ahead."""
+        if not self._ahead:
+            if self.is_closed:
+                raise Halt(other_step(wanted, None))
+            return None
+        commit = self._ahead[0][0]
+        step = self.history.step(commit)
+        same = (step.position, step.name, step.args_digest) == (wanted.position, wanted.name, wanted.args_digest)
+        if not same or step.kind not in (wanted.kind, "failure"):
+            raise Halt(other_step(wanted, step))
+        return commit, step
+
+    def go_live(self, wanted: StepRecord) -> None:
+        """Nothing is recorded for this operation. A replay ends here."""
+        if self.runner.options.replaying:
+            finished = self.runner.run.status(self.runner.branch) == "done"
+            raise Halt(other_step(wanted, None)) if finished else Suspend([])
+        self.bring_up_to_date()
+        with halting():
+            self.runner.go_live()
+
+    def bring_up_to_date(self) -> None:
+        with halting():
+            if self.is_live and not self.position and self.runner.bring_up_to_date():
+                self.at = self.history.head(self.branch)
+
+    def pass_over(self, step: StepRecord) -> None:
+        """Move past the commit ahead. A failure that the workflow caught is raised again."""
+        self._arrive(self._ahead.popleft()[0], step)
+        self._step_over()
+        if step.kind == "failure" and "branches" not in step.meta:
+            raise rebuild(step.error or {})
+
+    def commit(self, draft: Draft, step: StepRecord, settings: Settings | None = None) -> Commit:
+        self._check_running()
+        with halting():
+            return self.committed(self.history.write(draft.tree, [self.at], draft.root, step, settings), step)
+
+    def committed(self, commit: Commit, step: StepRecord) -> Commit:
+        self._arrive(commit, step)
+        self.runner.budget.check(self.history.tree(), self.history.state(commit), step.name)
+        return commit
+
+    def _arrive(self, commit: Commit, step: StepRecord) -> None:
+        self.at = commit
+        self.runner.note_calls(step.calls)
+        self.runner.last_model = step.meta.get("model", self.runner.last_model)
+        if step.kind != "merge":
+            self.creative.note_step(step, self.history.tree(), self.history.state(commit))
+
+    def commit_failure(self, step: StepRecord, error: Exception) -> None:
+        """Keep a failure in the history, with the state as it was."""
+        log, redact = self.runner.log, self.history.redact
+        with halting():
+            body = {"traceback": traceback_text(error, redact)}
+            entry = log.append("traceback", f"traceback {step.name}", slot_for("traceback"), {}, body)
+        meta = {**step.meta, "traceback": entry}
+        failure = replace(step, kind="failure", writes=[], returned=None, error=describe(error, redact), meta=meta)
+        slot = slot_for("caught", self.commit(self.draft(), failure).id.hex())
+        if "branches" not in meta:
+            self.if_caught = lambda: log.append("caught", f"caught {step.name}", slot, {})
+            self.notify("failed", step, f"{type(error).__name__}: {(failure.error or {})['message']}")
+
+    def notify(self, kind: EventKind, step: StepRecord, data: Any = None) -> None:
+        self.runner.notify(Event(kind, step.name, self.branch, step.position, data))

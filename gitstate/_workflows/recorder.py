@@ -1,0 +1,176 @@
+"""One attempt at a step: which of its calls have an answer already, and recording those that have none."""
+
+from __future__ import annotations
+
+import hashlib
+import threading
+import time
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any, Literal, Protocol
+
+from gitstate._errors import GitStateError, InvalidArgument, PolicyViolation
+from gitstate._format.names import check_name
+from gitstate._store.calls import summarise
+from gitstate._values.plain import to_plain
+from gitstate._values.policy import check_temperature
+from gitstate._values.records import Call
+from gitstate._values.redaction import Redactor
+from gitstate._values.tagged import fingerprint
+from gitstate._workflows.events import EventKind
+from gitstate._workflows.failures import describe, rebuild
+
+
+def request_key(call: Call) -> str:
+    """Calls are matched by this, never by the order in which they were scheduled."""
+    return hashlib.sha256(fingerprint([call.kind, call.name, call.request]).encode()).hexdigest()
+
+
+class CallBook(Protocol):
+    """Where a step's calls are looked up and written down."""
+
+    def answer(self, call: Call) -> Call | None:
+        """The record to reuse, or None to make the call. Raises if it may not be made."""
+
+    def write(self, call: Call) -> Call:
+        """Keep a finished call, and give it back with its id."""
+
+    def retry(self) -> None:
+        """Begin another attempt, which asks again for everything but effects."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallPolicy:
+    step: str
+    creative: bool
+    max_temperature: float
+    model: str | None
+    redact: Redactor | None
+
+
+class Recorder:
+    def __init__(self, book: CallBook, policy: CallPolicy, notify: Callable[[EventKind, Any], None]) -> None:
+        self._book = book
+        self._policy = policy
+        self._notify = notify
+        self._lock = threading.Lock()
+        self._tickets: list[Ticket] = []
+        self._closers: list[Callable[[], object]] = []
+        self._closed = False
+        self.fatal: GitStateError | None = None
+        """Why the runner must stop, even if the step or an SDK swallowed it."""
+        self.violation: PolicyViolation | None = None
+
+    def default_model(self) -> str | None:
+        return self._policy.model
+
+    def emit(self, event: Any) -> None:
+        self._notify("emit", event)
+
+    def on_close(self, callback: Callable[[], object]) -> None:
+        self._closers.append(callback)
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise InvalidArgument(
+                f"Step {self._policy.step!r} has ended, so its context can no longer be used.",
+                "Finish all work that uses ctx before the step returns.",
+            )
+
+    def begin(
+        self,
+        kind: Literal["model", "tool"],
+        name: str,
+        request: Any,
+        *,
+        effect: bool = False,
+        model: str | None = None,
+        temperature: float | None = None,
+    ) -> Ticket:
+        """Announce a call. If the ticket has a record, use that and send nothing."""
+        self.check_open()
+        policy = self._policy
+        try:
+            check_temperature(temperature, step=policy.step, creative=policy.creative, limit=policy.max_temperature)
+        except PolicyViolation as violation:
+            self.violation = violation
+            raise
+        call = Call(
+            kind=kind,
+            name=self._plain(check_name(name, "a call")),
+            request=self._plain(request),
+            effect=bool(effect),
+            model=model,
+            temperature=temperature,
+        )
+        with self._lock:
+            ticket = Ticket(self, call, self._guarded(self._book.answer, call))
+            self._tickets.append(ticket)
+        self._notify("call", {"name": call.name, "kind": kind, "reused": ticket.recorded is not None})
+        if ticket.recorded and ticket.recorded.error:
+            raise rebuild(ticket.recorded.error)
+        return ticket
+
+    def close(self) -> None:
+        try:
+            while self._closers:
+                self._closers.pop()()
+        finally:
+            self._closed = True
+
+    def summaries(self) -> list[dict[str, Any]]:
+        """The answered calls, in the order they began."""
+        return [
+            summarise(call) | ({"reused": True} if ticket.recorded else {})
+            for ticket in self._tickets
+            if (call := ticket.recorded or ticket.written)
+        ]
+
+    def _plain(self, value: Any) -> Any:
+        return to_plain(value, redact=self._policy.redact)
+
+    def _write(self, call: Call) -> Call | None:
+        # A step that timed out may still finish an effect, and that must be known.
+        return self._guarded(self._book.write, call) if call.effect or not self._closed else None
+
+    def _guarded(self, use_book: Callable[[Call], Call | None], call: Call) -> Call | None:
+        if self.fatal and not call.effect:
+            raise self.fatal
+        try:
+            return use_book(call)
+        except GitStateError as error:
+            self.fatal = self.fatal or error
+            raise
+
+
+class Ticket:
+    """One call, from its announcement to its record."""
+
+    def __init__(self, recorder: Recorder, call: Call, recorded: Call | None) -> None:
+        self.recorded = recorded
+        self.written: Call | None = None
+        self._recorder = recorder
+        self._call = call
+        self._began = time.monotonic()
+
+    def finish(
+        self,
+        response: Any,
+        *,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        complete: bool = True,
+    ) -> Any:
+        """Record the answer durably, and give it back as a replay will."""
+        plain = self._recorder._plain(response)
+        self._end(response=plain, input_tokens=input_tokens, output_tokens=output_tokens, complete=complete)
+        return to_plain(plain)
+
+    def fail(self, error: Exception) -> None:
+        # After a timeout nobody knows whether an effect happened, so it stays open.
+        if not (self._call.effect and any("Timeout" in kind.__name__ for kind in type(error).__mro__)):
+            self._end(error=describe(error, self._recorder._policy.redact))
+
+    def _end(self, **outcome: Any) -> None:
+        seconds = round(time.monotonic() - self._began, 3)
+        self.written = self._recorder._write(replace(self._call, seconds=seconds, **outcome))

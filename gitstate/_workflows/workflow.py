@@ -1,0 +1,283 @@
+"""Workflows: plain Python that runs steps, and can be started, resumed, forked and replayed."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+from collections.abc import Callable, Mapping
+from typing import Any, Concatenate, ParamSpec, overload
+
+from gitstate._errors import GitStateError, InvalidArgument, ReplayDivergence, RunBusy
+from gitstate._store.history import MAIN, check_branch
+from gitstate._store.progress import last_report, record_status
+from gitstate._store.run import Run
+from gitstate._store.snapshot import Snapshot
+from gitstate._store.store import Store
+from gitstate._values.paths import brief
+from gitstate._values.policy import DEFAULT_MAX_TEMPERATURE, check_number
+from gitstate._values.rules import normalise_rules
+from gitstate._workflows.bridge import Bridge, off_loop
+from gitstate._workflows.budget import DEFAULT_BUDGET
+from gitstate._workflows.events import Event, Replay
+from gitstate._workflows.failures import Halt, Suspend, describe
+from gitstate._workflows.flow import run_to_end
+from gitstate._workflows.forking import lay_out_fork
+from gitstate._workflows.lane import Lane
+from gitstate._workflows.runner import Declared, Options, Runner
+from gitstate._workflows.shape import STANDARD_RULES, Migration, Shape
+from gitstate._workflows.step import Bindable, as_bound, function_name
+
+P = ParamSpec("P")
+Listener = Callable[[Event], object]
+
+
+class Workflow(Bindable[P]):
+    """A function that `@gitstate.workflow` has made into a workflow.
+
+    `start`, `resume` and `fork` return when the run is done or waiting, and raise what the workflow raises.
+    `deps` reaches steps as `ctx.deps`, `on_event` gets their progress, and `model` replaces $GITSTATE_MODEL.
+    """
+
+    def __init__(self, function: Callable[..., Any], name: str, declared: Declared) -> None:
+        super().__init__(function, name)
+        self._declared = declared
+
+    def start(
+        self,
+        store: Store,
+        name: str,
+        state: Any = None,
+        *,
+        deps: Any = None,
+        on_event: Listener | None = None,
+        model: str | None = None,
+    ) -> Run:
+        """Create the run `name`, with `state` on top of the standard fields, and run it."""
+        return self._start(store, name, state, deps=deps, on_event=on_event, model=model)
+
+    async def astart(
+        self,
+        store: Store,
+        name: str,
+        state: Any = None,
+        *,
+        deps: Any = None,
+        on_event: Listener | None = None,
+        model: str | None = None,
+    ) -> Run:
+        """`start` for an event loop. Async steps run on that loop, and nothing else blocks it."""
+        bridge = Bridge(asyncio.get_running_loop())
+        return await off_loop(
+            lambda: self._start(store, name, state, bridge, deps=deps, on_event=on_event, model=model), bridge.stop
+        )
+
+    def resume(
+        self,
+        store: Store,
+        name: str,
+        *,
+        branch: str = MAIN,
+        deps: Any = None,
+        on_event: Listener | None = None,
+        model: str | None = None,
+        fresh: bool = False,
+        allow_effects: bool = False,
+    ) -> Run:
+        """Go on with a run. No finished step and no answered call runs again.
+
+        `fresh` has the unfinished step ask again. `allow_effects` lets it make an effect that might be a repeat.
+        """
+        options = Options(deps=deps, on_event=on_event, model=model, fresh=fresh, allow_effects=allow_effects)
+        return self._drive(_local(store).open(name), branch, options, Bridge())
+
+    async def aresume(
+        self,
+        store: Store,
+        name: str,
+        *,
+        branch: str = MAIN,
+        deps: Any = None,
+        on_event: Listener | None = None,
+        model: str | None = None,
+        fresh: bool = False,
+        allow_effects: bool = False,
+    ) -> Run:
+        """`resume` for an event loop."""
+        options = Options(deps=deps, on_event=on_event, model=model, fresh=fresh, allow_effects=allow_effects)
+        bridge = Bridge(asyncio.get_running_loop())
+        return await off_loop(lambda: self._drive(_local(store).open(name), branch, options, bridge), bridge.stop)
+
+    def fork(
+        self,
+        store: Store,
+        name: str,
+        *,
+        at: Snapshot | str,
+        branch: str,
+        set: Mapping[Any, Any] | None = None,
+        deps: Any = None,
+        on_event: Listener | None = None,
+        model: str | None = None,
+        fresh: bool = False,
+        allow_effects: bool = False,
+    ) -> Run:
+        """On a new branch, run the step `at` again from its parent, with `set` applied, and go on from there.
+
+        A call whose request is unchanged reuses its record, unless `fresh`. The original is untouched.
+        """
+        run = _local(store).open(name)
+        options = Options(deps=deps, on_event=on_event, model=model, allow_effects=allow_effects)
+        return self._drive(
+            run,
+            branch,
+            options,
+            Bridge(),
+            lambda: lay_out_fork(run, at, branch, set, self._declared.shape, fresh=fresh),
+        )
+
+    def replay(
+        self, store: Store, name: str, *, branch: str = MAIN, deps: Any = None, on_event: Listener | None = None
+    ) -> Replay:
+        """Run the code again on the recorded calls, and check every state. Makes no call and writes nothing.
+
+        Raises `ReplayDivergence` at the first step that differs.
+        """
+        return self._replay(_local(store).open(name), branch, deps, on_event)
+
+    def _replay(self, run: Run, branch: str, deps: Any, on_event: Listener | None) -> Replay:
+        options = Options(deps=deps, on_event=on_event, replaying=True)
+        runner = Runner(run, branch, options, Bridge(), self._declared)
+        try:
+            self._execute(runner)
+        except Halt as halt:
+            raise halt.error from halt.error.__cause__
+        except Exception as error:
+            recorded = last_report(runner.history, runner.log, branch).get("error") or {}
+            if recorded.get("type") not in (type(error).__qualname__, getattr(error, "type", None)) or not recorded:
+                raise _raised_in_replay(self.name, error) from error
+        return Replay(runner.replayed_steps, runner.replayed_calls)
+
+    def _start(self, store: Store, name: str, state: Any, bridge: Bridge | None = None, **given: Any) -> Run:
+        as_bound(self)
+        options = Options(**given)
+        # Drift's runs share the first one's idempotency keys, or no effect's request could match its record.
+        keys = {"keys": options.effects_from.uuid} if options.effects_from else {}
+        run = _local(store)._create(
+            name,
+            self._declared.shape.first_state(state),
+            rules=self._declared.rules | STANDARD_RULES,
+            schema=self._declared.shape.model,
+            max_temperature=self._declared.max_temperature,
+            origin={"workflow": self.name, **keys},
+        )
+        return self._drive(run, MAIN, options, bridge or Bridge())
+
+    def _drive(
+        self, run: Run, branch: str, options: Options, bridge: Bridge, prepare: Callable[[], None] | None = None
+    ) -> Run:
+        with contextlib.ExitStack() as held:
+            try:
+                held.enter_context(run._history.repository.claim(check_branch(branch)))
+            except RunBusy:
+                raise RunBusy(
+                    f"Branch {branch!r} of run {run.name!r} already has a runner.",
+                    "Wait until it stops. Answers can be sent meanwhile.",
+                    run=run.name,
+                    branch=branch,
+                ) from None
+            if prepare:
+                prepare()
+            self._declared.shape.check_upgrade(run.head(branch))
+            self._execute_and_report(Runner(run, branch, options, bridge, self._declared))
+        return run
+
+    def _execute(self, runner: Runner) -> list[str] | None:
+        """The commits at which the workflow waits, or None if it finished."""
+        commits = runner.lineage[::-1]
+        try:
+            run_to_end(Lane(runner, runner.branch, commits, commits[0]), as_bound(self))
+        except Suspend as suspended:
+            return suspended.waits
+        finally:
+            runner.bridge.stop()  # after Ctrl-C, threads of a fan-out must not commit without the lease
+            runner.bridge.close()
+        return None
+
+    def _execute_and_report(self, runner: Runner) -> None:
+        history, log, branch = runner.history, runner.log, runner.branch
+        failure: BaseException | None = None
+        try:
+            waits = self._execute(runner)
+            report: dict[str, Any] = {"status": "done"} if waits is None else {"status": "waiting", "waits": waits}
+        except (Halt, Exception) as raised:
+            failure = raised.error if isinstance(raised, Halt) else raised
+            report = {"status": "failed", "error": describe(failure, history.redact)}
+        # Code that does not match the run, and did nothing to it, leaves a waiting run waiting.
+        if runner.is_live or not isinstance(failure, ReplayDivergence):
+            with contextlib.suppress(*([GitStateError] if failure else [])):
+                report["head"] = history.head(branch).id.hex()
+                if runner.is_live or report != last_report(history, log, branch):
+                    record_status(log, branch, **report)
+        if failure:
+            raise failure
+
+
+def _local(store: object) -> Store:
+    if not isinstance(store, Store):
+        raise InvalidArgument(
+            f"A workflow runs on a Store and a run's name, not on {brief(store)}.",
+            "Give gitstate.Store(path); a daemon on the same folder sees every step.",
+        )
+    return store
+
+
+def _raised_in_replay(workflow: str, error: Exception) -> ReplayDivergence:
+    return ReplayDivergence(
+        f"The workflow {workflow!r} now raises {type(error).__name__}: {str(error).rstrip('.')}.",
+        "The workflow function has changed, or it depends on something that is not recorded.",
+        step=workflow,
+        position="",
+        cause="workflow",
+        diff="",
+    )
+
+
+@overload
+def workflow(function: Callable[Concatenate[Any, P], Any], /) -> Workflow[P]: ...
+@overload
+def workflow(
+    *,
+    name: str | None = None,
+    rules: Mapping[Any, str] | None = None,
+    schema: Any = None,
+    migrate: Migration | None = None,
+    max_temperature: float = DEFAULT_MAX_TEMPERATURE,
+    budget: int | None = DEFAULT_BUDGET,
+) -> Callable[[Callable[Concatenate[Any, P], Any]], Workflow[P]]: ...
+def workflow(
+    function: Callable[..., Any] | None = None,
+    /,
+    *,
+    name: str | None = None,
+    rules: Mapping[Any, str] | None = None,
+    schema: Any = None,
+    migrate: Migration | None = None,
+    max_temperature: float = DEFAULT_MAX_TEMPERATURE,
+    budget: int | None = DEFAULT_BUDGET,
+) -> Any:
+    """Make a function into a workflow. Its first argument is a `Flow`, or an `AsyncFlow` if it is async.
+
+    `rules` merge parallel steps. `schema` is a pydantic model for the state, and `migrate` turns a state from
+    under an older one into one that fits. Past `budget` bytes of state the runner warns.
+    """
+
+    def decorate(function: Callable[..., Any]) -> Workflow[...]:
+        declared = Declared(
+            rules=normalise_rules(rules),
+            shape=Shape(schema, migrate),
+            max_temperature=check_number(max_temperature, "max_temperature="),
+            budget=None if budget is None else int(check_number(budget, "budget=")),
+        )
+        return Workflow(function, function_name(function, name, "workflow"), declared)
+
+    return decorate if function is None else decorate(function)
