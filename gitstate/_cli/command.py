@@ -5,7 +5,6 @@ from __future__ import annotations
 import contextlib
 import inspect
 from collections.abc import Callable, Sequence
-from typing import Any
 
 import click
 from click.shell_completion import CompletionItem
@@ -57,26 +56,27 @@ def command(
 class _Name(click.types.StringParamType):
     """Text that the shell completes from the store."""
 
-    def __init__(self, name: str, choices: Callable[[Environment, dict[str, Any], str], Sequence[str]]) -> None:
+    def __init__(self, name: str, choices: Callable[[Environment, str, str], Sequence[str]]) -> None:
         self.name = name
         self._choices = choices
 
     def shell_complete(self, ctx: click.Context, param: click.Parameter, incomplete: str) -> list[CompletionItem]:
         with contextlib.suppress(GitStateError), Environment(ctx.find_root().params.get("store")) as env:
-            choices = self._choices(env, ctx.params, incomplete)
+            # While an option lacks its value, click leaves the arguments unparsed.
+            choices = self._choices(env, ctx.params.get("run") or next(iter(ctx.args), ""), incomplete)
             return [CompletionItem(name) for name in choices if name.startswith(incomplete) and line(name) == name]
         return []
 
 
-def _runs(env: Environment, given: dict[str, Any], incomplete: str) -> list[str]:
+def _runs(env: Environment, run: str, incomplete: str) -> list[str]:
     return env.store.list()
 
 
-def _branches(env: Environment, given: dict[str, Any], incomplete: str) -> list[str]:
-    return list(env.store.open(given.get("run") or "").branches())
+def _branches(env: Environment, run: str, incomplete: str) -> list[str]:
+    return list(env.store.open(run).branches())
 
 
-def _snapshots(env: Environment, given: dict[str, Any], incomplete: str) -> list[str]:
+def _snapshots(env: Environment, run: str, incomplete: str) -> list[str]:
     name, at, _ = incomplete.rpartition("@")
     branches = env.store.open(name).branches() if at and name and name in env.store else ()
     return [*env.store.list(), *(f"{name}@{branch}" for branch in branches)]

@@ -24,6 +24,7 @@ from gitstate._values.tagged import dumps_indented
 if TYPE_CHECKING:
     from gitstate._store.run import Run
     from gitstate._store.snapshot import Snapshot
+    from gitstate._workflows.workflow import Workflow
 
 _RAW_IN_JSON = re.compile(f"(?!\n)[{CONTROLS}]")
 
@@ -58,7 +59,7 @@ class Environment:
         run, revision = self.locate(name)
         return run.at(revision or MAIN)
 
-    def workflow(self, flow: str) -> Any:
+    def workflow(self, flow: str) -> Workflow[...]:
         """Load FLOW. With --json, whatever the user's code prints goes to stderr from here on."""
         from gitstate._cli.flows import load_workflow
 

@@ -10,7 +10,7 @@ import click
 
 from gitstate._cli.changes import conflict_lines, stale_read_lines, unified_lines
 from gitstate._cli.environment import as_json, note
-from gitstate._cli.terminal import colour, count, dim, indent, line, quoted, text
+from gitstate._cli.terminal import colour, count, indent, quoted, text
 from gitstate._cli.tracebacks import users_traceback
 from gitstate._errors import (
     GitStateError,
@@ -37,13 +37,14 @@ def report(error: Exception, *, as_json: bool) -> int:
     if isinstance(error, click.exceptions.NoArgsIsHelpError):
         error.show()
         return error.exit_code
-    frames = users_traceback(error)
+    # Where a workflow parted from its record is in the message; only what it now raises needs frames.
+    frames = users_traceback((error.__cause__ or Exception()) if isinstance(error, ReplayDivergence) else error)
     explained = _explained(error, bool(frames))
     hints = [hint for hint in (explained.hint, *getattr(error, "__notes__", ())) if hint]
     with contextlib.suppress(OSError):
-        if frames and not isinstance(error, ReplayDivergence):
+        if frames:
             note(frames)
-        note(f"{colour('error:', 'red')} {text(explained.message)}")
+        note(f"{colour('error:', 'red')} {text(_fact(explained))}")
         for row in _evidence(explained):
             note(indent(row))
         for hint in hints:
@@ -89,6 +90,11 @@ def _in_workflow(error: Exception) -> bool:
     return hasattr(error, "__notes__")
 
 
+def _fact(error: GitStateError) -> str:
+    """A divergence's message ends with its diff, which is shown in colour instead."""
+    return error.message.removesuffix(f"\n{error.details.get('diff')}\n")
+
+
 def _evidence(error: GitStateError) -> Iterator[str]:
     details = error.details
     if isinstance(error, MergeConflict):
@@ -99,10 +105,7 @@ def _evidence(error: GitStateError) -> Iterator[str]:
     elif isinstance(error, StaleRead):
         yield from stale_read_lines(details.get("stale_reads", [])[1:_MOST_SHOWN])
     elif isinstance(error, ReplayDivergence):
-        if details.get("cause"):
-            yield f"{dim('likely cause:')} {line(str(details['cause']))}"
-        if details.get("diff"):
-            yield from unified_lines(details["diff"])
+        yield from unified_lines(details["diff"]) if details.get("diff") else ()
 
 
 def _print_json(error: GitStateError, hint: str) -> None:

@@ -5,19 +5,21 @@ from __future__ import annotations
 import contextlib
 import importlib.machinery
 import importlib.util
+import inspect
 import pathlib
 import sys
 from collections.abc import Iterator
-from types import CodeType, ModuleType
-from typing import Any
+from types import CodeType, FunctionType, ModuleType
 
 from gitstate._cli.tracebacks import flow_files
 from gitstate._errors import InvalidArgument
 from gitstate._store.history import nearest
+from gitstate._workflows.step import Bound
+from gitstate._workflows.workflow import Workflow
 
 
 @contextlib.contextmanager
-def load_workflow(flow: str) -> Iterator[Any]:
+def load_workflow(flow: str) -> Iterator[Workflow[...]]:
     """`flow` is file.py or file.py:name."""
     file, name = split_flow(flow)
     with load_module(file) as module:
@@ -46,8 +48,7 @@ def load_module(file: str) -> Iterator[ModuleType]:
     flow_files.add(str(path))
     sys.path.insert(0, str(path.parent))
     try:
-        # Compiled afresh: cached bytecode misses an edit that keeps the file's size within one second.
-        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+        _execute(module, path)
         yield module
     finally:
         sys.modules.pop(name, None)
@@ -55,17 +56,56 @@ def load_module(file: str) -> Iterator[ModuleType]:
             sys.path.remove(str(path.parent))
 
 
-def _choose(module: ModuleType, file: str, name: str) -> Any:
-    workflow_class = importlib.import_module("gitstate._workflows.workflow").Workflow
-    found = {key: value for key, value in vars(module).items() if isinstance(value, workflow_class)}
+def _execute(module: ModuleType, path: pathlib.Path) -> None:
+    try:
+        # Compiled afresh: cached bytecode misses an edit that keeps the file's size within one second.
+        exec(compile(path.read_bytes(), path, "exec", dont_inherit=True), vars(module))
+    except SystemExit:
+        raise InvalidArgument(
+            f"{path.name} exited while it was being imported.",
+            'Put what it does as a script under `if __name__ == "__main__":`.',
+        ) from None
+
+
+def _choose(module: ModuleType, file: str, name: str) -> Workflow[...]:
+    found = {key: value for key, value in vars(module).items() if isinstance(value, Workflow)}
     if not found:
         raise InvalidArgument(f"{file} has no workflow.", "Mark a function with @gitstate.workflow.")
     if name:
-        if name not in found:
-            hint = nearest(name, found) + f"It has {', '.join(found)}."
+        named = {workflow.name: workflow for workflow in found.values()} | found
+        if name not in named:
+            hint = nearest(name, named) + f"It has {', '.join(found)}."
             raise InvalidArgument(f"{file} has no workflow {name!r}.", hint)
-        return found[name]
-    return next(iter(found.values()))
+        return named[name]
+    names = {workflow: key for key, workflow in reversed(found.items())}
+    used = {other for workflow in names for other in _used_by(workflow)}
+    outermost = [workflow for workflow in reversed(names) if workflow not in used] or list(names)
+    candidates = [workflow for workflow in outermost if workflow.__module__ == module.__name__] or outermost
+    if len(candidates) > 1:
+        raise InvalidArgument(
+            f"{file} has several workflows: {', '.join(names[workflow] for workflow in candidates)}.",
+            f"Name one, as in {file}:{names[candidates[0]]}.",
+        )
+    return candidates[0]
+
+
+def _used_by(workflow: Workflow[...]) -> Iterator[Workflow[...]]:
+    """The other workflows that its code names, itself or through the functions and tables of its file."""
+    pending: list[object] = [inspect.unwrap(workflow._function)]
+    seen = {id(workflow)}
+    while pending:
+        item = pending.pop()
+        if id(item) in seen:
+            continue
+        seen.add(id(item))
+        if isinstance(item, Workflow):
+            yield item
+        elif isinstance(item, Bound):
+            pending.append(item.target)
+        elif isinstance(item, dict | list | tuple):
+            pending += item.values() if isinstance(item, dict) else item
+        elif isinstance(item, FunctionType) and item.__module__ == workflow.__module__:
+            pending += map(item.__globals__.get, _names_in(item.__code__))
 
 
 def _names_in(code: CodeType) -> set[str]:

@@ -5,8 +5,8 @@ from __future__ import annotations
 import itertools
 import re
 import sys
+from collections import Counter
 from collections.abc import Iterator, Sequence
-from typing import Any
 
 import click
 
@@ -15,8 +15,9 @@ from gitstate._cli.changes import path_name
 from gitstate._cli.command import SNAPSHOT, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.graph import Graph
-from gitstate._cli.snapshots import describe, revision_of
+from gitstate._cli.snapshots import revision_of
 from gitstate._cli.terminal import bold, colour, count, dim, line, pad, preview, short
+from gitstate._client.wire import snapshot_document
 from gitstate._format.commits import Commit
 from gitstate._store.history import MAIN, History
 from gitstate._store.snapshot import Snapshot
@@ -25,6 +26,7 @@ from gitstate._values.records import StepRecord
 
 _MARKS = {"failure": ("✗", "red"), "wait": ("○", "yellow"), "merge": ("◆", "magenta"), "adopt": ("◆", "magenta")}
 _MOST_NAMED = 3
+_POSITION = re.compile(r"(\.\d+)+\Z")
 
 
 @command("gitstate log trip", "gitstate log trip --all -n 20", "gitstate log trip@cheaper --path outputs/plan")
@@ -48,18 +50,22 @@ def log(env: Environment, run: str, everything: bool, limit: int | None, path: s
         commits = (commit for commit in commits if _changed(history, commit, keys))
     snapshots = [Snapshot(opened, commit) for commit in itertools.islice(commits, limit)]
     if env.json:
-        env.print_json([describe(snapshot) for snapshot in snapshots])
+        env.print_json([snapshot_document(snapshot) for snapshot in snapshots])
     elif snapshots:
-        env.print("\n".join(_lines(snapshots, heads, linked=path is None)))
+        linked = path is None
+        env.print("\n".join(_lines(_branch_by_branch(snapshots, tip) if linked else snapshots, heads, linked=linked)))
     elif path is not None:
         env.note(f"No step changed {path_name(path)}.")
 
 
 def _parallel_heads(tip: Snapshot, heads: dict[str, bytes]) -> list[bytes]:
-    if heads.get(tip.branch) != tip._commit.id:
+    numbered = {name: id for name, id in heads.items() if _POSITION.search(name)}
+    if not numbered or heads.get(tip.branch) != tip._commit.id:
         return []
-    parallel = re.compile(re.escape(tip.branch) + r"(\.\d+)+")
-    return [id for name, id in heads.items() if parallel.fullmatch(name)]
+    from gitstate._workflows.runner import lane_prefix  # slow to import, and most runs do not need it
+
+    prefix = lane_prefix(tip.branch, list(tip._history.lineage(tip._commit, follow_adopted=True)))
+    return [id for name, id in numbered.items() if name.startswith(prefix) and _POSITION.fullmatch(name, len(prefix))]
 
 
 def _unmerged(history: History, tip: Commit, ids: Sequence[bytes]) -> list[bytes]:
@@ -76,6 +82,21 @@ def _changed(history: History, commit: Commit, path: Path) -> bool:
     now = tree.at(history.state(commit), path)
     before = [tree.at(history.state(history.commit(parent)), path) for parent in commit.parents] or [MISSING]
     return not any(tree.same(now, value) for value in before)
+
+
+def _branch_by_branch(snapshots: Sequence[Snapshot], tip: Snapshot) -> list[Snapshot]:
+    """Children still come before parents, but each branch is told whole, which keeps lanes few and short."""
+    by_id = {snapshot.id: snapshot for snapshot in snapshots}
+    children = Counter(parent for snapshot in snapshots for parent in snapshot.parents)
+    ready = sorted((each for each in reversed(snapshots) if not children[each.id]), key=lambda each: each == tip)
+    ordered = []
+    while ready:
+        ordered.append(ready.pop())
+        for parent in ordered[-1].parents:
+            children[parent] -= 1
+            if not children[parent] and parent in by_id:
+                ready.append(by_id[parent])
+    return ordered
 
 
 def _lines(snapshots: Sequence[Snapshot], heads: dict[str, bytes], *, linked: bool) -> Iterator[str]:
@@ -95,7 +116,7 @@ def _lines(snapshots: Sequence[Snapshot], heads: dict[str, bytes], *, linked: bo
             pad(drawing.row, graph_width),
             short(snapshot.id),
             pad(revision, revision_width),
-            bold(line(step.name, 80)) + arguments(step.args),
+            bold(line(step.name, 80)) + _arguments(step),
             colour(f"[{_some([line(name, 40) for name in tips])}]", "green") if tips else "",
             _outcome(step),
             dim(_effort(step)),
@@ -107,14 +128,11 @@ def _mark(step: StepRecord) -> str:
     return colour(*_MARKS[step.kind]) if step.kind in _MARKS else "●"
 
 
-def arguments(args: Any, limit: int = 40) -> str:
-    """A step's recorded arguments, as they would stand in a call."""
-    if isinstance(args, dict) and args.keys() <= {"args", "kwargs"}:
-        words = [preview(value, limit) for value in args.get("args", ())]
-        words += (f"{name}={preview(value, limit)}" for name, value in args.get("kwargs", {}).items())
-    else:
-        words = [] if args is None else [preview(args, limit)]
-    return f"({line(', '.join(words), limit)})" if words else ""
+def _arguments(step: StepRecord) -> str:
+    """Recorded by name, and shown by value alone: enough to tell a fan-out's steps apart."""
+    args = None if step.merge or "branches" in step.meta else step.args
+    values = args.values() if isinstance(args, dict) else [] if args is None else [args]
+    return f"({line(', '.join(preview(value, 40) for value in values), 40)})" if values else ""
 
 
 def _outcome(step: StepRecord) -> str:
@@ -123,11 +141,13 @@ def _outcome(step: StepRecord) -> str:
     if step.kind == "wait":
         ask = step.meta.get("ask")
         return colour("asked" + ("" if ask is None else f": {preview(ask)}"), "yellow")
-    parts = [step.kind] if step.kind in ("answer", "fork", "manual") and step.kind not in step.name else []
+    parts = [f"answered: {preview(step.returned, 40)}"] if step.kind == "answer" else []
+    if step.kind == "manual":
+        parts.append("made with git")
     if step.merge:
         parts.append("of " + _some([line(str(name), 40) for name in step.merge.get("branches", ())]))
-    if step.writes:
-        parts.append("→ " + _some([line(path_name(path), 40) for path in step.writes]))
+    if writes := [line(path_name(path), 40) for path in step.writes if path != "current_step"]:
+        parts.append("→ " + _some(writes))
     if stale_reads := (step.merge or {}).get("stale_reads"):
         parts.append(colour(f"({count(len(stale_reads), 'stale read')})", "yellow"))
     return " ".join(parts)
@@ -135,6 +155,8 @@ def _outcome(step: StepRecord) -> str:
 
 def _effort(step: StepRecord) -> str:
     parts = [count(len(step.calls), "call")] if step.calls else []
+    if reused := sum(bool(call.get("reused")) for call in step.calls):
+        parts.append("reused" if reused == len(step.calls) else f"{reused:,} reused")
     if step.creative:
         parts.append("creative")
     if step.agent not in ("gitstate", step.name):

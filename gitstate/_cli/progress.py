@@ -19,6 +19,8 @@ if TYPE_CHECKING:
     from rich.console import RenderableType
     from rich.live import Live
 
+    from gitstate._workflows.events import Event
+
 _MOST_SHOWN = 8
 _SPINNER = "⠋⠙⠹⠸⠼⠴⠦⠧⠇⠏"
 _TAIL = 50
@@ -60,14 +62,17 @@ class Progress:
     def __exit__(self, *exception: object) -> None:
         self._closing.close()
 
-    def __call__(self, event: Any) -> None:
+    def __call__(self, event: Event) -> None:
         with self._lock:
             said = self._follow(event)
         if said and not self._quiet:
             self._say(said)
 
-    def _follow(self, event: Any) -> str:
-        kind, key = event.kind, (event.branch, event.position)
+    def _follow(self, event: Event) -> str:
+        kind: str = event.kind
+        key = event.branch, event.position
+        if kind == "finished" and key not in self._running:  # a wait is never started
+            kind = "answered"
         self.counts[kind] += 1
         title = line(event.step, 80) + ("" if event.branch == self._branch else dim(f" on {line(event.branch, 80)}"))
         step = self._running.get(key) or _Running(title)
@@ -86,12 +91,12 @@ class Progress:
                 step.said = said[-_TAIL:]
             case "finished":
                 return f"{colour('✓', 'green')} {title}  {short(str(event.data))}  {dim(_effort(step))}"
+            case "answered":
+                return f"{colour('✓', 'green')} {title}  answered"
             case "merged":
                 return f"{colour('◆', 'magenta')} {title}"
             case "retrying":
-                return f"{colour('↻', 'yellow')} {title}  retrying" + (
-                    f": {line(str(event.data), 160)}" * bool(event.data)
-                )
+                return f"{colour('↻', 'yellow')} {title}  retrying after {line(str(event.data), 160)}"
             case "failed":
                 return f"{colour('✗', 'red')} {title}  {line(str(event.data), 160)}"
             case "waiting":

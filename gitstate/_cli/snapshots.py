@@ -1,11 +1,10 @@
-"""How commands name a snapshot, for people and in JSON."""
+"""How commands name a snapshot."""
 
 from __future__ import annotations
 
-from typing import Any
-
 from gitstate._cli.environment import Environment
 from gitstate._cli.terminal import bold, line, short
+from gitstate._client.wire import snapshot_document
 from gitstate._store.history import MAIN
 from gitstate._store.snapshot import Snapshot
 
@@ -24,21 +23,9 @@ def headline(snapshot: Snapshot) -> str:
     )
 
 
-def describe(snapshot: Snapshot) -> dict[str, Any]:
-    """The attributes of a `Snapshot`, without its state."""
-    return {
-        "id": snapshot.id,
-        "parents": snapshot.parents,
-        "number": snapshot.number,
-        "branch": snapshot.branch,
-        "time": snapshot.time,
-        "step": snapshot.step,
-    }
-
-
 def announce(env: Environment, snapshot: Snapshot) -> None:
     """Print a snapshot that the command made."""
     if env.json:
-        env.print_json({**describe(snapshot), "state_id": snapshot.state_id})
+        env.print_json(snapshot_document(snapshot))
     else:
         env.print(headline(snapshot))

@@ -34,9 +34,10 @@ def resolve(history: History, revision: str, branch: str = MAIN) -> tuple[Commit
     if found:
         labels = [f"{label} ({commit.id.hex()[:8]})" for label, commit, _ in found.values()]
         more = ", …" if len(labels) > _MOST_CANDIDATES_SHOWN else ""
+        as_branch = f"Write {revision + ':'!r} for the branch. " if revision in history.heads() else ""
         raise AmbiguousRevision(
             f"{revision!r} could mean {', '.join(labels[:_MOST_CANDIDATES_SHOWN])}{more}.",
-            "Name one of them, or give its hash.",
+            as_branch + "Name one of them, or give its hash.",
             candidates=[commit.id.hex() for _, commit, _ in found.values()],
         )
     heads = history.heads()
@@ -61,7 +62,7 @@ def _candidates(history: History, revision: str, branch: str) -> Iterator[tuple[
     if not along and revision not in heads and not _NUMBER.fullmatch(revision):
         along = list(_along(history, list(heads.values()), revision))
     for label, commit in along:
-        yield label, commit, None
+        yield f"{branch}:{label}" if label in heads else label, commit, None
     for colon in re.finditer(":", revision):
         name, rest = revision[: colon.start()], revision[colon.end() :]
         if name in heads:
