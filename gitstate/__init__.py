@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from gitstate._values.records import StepRecord as StepRecord
     from gitstate._values.records import Wait as Wait
     from gitstate._workflows.context import Context as Context
+    from gitstate._workflows.drift import drift as drift
     from gitstate._workflows.events import Event as Event
     from gitstate._workflows.events import Replay as Replay
     from gitstate._workflows.events import StateBudgetWarning as StateBudgetWarning
@@ -82,6 +83,7 @@ _EXPORTS = {
     "_store.usage": "Usage",
     "_store.verify": "Verification",
     "_values.exchanges": "ToolCall",
+    "_workflows.drift": "drift",
     "_workflows.models.chat": "Stream",
     "_workflows.models.reply": "Reply",
     "_values.paths": "MISSING",

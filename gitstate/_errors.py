@@ -20,6 +20,9 @@ GitStateError
 ├── StepFailed             a recorded failure whose own class is not loaded
 ├── StepTimeout            also a TimeoutError
 ├── ModelError
+├── TransferFailed         a remote could not be reached, or refused
+├── BranchDiverged         a push found new steps on both sides
+├── SecretFound            a likely credential was about to be shared
 ├── DaemonUnavailable      no daemon answered in time
 ├── AccessDenied           the daemon refused the token, the Host or the Origin
 ├── StorageError           the disk refused a read or a write
@@ -168,6 +171,24 @@ class ModelError(GitStateError):
     """A model could not be reached, refused the request, or gave an answer of the wrong shape."""
 
     code = "model_error"
+
+
+class TransferFailed(GitStateError):
+    """Git could not reach a remote, the remote refused, or the transfer broke off. Nothing was lost."""
+
+    code = "transfer_failed"
+
+
+class BranchDiverged(GitStateError):
+    """A run and a remote both have new steps on the `branches`. Nothing was pushed."""
+
+    code = "branch_diverged"
+
+
+class SecretFound(GitStateError):
+    """History that was about to be shared holds likely credentials; `secrets` lists them. Nothing was shared."""
+
+    code = "secret_found"
 
 
 class DaemonUnavailable(GitStateError):

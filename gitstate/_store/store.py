@@ -29,6 +29,7 @@ from gitstate._store.removal import remove
 from gitstate._store.run import Run
 from gitstate._store.schemas import check_schema, check_state
 from gitstate._store.verify import Verification, verify
+from gitstate._values.paths import brief
 from gitstate._values.policy import DEFAULT_MAX_TEMPERATURE, check_number
 from gitstate._values.records import StepRecord
 from gitstate._values.redaction import Redactor, make_redactor
@@ -55,10 +56,12 @@ class Store:
         functions: Mapping[str, MergeFunction] | None = None,
         redact: Iterable[str | re.Pattern[str] | Redactor] = (),
     ) -> None:
+        if not isinstance(path, str | os.PathLike | None) or "\0" in str(path):
+            raise InvalidArgument(f"{brief(path)} cannot be a store's folder.", "Give a path.")
         self._path = pathlib.Path(path or os.environ.get("GITSTATE_STORE") or ".gitstate").expanduser().absolute()
         self._functions = dict(functions or {})
         for name, function in self._functions.items():
-            if is_built_in(name) or not callable(function):
+            if not isinstance(name, str) or is_built_in(name) or not callable(function):
                 raise InvalidArgument(
                     f"functions= cannot use {name!r}.", "Map a name that is no built-in rule's to a function."
                 )

@@ -1,0 +1,115 @@
+"""Running the git program: with the user's ways to reach a remote, and none of their ways to change a repository."""
+
+from __future__ import annotations
+
+import os
+import re
+import subprocess
+import tempfile
+from collections.abc import Callable, Iterable, Mapping
+from typing import IO, NamedTuple, TypeAlias
+
+from gitstate._errors import TransferFailed
+from gitstate._format.commits import printable
+from gitstate._values.redaction import scrub
+
+Progress: TypeAlias = Callable[[str], object]
+
+_POINTS_AT_A_REPOSITORY = re.compile(
+    r"GIT_(DIR|COMMON_DIR|(IMPLICIT_)?WORK_TREE|INDEX_FILE|OBJECT_DIRECTORY|ALTERNATE_OBJECT_DIRECTORIES|NAMESPACE"
+    r"|QUARANTINE_PATH|SHALLOW_FILE|GRAFT_FILE|REPLACE_REF_BASE|PREFIX|CONFIG|TEMPLATE_DIR|DEFAULT_\w+)"
+)
+_SETTINGS = {
+    "core.hooksPath": os.devnull,
+    "core.fsmonitor": "false",
+    "gc.auto": "0",
+    "maintenance.auto": "false",
+    "fetch.writeCommitGraph": "false",
+    "fetch.unpackLimit": "1",
+    # Packs are checked afterwards, in the same way whether they came from a remote or from a bundle.
+    "fetch.fsckObjects": "false",
+    "fetch.bundleURI": "",
+    "transfer.bundleURI": "false",
+    "pack.writeReverseIndex": "false",
+    "color.ui": "false",
+}
+_PROGRESS = re.compile(r"(?:remote: )?((?:[A-Z][a-z]+ (?:objects|deltas|connectivity): |Total \d|Delta compression).*)")
+_LABEL = re.compile(r"\A(?:remote: *)?(?:(?:fatal|error): )?")
+_MOST_LINES_SHOWN = 8
+
+
+class Outcome(NamedTuple):
+    ok: bool
+    output: str
+    complaints: list[str]
+
+    @property
+    def reason(self) -> str:
+        """What git and the remote said, safe to show."""
+        lines = [_LABEL.sub("", line).strip() for line in self.complaints if not line.startswith("hint:")]
+        shown = [printable(scrub(line)[:600]) for line in dict.fromkeys(lines) if line][:_MOST_LINES_SHOWN]
+        return " ".join(line if line[-1] in ".:!?" else line + "." for line in shown) or "git gave no reason."
+
+
+def git(
+    repository: str,
+    *args: str,
+    stdin: Iterable[str] | IO[bytes] = (),
+    stdout: IO[bytes] | None = None,
+    as_user: bool = False,
+    on_progress: Progress | None = None,
+) -> Outcome:
+    """`stdin` is lines, or an unbuffered file. `as_user` reads the user's configuration, as a remote needs."""
+    settings = [word for name, value in _SETTINGS.items() for word in ("-c", f"{name}={value}")]
+    command = ["git", f"--git-dir={repository}", *settings, *args]
+    # Files, not pipes, so that only one stream has to be read while git runs.
+    with tempfile.TemporaryFile() as lines, tempfile.TemporaryFile() as output:
+        source: IO[bytes] = stdin if hasattr(stdin, "fileno") else lines  # type: ignore[assignment]
+        if source is lines:
+            lines.writelines(os.fsencode(line) + b"\n" for line in stdin)
+            lines.seek(0)
+        with _start(command, _environment(as_user), source, stdout or output) as process:
+            try:
+                complaints = _listen(process, on_progress)
+            except BaseException:
+                process.terminate()
+                raise
+        output.seek(0)
+        return Outcome(process.returncode == 0, os.fsdecode(output.read()), complaints)
+
+
+def require(outcome: Outcome, doing: str) -> str:
+    """The output of a command that works on our own files, and so has no ordinary reason to fail."""
+    if not outcome.ok:
+        raise TransferFailed(f"Git could not {doing}: {outcome.reason}", "Check the disk, then run `gitstate verify`.")
+    return outcome.output
+
+
+def _start(command: list[str], env: Mapping[str, str], stdin: IO[bytes], stdout: IO[bytes]) -> subprocess.Popen[bytes]:
+    try:
+        return subprocess.Popen(command, env=env, stdin=stdin, stdout=stdout, stderr=subprocess.PIPE)
+    except OSError as error:
+        raise TransferFailed(
+            f"The git program cannot be run: {error.strerror}.", "Install Git 2.32 or later, and put it on the PATH."
+        ) from None
+
+
+def _environment(as_user: bool) -> dict[str, str]:
+    env = {name: value for name, value in os.environ.items() if not _POINTS_AT_A_REPOSITORY.fullmatch(name)}
+    if not as_user:
+        env = {name: value for name, value in env.items() if not name.startswith("GIT_CONFIG")}
+        env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}
+    return env | {"LANGUAGE": "en"}  # some failures can be told apart only by their words
+
+
+def _listen(process: subprocess.Popen[bytes], on_progress: Progress | None) -> list[str]:
+    assert process.stderr
+    complaints: list[str] = []
+    # Universal newlines end a line at the carriage return with which git redraws its meter.
+    with open(process.stderr.fileno(), encoding="utf-8", errors="replace", closefd=False) as stream:
+        while line := stream.readline(4096):
+            if not (meter := _PROGRESS.match(line)):
+                complaints = [*complaints[-99:], line.strip()]
+            elif on_progress:
+                on_progress(printable(meter[1].strip()))
+    return complaints

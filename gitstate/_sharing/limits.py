@@ -1,0 +1,147 @@
+"""What gitstate's own writes guarantee and a forged commit does not: sizes, depths and the one true layout.
+
+Each object is examined once, however many snapshots share it.
+"""
+
+from __future__ import annotations
+
+from typing import Any
+
+from gitstate._format import lists
+from gitstate._format.commits import Commit
+from gitstate._format.nodes import FOLDER, KEY_ORDER, LIST_MARK, WIDE_MARK, Stored, inside, malformed
+from gitstate._format.objects import BLOB, TREE, decode_tree
+from gitstate._format.pages import join_lines
+from gitstate._store.history import History, state_folder
+from gitstate._values.plain import MAX_DEPTH, to_plain
+from gitstate._values.tagged import dumps
+
+# A few small folders can list one another so often that they would fill any memory. A real state repeats
+# itself too, so a tree may unfold to a fixed allowance plus a multiple of the distinct bytes that were seen.
+_FREE_UNFOLDING, _UNFOLDING_FACTOR = 256 << 20, 16
+_ENTRY_WEIGHT = 1024
+_DEEPEST_FOLDER = 3 * MAX_DEPTH + 2
+
+
+class Limits:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self._tree = history.tree()
+        self._sizes: dict[bytes, int] = {}
+        self._distinct = 0
+        self._heights: dict[Stored, int] = {}
+        self._pages: dict[tuple[Stored, str], int] = {}
+        self._rewritten: set[Stored] = set()
+        self._rewritten_bytes = 0
+
+    def check_size(self, commit: Commit) -> None:
+        if self._size(commit.tree, True, 0) > _FREE_UNFOLDING + _UNFOLDING_FACTOR * self._distinct:
+            raise malformed("state", "repeats a few files so often that it unfolds far beyond its own size")
+
+    def check_values(self, commit: Commit, *, is_head: bool) -> None:
+        """Needs `check_size` and the format's audit first. An edit made with git is checked when it is read."""
+        if commit.by_hand or commit.trailer("Slot"):
+            return
+        state = self._history.files(commit)["state"]
+        if state == state_folder(self._history.tree(), {}):
+            return
+        with inside("state"):
+            if self._height(state) > MAX_DEPTH:
+                raise malformed("", f"is nested more than {MAX_DEPTH} deep")
+            if is_head:
+                self._check_cuts(state)
+
+    def _size(self, id: bytes, is_folder: bool, depth: int) -> int:
+        if id not in self._sizes:
+            if depth > _DEEPEST_FOLDER:
+                raise malformed("", "is nested too deep")
+            data = self._history.repository.read(id, TREE if is_folder else BLOB)
+            size = len(data)
+            self._distinct += _ENTRY_WEIGHT + size
+            for name, entry in decode_tree(data).items() if is_folder else ():
+                if entry.id not in self._sizes:
+                    with inside(name):
+                        self._size(*entry, depth + 1)
+                size += _ENTRY_WEIGHT + self._sizes[entry.id]
+            self._sizes[id] = size
+        return self._sizes[id]
+
+    def _height(self, node: Stored) -> int:
+        """How deep a value nests. On the way, each file and narrow object must be as gitstate would write it."""
+        if node not in self._heights:
+            mark, fresh = self._tree.mark(node), self._history.tree()
+            if mark is None:
+                value = to_plain(self._tree.load(node))
+                height, expected = _nesting(value), fresh.store(value)
+            elif mark == "":
+                members = self._tree.members(node)
+                to_plain(dict.fromkeys(members))
+                height = 1 + max(self._member_heights(node), default=0)
+                expected = fresh.store_object(members, "") if members else fresh.store({})
+            elif mark in (LIST_MARK, WIDE_MARK):
+                height, expected = 1 + self._paged_height(node, mark), node
+            else:
+                raise malformed("", "is cut as only the text of a call may be")
+            if expected != node:
+                raise _not_canonical()
+            self._heights[node] = height
+        return self._heights[node]
+
+    def _member_heights(self, folder: Stored) -> list[int]:
+        heights = []
+        for stem, node in self._tree.objects.folder(folder.id).items():
+            if stem != KEY_ORDER:
+                with inside(stem + node.kind):
+                    heights.append(self._height(node))
+        return heights
+
+    def _paged_height(self, node: Stored, mark: str) -> int:
+        """That of the highest item in a page, or in a folder of pages."""
+        if (node, mark) not in self._pages:
+            heights = [0]
+            if node.kind != FOLDER:
+                items = self._tree.load(node)
+                if type(items) is not list or join_lines(list(map(dumps, items))) != self._tree.objects.blob(node.id):
+                    raise _not_canonical()
+                heights = [_nesting(to_plain(items if mark == LIST_MARK else dict(items))) - 1]
+            elif mark == LIST_MARK:
+                for part in lists.parts(self._tree.objects, node):
+                    with inside(part.stem + part.node.kind):
+                        heights.append(self._height(part.node) if part.is_item else self._paged_height(part.node, mark))
+            elif self._tree.mark(node) == WIDE_MARK:
+                for stem, bucket in self._tree.objects.folder(node.id).items():
+                    if stem not in (WIDE_MARK, KEY_ORDER):
+                        with inside(stem + bucket.kind):
+                            heights.append(self._paged_height(bucket, mark))
+            else:
+                heights = [self._height(node) - 1]
+            self._pages[node, mark] = max(heights)
+        return self._pages[node, mark]
+
+    def _check_cuts(self, node: Stored) -> None:
+        """Write long lists and wide objects afresh, to see that they are cut into pages at the right places.
+
+        That costs their whole size, not what changed, so it stops once it has cost as much as all other checks.
+        """
+        if node.kind != FOLDER or node in self._rewritten:
+            return
+        self._rewritten.add(node)
+        if not self._tree.mark(node):
+            for stem, member in self._tree.objects.folder(node.id).items():
+                with inside(stem):
+                    self._check_cuts(member)
+        elif self._rewritten_bytes + self._sizes[node.id] <= 2 * self._distinct:
+            self._rewritten_bytes += self._sizes[node.id]
+            fresh = self._history.tree()
+            if fresh.store(fresh.load(node)) != node:
+                raise _not_canonical()
+
+
+def _nesting(value: Any) -> int:
+    if type(value) not in (dict, list):
+        return 0
+    return 1 + max(map(_nesting, value.values() if type(value) is dict else value), default=0)
+
+
+def _not_canonical() -> Exception:
+    return malformed("", "is not laid out as gitstate would write its value")

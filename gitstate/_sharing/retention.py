@@ -1,0 +1,141 @@
+"""Letting go of runs by age, and of a run's recorded calls."""
+
+from __future__ import annotations
+
+import contextlib
+import datetime
+import time
+
+from gitstate._errors import CorruptRun, InvalidArgument, RunBusy, RunNotFound, UnsupportedFormat
+from gitstate._format.commits import Commit, parse_commit
+from gitstate._format.objects import GitObject
+from gitstate._sharing.git import git, require
+from gitstate._sharing.recommit import recommit, subject_of
+from gitstate._storage import disk
+from gitstate._store import progress, removal
+from gitstate._store.call_log import LogEntry, slot_for
+from gitstate._store.history import CALLS_BRANCH
+from gitstate._store.run import Run
+from gitstate._store.store import Store
+from gitstate._values.paths import brief
+
+
+def pin(run: Run, pinned: bool = True) -> None:
+    """Keep this copy of the run from expiring and from being removed; or, with False, no longer."""
+    root = str(run.path)
+    with run._history.repository.exclusive(), disk.explained("write to", root):
+        if pinned:
+            disk.replace_durably(root, removal.PIN, b"")
+        else:
+            disk.remove(f"{root}/{removal.PIN}")
+            disk.sync_path(root)
+
+
+def expire(
+    store: Store, older_than: datetime.timedelta, *, dry_run: bool = False, include_waiting: bool = False
+) -> list[str]:
+    """Remove the runs that nothing has been written to for that long, and give their names.
+
+    Runs that are pinned, running or unreadable stay, and so do waiting ones unless `include_waiting` is set.
+    """
+    if not isinstance(older_than, datetime.timedelta) or older_than < datetime.timedelta(0):
+        raise InvalidArgument(f"older_than= is {brief(older_than)}.", "Give an age, such as timedelta(days=30).")
+    cutoff = time.time() - older_than.total_seconds()
+    expired = []
+    for name in store.list():
+        with contextlib.suppress(RunNotFound, CorruptRun, UnsupportedFormat):
+            run = store.open(name)
+            if _has_expired(run, cutoff, include_waiting) and (dry_run or _remove(run, cutoff, include_waiting)):
+                expired.append(name)
+    return expired
+
+
+def _remove(run: Run, cutoff: float, include_waiting: bool) -> bool:
+    """Looks again with the writers locked out, so that a step which has just been acknowledged is never lost."""
+    repository = run._history.repository
+    with repository.exclusive():
+        if still := _has_expired(run, cutoff, include_waiting):
+            repository.destroy()
+    return still
+
+
+def _has_expired(run: Run, cutoff: float, include_waiting: bool) -> bool:
+    history, root = run._history, str(run.path)
+    if removal.is_pinned(root) or any(history.commit(id).time > cutoff for id in history.repository.heads().values()):
+        return False
+    with disk.explained("read", root):
+        return not removal.is_running(root) and (include_waiting or not _is_waiting(run))
+
+
+def _is_waiting(run: Run) -> bool:
+    """A parallel branch stays at its wait for good if the fan-out was given up, so only reports count for it."""
+    reported = {branch for branch in run.branches() if run._log.in_slot(slot_for("status", branch))}
+    return any(run.status(branch) == "waiting" for branch in {"main", *reported})
+
+
+def drop_calls(run: Run) -> int:
+    """Erase the run's prompts, answers and tracebacks, and give the bytes freed. No snapshot's hash changes.
+
+    The run can no longer be replayed. What it needs in order to go on safely stays: answers that were sent to
+    it, its status, and the effects of steps that have not finished.
+    """
+    history, root = run._history, str(run.path)
+    with history.repository.exclusive():
+        if removal.is_running(root):
+            raise RunBusy(f"Run {run.name!r} is running, and its steps need their calls.", "Wait for it to stop.")
+        tip = history.repository.head(CALLS_BRANCH)
+        entries = list(history.walk([tip] if tip else []))[::-1]
+        needed = _still_needed(run, entries)
+        if needed and len(needed) < len(entries):
+            commits = _chain(needed)
+            with history.repository.update(CALLS_BRANCH) as update:
+                update.commit(commits[-1].id, commits)
+        elif tip and not needed:
+            require(git(root, "update-ref", "-d", f"refs/heads/{CALLS_BRANCH}", tip.hex()), "delete the calls")
+            # The deletion must be on disk before the objects go.
+            for path in ("packed-refs", "refs/heads", "."):
+                disk.sync_path(f"{root}/{path}")
+    return run.gc()
+
+
+def open_effects(run: Run, entries: list[Commit]) -> set[bytes]:
+    """The entries that keep a step which has not finished from paying or sending twice."""
+    history = run._history
+    steps = (history.step(c) for c in history.walk(history.heads().values()) if c.kind not in ("failure", "manual"))
+    used = {call["id"] for step in steps for call in step.calls}
+    finished = {entry.trailer("Slot") for entry in entries if entry.trailer("Id") in used}
+    begun = {entry.trailer("Slot") for entry in entries if entry.kind == "effect"} - finished
+    return {
+        entry.id
+        for entry in entries
+        if entry.trailer("Slot") in begun
+        and (entry.kind == "effect" or run._log.fields(LogEntry(entry.kind, "", entry.tree)).get("effect"))
+    }
+
+
+def _still_needed(run: Run, entries: list[Commit]) -> list[Commit]:
+    keep = open_effects(run, entries)
+    statuses = {entry.trailer("Slot"): entry for entry in entries if entry.kind == "status"}
+    if not _heads_tell_the_status(run, set(statuses)):
+        keep |= {entry.id for entry in statuses.values()}
+    context = ("call", "effect", "traceback", "status", "join")
+    return [entry for entry in entries if entry.id in keep or entry.kind not in context]
+
+
+def _heads_tell_the_status(run: Run, slots: set[str]) -> bool:
+    history = run._history
+    return all(
+        progress.last_report(history, run._log, branch).get("status") == "done"
+        and history.commit(id).kind not in ("wait", "failure")
+        for branch, id in history.heads().items()
+        if slot_for("status", branch) in slots
+    )
+
+
+def _chain(entries: list[Commit]) -> list[GitObject]:
+    commits: list[GitObject] = []
+    for entry in entries:
+        parents = [parse_commit(last.id, last.data) for last in commits[-1:]]
+        trailers = [(name, entry.trailer(name)) for name in ("Kind", "Slot", "Id")]
+        commits.append(recommit(entry, entry.tree, parents, subject_of(entry), trailers))
+    return commits

@@ -1,0 +1,18 @@
+"""The digests by which a resume or a replay recognises a call and a step."""
+
+from __future__ import annotations
+
+import hashlib
+from typing import Any
+
+from gitstate._values.records import Call
+from gitstate._values.tagged import fingerprint
+
+
+def request_key(call: Call) -> str:
+    """Calls are matched by this, never by the order in which they were scheduled."""
+    return hashlib.sha256(fingerprint([call.kind, call.name, call.request]).encode()).hexdigest()
+
+
+def arguments_digest(arguments: Any) -> str:
+    return hashlib.sha256(fingerprint(arguments).encode()).hexdigest()[:16] if arguments else ""
