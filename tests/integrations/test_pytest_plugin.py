@@ -1,0 +1,29 @@
+"""The manual's example, under a real pytest that finds the plugin by itself."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import gitstate
+
+PAGE = (Path(__file__).parents[2] / "docs/testing.md").read_text()
+
+
+def block(language):
+    return re.search(rf"```{language}\n(.*?)```", PAGE, re.DOTALL)[1]
+
+
+def test_a_recorded_run_is_a_regression_test(store, model, tmp_path):
+    example = {}
+    exec(block("python"), example)
+    (tmp_path / "tests").mkdir()
+    run = example["support"].start(store, "ticket-41", {"goal": "My parcel is late"})
+    gitstate.export_run(run, tmp_path / "tests/ticket-41.bundle")
+    (tmp_path / "tests/test_same.py").write_text(block("python"))
+    (tmp_path / "tests/test_changed.py").write_text(block("python").replace("Which queue", "Which team"))
+
+    output = subprocess.run([sys.executable, "-m", "pytest", "-q"], cwd=tmp_path, capture_output=True, text=True).stdout
+    assert "1 failed, 3 passed" in output
+    assert "test_changed.py::test_ticket_41_is_handled_as_before" in output
+    assert block("text") in output
