@@ -44,7 +44,7 @@ def read_exchange(call: Call) -> Exchange:
     """Reads OpenAI's chat and Responses shapes, Anthropic's, and bare text. Anything else reads as nothing."""
     request = call.request if isinstance(call.request, dict) else {"messages": call.request}
     seen = [Message("system", _text(request[key])) for key in ("system", "instructions") if request.get(key)]
-    given = next((request[key] for key in ("messages", "input", "prompt") if request.get(key) is not None), [])
+    given: Any = next((request[key] for key in ("messages", "input", "prompt") if request.get(key) is not None), [])
     seen += [_message(item, "user") for item in (given if isinstance(given, list) else [given])]
     tools = [_object(tool.get("function", tool)).get("name", tool.get("type")) for tool in objects(request, "tools")]
     return Exchange(seen, read_answer(call.response), list(map(str, tools)), finish_reason(call.response))

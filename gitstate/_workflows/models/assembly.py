@@ -73,7 +73,8 @@ def _anthropic_message(chunks: list[dict[str, Any]]) -> dict[str, Any]:
 
 def _openai_response(chunks: list[dict[str, Any]]) -> dict[str, Any]:
     """Its last event repeats the whole response; a stream left early has only the pieces."""
-    response = next((chunk["response"] for chunk in reversed(chunks) if isinstance(chunk.get("response"), dict)), {})
+    responses = [chunk["response"] for chunk in chunks if isinstance(chunk.get("response"), dict)]
+    response = responses[-1] if responses else {}
     if response.get("output"):
         return dict(response)
     text = "".join(str(chunk.get("delta", "")) for chunk in chunks if chunk.get("type") == "response.output_text.delta")

@@ -78,7 +78,7 @@ class _Body:
 
     async def __anext__(self) -> bytes:
         if event := await await_(_translated(self._http, self._feed.next())):
-            return event.encode()
+            return bytes(event.encode())
         raise StopAsyncIteration
 
     def close(self) -> None:

@@ -69,8 +69,9 @@ class Wire:
         if self._closed:
             return
         self._closed, self._content = True, b""
-        waiting = self._waiting
-        if not (waiting and waiting.cancel()) and self._response is not None and not self._response.is_closed:
+        if waiting := self._waiting:
+            waiting.cancel()
+        if self._response is not None and not self._response.is_closed:
             submit(self._release(drain))
 
     def refusal(self) -> ModelError:
@@ -143,8 +144,9 @@ class Wire:
         assert self._chunks is not None and self._response is not None
         with contextlib.suppress(Exception):
             async with asyncio.timeout(1):
-                while drain and await anext(self._chunks, b""):
-                    pass
+                if drain:
+                    async for _ in self._chunks:
+                        pass
         await self._response.aclose()
 
     @contextlib.contextmanager
