@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections import defaultdict, deque
 from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any
@@ -22,6 +23,7 @@ _VOLATILE = frozenset(
     {"id", "created", "created_at", "system_fingerprint", "timings", "usage", "service_tier", "event_stream"}
 )
 _TOOL_CALL_IDS = frozenset({"id", "tool_call_id", "tool_use_id", "call_id"})
+_IDEMPOTENCY_KEY = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-5[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}")
 
 
 class RecordedCall:
@@ -105,6 +107,11 @@ def _without_ids(value: Any) -> Any:
     return {key: _without_ids(item) for key, item in value.items() if key not in ids or type(item) is not str}
 
 
+def _without_keys(request: Any) -> str:
+    """`ctx.key` gives every run its own version 5 UUIDs."""
+    return _IDEMPOTENCY_KEY.sub("", fingerprint(request))
+
+
 def call_difference(a: Step, b: Step, *, inputs_differ: bool = False) -> Finding | None:
     """The first call in which two steps differ.
 
@@ -156,7 +163,7 @@ def _request_difference(a: RecordedCall, b: RecordedCall, inputs_differ: bool) -
     if a.stored("request") == b.stored("request"):
         return _settings_difference(a, a.pinned, b.pinned)
     if not a.is_model:
-        if not inputs_differ and fingerprint(a.load("request")) == fingerprint(b.load("request")):
+        if not inputs_differ and _without_keys(a.load("request")) == _without_keys(b.load("request")):
             return None
         detail = f"It gave {a.title} different arguments."
         return Finding("tool_request", detail, lambda: value_diff("request", a.load("request"), b.load("request")))

@@ -9,7 +9,7 @@ from gitstate._analysis.causes import Pair, describe_error, explain_alone, liste
 from gitstate._analysis.evidence import Finding
 from gitstate._analysis.results import Comparison, Difference, Relation
 from gitstate._analysis.spread import Origins, Spread, earliest
-from gitstate._analysis.steps import Step, differing_reads, identity, last_snapshot, paired, story, telling
+from gitstate._analysis.steps import Step, attempts, differing_reads, identity, last_snapshot, paired, telling
 from gitstate._errors import InvalidArgument
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
@@ -33,9 +33,9 @@ def compare_at(a: Snapshot, b: Snapshot) -> Comparison:
     """The client registers its own snapshots here."""
     if not hasattr(b, "_history"):
         raise InvalidArgument("A local run cannot be compared with a connected one.", "Open both in the same way.")
-    left, retried_a = telling(story(a))
+    left, retried_a = telling(attempts(a))
     branches = dict.fromkeys(step.record.branch for step in left)
-    right, retried_b = telling(story(b, {name: rank for rank, name in enumerate(branches)}))
+    right, retried_b = telling(attempts(b, {name: rank for rank, name in enumerate(branches)}))
     rows = paired(left, right)
     tracer = _Tracer()
     for one, other in rows:
@@ -76,7 +76,7 @@ class _Tracer:
     def take(self, a: Step | None, b: Step | None) -> None:
         step = a or b
         assert step
-        if step.record.kind == "merge":
+        if step.key[0] == "merge":
             self._spread.merge(step.lane)
         if not (a and b):
             self._alone(step, "a" if a else "b")
@@ -103,11 +103,15 @@ class _Tracer:
     def _together(self, pair: Pair) -> None:
         spread, a, b, lane = self._spread, pair.a, pair.b, pair.a.lane
         spread.reach_flow(lane, spread.at(lane, differing_reads(a, b, a.flow_reads + b.flow_reads)))
-        if a.record.kind == "merge":
+        is_merge = a.key[0] == "merge"
+        if is_merge and (origins := self._failed_branches(pair)):
+            inputs, is_merge = _Inputs(origins, "Not the same branches succeeded."), False
+            finding: Finding | None = Finding("upstream", "")
+        elif is_merge and not (a.record.error or b.record.error):
             inputs = _Inputs(spread.at(lane, pair.paths), f"It merged different values at {listed(pair.paths)}.")
             finding = pair.explain_merge([path for path in pair.paths if not spread.at(lane, [path])])
         else:
-            inputs = self._inputs(pair)
+            inputs, is_merge = self._inputs(pair), False
             finding = pair.explain(inputs_differ=bool(inputs.origins))
             self._note(pair, finding)
         origins = self._report(a, b, finding, inputs, pair.paths) if finding else ()
@@ -118,10 +122,15 @@ class _Tracer:
                 spread.overwrite(lane, path)
         for path in pair.paths:
             # A merge only carries differences, unless it is their cause.
-            if a.record.kind != "merge" or (finding and finding.cause == "merge"):
+            if not is_merge or (finding and finding.cause == "merge"):
                 spread.reach(lane, path, origins)
         if pair.outcomes_differ:
             spread.reach_flow(lane, origins)
+
+    def _failed_branches(self, pair: Pair) -> Origins:
+        """The differences behind a fan-out's results, where a branch was left out of its merge."""
+        left_out = any(not set(step.fanned_out) <= set(step.commit.parents) for step in (pair.a, pair.b))
+        return self._spread.in_flow(pair.a.lane) if left_out and pair.results_differ else ()
 
     def _inputs(self, pair: Pair) -> _Inputs:
         a, b = pair.a, pair.b

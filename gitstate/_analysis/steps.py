@@ -3,7 +3,8 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Hashable, Mapping
+import re
+from collections.abc import Callable, Hashable, Mapping, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 from gitstate._analysis.alignment import align
@@ -14,8 +15,10 @@ from gitstate._format.commits import Commit
 from gitstate._format.diff import common_prefix
 from gitstate._format.nodes import Node
 from gitstate._format.tree import Tree
+from gitstate._store.lanes import lane_prefix
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
+from gitstate._values.decisions import DECISIONS
 from gitstate._values.paths import MISSING, Path, brief, parse_path
 from gitstate._values.tagged import dumps
 
@@ -23,6 +26,7 @@ Lane: TypeAlias = tuple[int, ...]
 """Which parallel branch a step is in, at each depth of fan-out; () outside any."""
 
 _KEPT_BY_RUNNER = "current_step"
+_POSITION = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})*")
 
 
 def last_snapshot(target: Run | Snapshot) -> Snapshot:
@@ -78,14 +82,20 @@ class Step:
         self.commit = commit
         self.snapshot = Snapshot(run, commit)
         self.record = self.snapshot.step
-        self.lane = _lane_at(self.record.position) if self.record.position else lane
+        self.lane = _numbers(self.record.position)[1::2] if self.record.position else lane
         self._written: dict[Path, Write] = {}
 
     @property
     def key(self) -> tuple[str, str, Lane]:
         """Steps with equal keys may be the same step of two runs."""
-        kind = "step" if self.record.kind == "failure" else self.record.kind
+        kind = "merge" if self.fanned_out else "step" if self.record.kind == "failure" else self.record.kind
         return kind, self.record.name if kind in ("step", "wait", "answer") else "", self.lane
+
+    @functools.cached_property
+    def fanned_out(self) -> list[bytes]:
+        """For the end of a workflow's fan-out, the heads of all its branches, merged or not."""
+        heads = self.record.meta.get("branches") if self.record.position else None
+        return [bytes.fromhex(id) for id in heads] if type(heads) is list else []
 
     @property
     def ref(self) -> StepRef:
@@ -144,9 +154,16 @@ class Step:
             tree = self.tree
             new = tree.at(self.after, path)
             items = appended(tree, tree.at(self.before, path), new)
+            if items and path == (DECISIONS,):
+                items = [_without_past(tree.load(item)) for item in items]
             added = None if items is None else tuple(identity(tree, item) for item in items)
             self._written[path] = Write(identity(tree, new), added)
         return self._written[path]
+
+
+def _without_past(decision: Any) -> Any:
+    """The value that a decision supersedes was not the step's doing."""
+    return {key: item for key, item in decision.items() if key != "supersedes"} if type(decision) is dict else decision
 
 
 def differing_writes(a: Step, b: Step) -> list[Path]:
@@ -158,15 +175,37 @@ def differing_reads(a: Step, b: Step, paths: list[Path]) -> list[Path]:
     return [path for path in dict.fromkeys(paths) if a.saw(path) != b.saw(path)]
 
 
-def story(snapshot: Snapshot, rank: Mapping[str, int] | None = None) -> list[Step]:
+def story(snapshot: Snapshot) -> list[Step]:
     """The steps that led to a snapshot, oldest first, each merged branch whole.
 
-    An adopted branch takes the place of what it replaced. `rank` orders branches, by name, as another run did.
+    An adopted branch takes the place of what it replaced.
     """
+    return _tell(snapshot, snapshot._commit.id, set(), lambda step: step.commit.parents[1:])
+
+
+def attempts(snapshot: Snapshot, rank: Mapping[str, int] | None = None) -> list[Step]:
+    """The story, with the parallel branches that failed or are not merged yet.
+
+    `rank` orders merged branches, by name, as another run did.
+    """
+
+    def branches(step: Step) -> Sequence[bytes]:
+        tips, names = step.commit.parents[1:], merged_branches(step)
+        if step.fanned_out or len(names) != len(tips) or not all(name in (rank or ()) for name in names):
+            return step.fanned_out or tips
+        return [tip for _, tip in sorted(zip(map((rank or {}).get, names), tips, strict=True))]
+
+    seen = set[bytes]()
+    told = _tell(snapshot, snapshot._commit.id, seen, branches)
+    for tip in _unfinished_branches(snapshot, told):
+        told += _tell(snapshot, tip, seen, branches)
+    return told
+
+
+def _tell(snapshot: Snapshot, tip: bytes, seen: set[bytes], branches: Callable[[Step], Sequence[bytes]]) -> list[Step]:
     history, tree = snapshot._history, snapshot._history.tree()
     told: list[Step] = []
-    seen = set[bytes]()
-    stack: list[Step | tuple[bytes, Lane]] = [(snapshot._commit.id, ())]
+    stack: list[Step | tuple[bytes, Lane]] = [(tip, ())]
     while stack:
         top = stack.pop()
         if isinstance(top, Step):
@@ -179,9 +218,23 @@ def story(snapshot: Snapshot, rank: Mapping[str, int] | None = None) -> list[Ste
                 stack.append((commit.parents[-1], lane))
                 continue
             step = Step(snapshot.run, tree, commit, lane)
-            branches = [(id, (*lane, number)) for number, id in enumerate(_branches(step, rank or {}), 1)]
-            stack += [step, *reversed(branches), *((id, lane) for id in commit.parents[:1])]
+            inner = [(id, (*lane, number)) for number, id in enumerate(branches(step), 1)]
+            stack += [step, *reversed(inner), *((id, lane) for id in commit.parents[:1])]
     return told
+
+
+def _unfinished_branches(snapshot: Snapshot, told: list[Step]) -> list[bytes]:
+    """The heads of the fan-out at which a workflow stopped, if the snapshot is the last on its branch."""
+    history = snapshot._history
+    heads = history.heads()
+    if heads.get(snapshot.branch) != snapshot._commit.id:
+        return []
+    prefix = lane_prefix(snapshot.branch, list(history.lineage(snapshot._commit, follow_adopted=True))) + "."
+    finished = max((_numbers(step.record.position)[:1] for step in told), default=())
+    lanes = {_numbers(name.removeprefix(prefix)): id for name, id in heads.items() if name.startswith(prefix)}
+    return [
+        id for place, id in sorted(lanes.items()) if place[:1] > finished and history.commit(id).trailer("Position")
+    ]
 
 
 def paired(a: list[Step], b: list[Step]) -> list[tuple[Step | None, Step | None]]:
@@ -197,6 +250,8 @@ def telling(steps: list[Step]) -> tuple[list[Step], list[Step]]:
         record = step.record
         if record.kind == "failure" and record.position and (record.position, record.name) in later:
             retried.append(step)
+        elif record.kind == "merge" and record.position and not step.fanned_out:
+            continue  # a parallel branch caught up with its parent before it was tried again
         elif record.writes or record.kind not in ("fork", "settings", "manual"):
             kept.append(step)
             later.add((record.position, record.name))
@@ -207,12 +262,5 @@ def merged_branches(step: Step) -> list[str]:
     return [str(name) for name in (step.record.merge or {}).get("branches", ())]
 
 
-def _branches(step: Step, rank: Mapping[str, int]) -> list[bytes]:
-    tips, names = list(step.commit.parents[1:]), merged_branches(step)
-    if len(names) != len(tips) or not all(name in rank for name in names):
-        return tips
-    return [tip for _, tip in sorted(zip(map(rank.__getitem__, names), tips, strict=True))]
-
-
-def _lane_at(position: str) -> Lane:
-    return tuple(int(part) for part in position.split(".")[1::2] if part.isdecimal())
+def _numbers(position: str) -> tuple[int, ...]:
+    return tuple(map(int, position.split("."))) if _POSITION.fullmatch(position) else ()

@@ -7,13 +7,13 @@ from collections.abc import Callable, Iterator, Sequence
 
 from gitstate._analysis.causes import Pair
 from gitstate._analysis.results import Cause, Drift, StepDrift, Verdict
-from gitstate._analysis.steps import Step, differing_reads, differing_writes, identity, paired, story, telling
+from gitstate._analysis.steps import Step, attempts, differing_reads, differing_writes, identity, paired, telling
 from gitstate._store.run import Run
 
 
 def variation(runs: Sequence[Run], errors: dict[str, str]) -> Drift:
     heads = [run.head() for run in runs]
-    stories = [telling(story(head))[0][1:] for head in heads]
+    stories = [telling(attempts(head))[0][1:] for head in heads]
     return Drift(
         runs={run.name: run.status() for run in runs},
         errors=errors,
@@ -33,7 +33,7 @@ def _side_by_side(stories: list[list[Step]]) -> list[list[Step]]:
 
 def _worth_listing(steps: list[Step]) -> bool:
     """A merge is not the user's step, and matters only if a merge function made it vary."""
-    return steps[0].record.kind != "merge" or _own_cause(steps) is not None
+    return steps[0].key[0] != "merge" or _own_cause(steps) is not None
 
 
 def _judge(steps: list[Step], runs: int) -> StepDrift:
@@ -56,7 +56,7 @@ def _own_cause(steps: list[Step]) -> Cause | None:
     """Why the step varies where its input does not: in any two runs with the same input, or the same request."""
     groups = _groups(steps, _same_input)
     for pair in _unlike(pair for group in groups for pair in zip(itertools.repeat(group[0]), group[1:])):
-        if pair.a.record.kind == "merge":
+        if pair.a.key[0] == "merge":
             return "merge"
         if finding := pair.explain(inputs_differ=False):
             return finding.cause
@@ -76,14 +76,15 @@ def _same_result(a: Step, b: Step) -> bool:
 
 
 def _same_input(a: Step, b: Step) -> bool:
-    if a.record.kind == "merge":
+    if a.key[0] == "merge":
         return _merged_states(a) == _merged_states(b)
     return a.arguments == b.arguments and not differing_reads(a, b, a.reads + b.reads)
 
 
 def _merged_states(merge: Step) -> list[object]:
     history = merge.run._history
-    return [identity(merge.tree, history.state(history.commit(id))) for id in merge.commit.parents]
+    commits = map(history.commit, [*merge.commit.parents, *merge.fanned_out])
+    return [identity(merge.tree, history.state(commit)) for commit in commits]
 
 
 def _groups(steps: list[Step], same: Callable[[Step, Step], bool]) -> list[list[Step]]:

@@ -7,6 +7,7 @@ import pathlib
 import pytest
 
 import gitstate
+from support.cli import cli
 from support.git import git
 
 TRAJECTORIES = pathlib.Path(__file__).parents[3] / "shared" / "data" / "trajectories"
@@ -158,9 +159,8 @@ def test_an_edit_made_with_git(store, tmp_path):
 def test_without_call_bodies_it_says_what_it_cannot_tell(store, settings, cause):
     changes = [{"calls": [asked()], "set": {"x": 1}}, {"calls": [asked(answer="Bye", **settings)], "set": {"x": 2}}]
     a, b = one_step_each(store, *changes)
-    store.close()
-    git(b.path, "update-ref", "-d", "refs/heads/gitstate-calls")
-    found = gitstate.compare(store.open("a"), store.open("b"))
+    cli(store, "drop-calls", "b", "--yes")
+    found = gitstate.compare(a, b)
     assert found.first.cause == cause
     assert found.notes == ["Calls of b are not in this copy: prompts and answers were not compared."]
     assert json.dumps(dataclasses.asdict(found))
