@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping
+import itertools
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
 
 from gitstate._errors import InvalidArgument, InvalidState
@@ -39,6 +40,27 @@ class Draft:
 
     def set(self, path: Path, value: Any) -> None:
         self.put(self._clean(path), to_plain(value, path, self._redact))
+
+    def set_each(self, values: Iterable[tuple[Path, Any]]) -> None:
+        """As `set` for each in turn, but neighbours in one object cost one rewrite of it."""
+        for parent, group in itertools.groupby(values, lambda pair: pair[0][:-1] if pair[0] else None):
+            pairs = list(group)
+            if parent is None or len(pairs) == 1 or not self._takes_members(self._clean(parent)):
+                for path, value in pairs:
+                    self.set(path, value)
+            else:
+                members = {self._clean(path)[-1]: to_plain(value, path, self._redact) for path, value in pairs}
+                self._put_members(self._clean(parent), members)
+
+    def _takes_members(self, path: Path) -> bool:
+        node = self.tree.at(self.root, path)
+        return node is MISSING or self.tree.is_object(node)
+
+    def _put_members(self, path: Path, members: Mapping[str, Node]) -> None:
+        def changed(old: Node) -> Node:
+            return self.tree.with_members({} if old is MISSING else old, members, _family(path))
+
+        self._change(path, changed, [(*path, key) for key in members])
 
     def put(self, path: Path, node: Node) -> None:
         """Set a value that is already plain or stored. MISSING removes whatever is there."""
@@ -120,7 +142,8 @@ class Draft:
         item = to_plain(value, path, self._redact)
         self._change(path[:-1], lambda old: self.tree.splice(old, index, index, [item], _family(path[:-1])))
 
-    def _change(self, path: Path, change: Callable[[Node], Node]) -> None:
+    def _change(self, path: Path, change: Callable[[Node], Node], within: Sequence[Path] = ()) -> None:
+        """`within` lists the paths written, if they are only some of those below `path`."""
         tree = self.tree
         chain = [self.root]
         for key in path:
@@ -141,7 +164,7 @@ class Draft:
                 written = path[:depth] if node is MISSING else written  # the later items all move
                 node = tree.splice(parent, index, index + 1, [] if node is MISSING else [node], family)
         self.root = node
-        self.written[written] = None
+        self.written.update(dict.fromkeys(within or [written]))
 
     def _clean(self, path: Path) -> Path:
         return tuple(map(self._redact, path)) if self._redact else path

@@ -116,8 +116,11 @@ class Merger:
     def _apply(self, rule: str, ours: Node, sides: list[Side], path: Path) -> Node:
         load = self.tree.load
         if not is_built_in(rule):
-            values = [load(node) for node in (ours, *(side.value for side in sides))]
-            return self._call(rule, load(sides[0].base), values, path)
+            # One call for each base: a side that began later already holds some of the others' changes.
+            for _, group in itertools.groupby(sides, lambda side: side.base is MISSING or self.tree.store(side.base)):
+                alike = list(group)
+                ours = self._call(rule, load(alike[0].base), [load(ours), *(load(s.value) for s in alike)], path)
+            return ours
         if rule == "append":
             return self._append(ours, sides, path)
         if rule == "union":

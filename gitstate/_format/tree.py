@@ -109,8 +109,11 @@ class Tree(TreeReader):
         if mark == WIDE_MARK:
             return self._update_wide(node, changes, family)
         members = {**(self.opened(node) if mark is None else self.members(node)), **changes}
-        members = {key: child for key, child in members.items() if child is not MISSING}
-        if any(type(child) is Stored for child in members.values()):
+        for key, child in changes.items():
+            if child is MISSING:
+                del members[key]
+        # Only a folder's members are stored already, so a large plain object need not be looked through.
+        if any(type(child) is Stored for child in (changes if mark is None else members).values()):
             return self.store_object(members, family)
         return members
 

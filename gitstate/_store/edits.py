@@ -36,8 +36,7 @@ def apply_edits(
         return History.changed_paths(draft.tree, before, draft.root)
     if patch is not None:
         draft.patch(patch)
-    for path, value in _by_path(set, "set"):
-        draft.set(path, value)
+    draft.set_each(_by_path(set, "set"))
     for path, item in _by_path(append, "append"):
         draft.extend(path, [item])
     for path, items in _by_path(extend, "extend"):

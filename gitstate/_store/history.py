@@ -146,7 +146,7 @@ class History:
     def _read_by_hand(self, commit: Commit) -> Any:
         schema = self.settings(commit).schema
         reader = TreeReader(Objects(self.repository.read), by_hand=True)
-        folder = self.files(commit).get("state", {})
+        folder: Node = self.files(commit).get("state", {})
         with inside("state"):
             state = reader.load(folder)
             if type(state) is not dict:

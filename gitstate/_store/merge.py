@@ -140,12 +140,12 @@ class Merge:
         def plain(node: Node) -> Any:
             return node if node is MISSING else to_plain(self.tree.load(node))
 
-        target = Side(0, self._sides[0].base, self._history.state(self._commits[0]))
-        values = {}
-        for side in (target, *self._sides):
-            value = self.tree.at(side.value, path)
-            if not self.tree.same(value, self.tree.at(side.base, path)):
-                values[self._names[side.number]] = plain(value)
+        tree, ours = self.tree, self.tree.at(self._history.state(self._commits[0]), path)
+        sides = (Side(side.number, tree.at(side.base, path), tree.at(side.value, path)) for side in self._sides)
+        changed = [side for side in sides if not tree.same(side.base, side.value)]
+        if not tree.same(ours, changed[0].base if changed else base):
+            changed.insert(0, Side(0, base, ours))
+        values = {self._names[side.number]: plain(side.value) for side in changed}
         return Conflict(format_path(path), plain(base), values, reason)
 
     def _stale_reads(self) -> list[dict[str, str]]:

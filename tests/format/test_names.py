@@ -19,7 +19,9 @@ NAMES = [
     "語" * 200,
     "." * 200,
 ]
-NAMES = list({name.casefold(): name for name in NAMES}.values())  # refs that differ only by case are refused
+NAMES = list(
+    {name.casefold(): name for name in NAMES}.values()
+)  # some disks cannot keep apart refs that differ by case
 NOT_ON_WINDOWS = re.compile(r'[<>:"|?*\\/\x00-\x1f]|[. ]\Z|\A(CON|PRN|AUX|NUL|COM\d|LPT\d) *(\.|\Z)', re.IGNORECASE)
 
 

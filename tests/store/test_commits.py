@@ -100,14 +100,16 @@ def test_a_retry_returns_the_first_commit_after_a_restart(store, run, request_id
         assert run.head() == later != first
 
 
-def test_reported_calls_stay_out_of_the_snapshot(run):
+def test_reported_calls_stay_out_of_the_snapshot(store, run):
     call = {"request": {"model": "m", "messages": ["the prompt " * 9000]}, "response": "the answer"}
     head = run.commit("main", "ask", calls=[call])
     assert [(c.kind, c.model, c.request, c.response) for c in head.calls()] == [("model", "m", *call.values())]
     assert "the " not in git(run.path, "show", "main")
-    git(run.path, "update-ref", "-d", "refs/heads/gitstate-calls")
+    git(store.path, "clone", "-q", "--bare", "--no-local", "--single-branch", run.path, "copy.git")
+    copy = store.open("copy").head()
+    assert copy == head
     with pytest.raises(gitstate.CallNotFound):
-        run.head().calls()
+        copy.calls()
 
 
 def test_a_missing_path_or_run_suggests_the_nearest(store, run):
@@ -174,3 +176,34 @@ def test_a_recorded_agent_goes_in_step_by_step_and_reads_back(store, name):
     reopened = gitstate.Store(store.path).open(name)
     assert [id for id, text in expected.items() if repr(reopened.at(id).state) != text] == []
     assert reopened.head().state_id == store.create("whole", state).head().state_id
+
+
+def test_many_paths_in_one_commit_act_as_one_commit_each(store):
+    state = {"list": [0, {}], "wide": dict.fromkeys(map(str, range(127)))}
+    paths = [
+        "b",
+        "a",
+        "list/0",
+        "list/1",
+        "wide/z",
+        "wide/5",
+        "wide/y",
+        "new/er/z",
+        "new/er/a",
+        "new/er/a/x",
+        "list/1/q",
+    ]
+    edits = {path: {"n": n} for n, path in enumerate([*paths, "list/1/p"])}
+    together, apart = store.create("together", state), store.create("apart", state)
+    head = together.commit("main", "s", set=edits)
+    for path, value in edits.items():
+        apart.commit("main", "s", set={path: value})
+    assert (head.state_id, head.step.writes) == (apart.head().state_id, list(edits))
+
+
+@pytest.mark.parametrize(
+    "options", [{"path": 5}, {"path": "a\0"}, {"functions": {1: max}}, {"functions": {"sum": max}}]
+)
+def test_options_that_a_store_cannot_use(options):
+    with pytest.raises(InvalidArgument):
+        gitstate.Store(**options)

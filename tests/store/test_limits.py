@@ -4,13 +4,14 @@ from gitstate import InvalidArgument, InvalidState
 from support.values import assert_same
 
 LARGE = "x" * 9000
+WIDE_KEYS = [f"{n:070}" for n in range(127)]
 # The digests of "deep" and "k42597" share four digits, so their buckets lie five folders down.
 SHAPES = {
     "objects": (lambda inner: {"k": inner}, "k"),
     "lists": (lambda inner: [inner], "0"),
     "lists of large items": (lambda inner: [LARGE, inner], "1"),
     "tag-like objects": (lambda inner: {"$bytes": inner}, "$bytes"),
-    "wide objects": (lambda inner: {**dict.fromkeys(map(str, range(128)), 0), "k42597": 0, "deep": inner}, "deep"),
+    "wide objects": (lambda inner: {**dict.fromkeys(WIDE_KEYS, 0), "k42597": 0, "deep": inner}, "deep"),
 }
 
 

@@ -167,3 +167,18 @@ def test_adopt_takes_exactly_the_other_state(store):
     adopted = run.adopt("b0", request_id="a")
     assert (adopted.state_id, adopted.parents) == (fix.state_id, [head.id, fix.id])
     assert run.adopt("b0", request_id="a") == adopted == run.head()
+
+
+def test_a_function_is_given_each_branchs_own_base(store):
+    functions = {"add": lambda base, values: base + sum(value - base for value in values)}
+    with gitstate.Store(store.path, functions=functions) as equipped:
+        run, _ = diverged(equipped, {"v": "add"}, 0, 1, 10)
+        run.commit(run.head("b0"), "s", branch="later", set={"v": 101})
+        assert run.merge(["b1", "b0", "later"]).get("v") == 111
+
+
+def test_a_conflict_lists_the_target_whichever_branch_comes_first(store):
+    run, _ = diverged(store, {}, 0, 1)
+    run.commit(run.commit("main", "s", set={"v": 2}), "s", branch="later", set={"other": 1})
+    for order in (["later", "b0"], ["b0", "later"]):
+        assert [conflict.values for conflict in run.preview_merge(order).conflicts] == [{"main": 2, "b0": 1}]

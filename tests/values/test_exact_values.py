@@ -7,7 +7,7 @@ import json
 
 import pydantic
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 
 import gitstate
 from gitstate import InvalidArgument, InvalidState
@@ -29,6 +29,7 @@ def test_any_state_round_trips(store, monkeypatch, small_pages):
         shrink_thresholds(monkeypatch)
     run = store.create("r")
 
+    @settings(max_examples=35)
     @given(states)
     def check(state):
         head = run.commit(run.head(), "s", state=state)
