@@ -120,7 +120,7 @@ class SetSchema(Body):
 
 class Send(Body):
     name: Annotated[str, Field(description="The name of the workflow's wait.")]
-    value: Any
+    value: Annotated[Any, Field(description="The answer. Default: null.")] = None
     branch: str = MAIN
     request_id: RequestId = None
 

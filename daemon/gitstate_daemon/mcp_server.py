@@ -35,6 +35,7 @@ Base = Annotated[str, Field(description="The hash of the snapshot that you read:
 Target = Annotated[str | None, Field(description="Default: the base's branch. A new branch starts at the base.")]
 RequestId = Annotated[str | None, Field(description="Any unique text. Repeating a call with it writes nothing twice.")]
 ByPath = dict[str, Any] | None
+_Tool = Callable[..., dict[str, Any]]
 
 
 class _Tools:
@@ -186,14 +187,15 @@ def make_server(store: Store, agent: str) -> MCPServer:
     version = importlib.metadata.version("gitstate-store")
     server = MCPServer("gitstate", instructions=_INSTRUCTIONS, version=version, log_level="WARNING")
     tools = _Tools(store, check_name(agent, "an agent"))
-    reading: list[Callable[..., dict[str, Any]]] = [tools.list_runs, tools.read, tools.log, tools.diff]
-    for tool in (*reading, tools.create, tools.commit, tools.decide, tools.branch, tools.merge):
+    reading: list[_Tool] = [tools.list_runs, tools.read, tools.log, tools.diff]
+    writing: list[_Tool] = [tools.create, tools.commit, tools.decide, tools.branch, tools.merge]
+    for tool in reading + writing:
         hints = ToolAnnotations(read_only_hint=tool in reading, destructive_hint=False, open_world_hint=False)
         server.tool(annotations=hints, structured_output=False)(_as_tool(tool))
     return server
 
 
-def _as_tool(tool: Callable[..., dict[str, Any]]) -> Callable[..., CallToolResult]:
+def _as_tool(tool: _Tool) -> Callable[..., CallToolResult]:
     @functools.wraps(tool)
     def call(**arguments: Any) -> CallToolResult:
         try:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import os
+import socket
 import threading
 import time
 from collections.abc import Iterator, Mapping
@@ -18,8 +19,8 @@ from gitstate._values.tagged import dumps, loads
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 # A write may wait long for its run's lock, and a dead daemon closes its connections: only streams time out.
-_REQUEST_LIMITS = {"timeout": {"connect": 10}}
-_STREAM_LIMITS = {"timeout": {"connect": 10, "read": 4 * HEARTBEAT_SECONDS}}
+_REQUEST_LIMITS = {"connect": 10}
+_STREAM_LIMITS = {"connect": 10, "read": 4 * HEARTBEAT_SECONDS}
 
 
 def escaped(text: str) -> str:
@@ -110,8 +111,8 @@ class Connection:
         if body and len(body) > MAX_BODY_BYTES:
             raise too_large()
         try:
-            url = f"{self._base}/v1{route}"
-            return httpx.Request(method, url, content=body, headers=self._headers, extensions=limits)
+            url, extensions = f"{self._base}/v1{route}", {"timeout": limits, "trace": _probe_socket}
+            return httpx.Request(method, url, content=body, headers=self._headers, extensions=extensions)
         except httpx.InvalidURL as error:
             raise InvalidArgument(f"No request can be made of that: {error}.", "Check the URL and path.") from None
 
@@ -140,6 +141,15 @@ class Connection:
                 "Give the socket or the URL that `gitstate serve` printed.",
             ) from None
         raise error
+
+
+def _probe_socket(event: str, details: Mapping[str, Any]) -> None:
+    """httpcore leaves a Unix socket unclosed when it cannot connect, so each retry would give a ResourceWarning."""
+    if event == "connection.connect_unix_socket.started":
+        with socket.socket(socket.AF_UNIX) as probe:
+            probe.settimeout(details["timeout"])
+            if failure := probe.connect_ex(details["path"]):
+                raise httpx.ConnectError(os.strerror(failure))
 
 
 def _events(chunks: Iterator[bytes]) -> Iterator[tuple[str, Any]]:

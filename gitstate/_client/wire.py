@@ -56,7 +56,7 @@ def snapshot_document(snapshot: Snapshot) -> dict[str, Any]:
 def record(kind: type[R], data: Mapping[str, Any]) -> R:
     """The inverse of `document` for a record and those inside it. Members from a newer daemon are passed over."""
     members = {}
-    for name, inner in _inner_records(kind).items():
+    for name, inner in _inner_records(kind).items():  # type: ignore[arg-type]
         members[name] = value = data.get(name, MISSING)
         if inner and value:
             members[name] = [record(inner, item) for item in value] if type(value) is list else record(inner, value)

@@ -17,7 +17,7 @@ GITSTATE = [sys.executable, "-c", "from gitstate._cli.main import main; main()"]
 
 
 class Daemon:
-    """`with Daemon(store_path, "--port", 0) as daemon:` gives `.socket`, `.url`, `.token`, `.connect()` and `.http()`."""
+    """`with Daemon(folder, "--port", 0) as daemon:` gives `.socket`, `.url`, `.token`, `.connect()` and `.http()`."""
 
     def __init__(self, store, *options):
         self.store = Path(store)
