@@ -204,6 +204,13 @@ def large_states(root: Path) -> Iterator[Row]:
         yield Row(f"one change at a random place in {name} (peer: in one of 10 parts)", *pair, "ms", at_most=3)
 
 
+def hold_every_run(folder: Path) -> float:
+    store = gitstate.Store(folder)
+    heads = [store.open(name).head() for name in store.list()]
+    assert all(head.get("count") == 1 for head in heads)
+    return peak_megabytes()
+
+
 def many_runs(root: Path) -> Iterator[Row]:
     write_ours(root / "one", 1)
     yield Row("a closed one-step run", megabytes(root / "one/r.git") * 1e6 / 1024, unit="KB", at_most=64)
@@ -221,6 +228,8 @@ def many_runs(root: Path) -> Iterator[Row]:
     (_, thousand), (first, total) = list_runs(1000), list_runs(10_000)
     yield Row("`gitstate ls` on 10,000 runs (peer: on 1,000)", total, thousand, "ms", at_most=12)
     yield Row("its first run appears (peer: its last)", first, total, "ms", at_most=0.25)
+    with multiprocessing.get_context("spawn").Pool(1) as pool:
+        yield Row("peak memory with all of them open", pool.apply(hold_every_run, (store,)), unit="MB", at_most=250)
 
 
 def start_up(_: Path) -> Iterator[Row]:

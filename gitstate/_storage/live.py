@@ -34,7 +34,7 @@ def build(objects: Sequence[GitObject]) -> LivePack:
 
 
 def exists(root: str, name: str) -> bool:
-    return os.access(f"{root}/objects/pack/{name}.idx", os.F_OK)
+    return all(os.access(f"{root}/objects/pack/{name}{ending}", os.F_OK) for ending in (".idx", ".pack"))
 
 
 def publish(root: str, pack: LivePack) -> None:

@@ -12,12 +12,13 @@ import os
 import struct
 import zlib
 from collections.abc import Iterable
-from typing import BinaryIO
+from typing import BinaryIO, NamedTuple
 
 from gitstate._format.objects import GitObject
 from gitstate._storage.deltas import make_delta
 
 MAX_CHAIN = 40
+_BASES_KEPT = 3  # A sliding window changes two pages of one family at each step.
 _MAX_BASE_BYTES = 64 << 20
 _WORTH_DEFLATING = 96
 _BLOCK = 0xFFFF
@@ -77,6 +78,12 @@ class Index:
         return int.from_bytes(self._data[at : at + 8])
 
 
+class _Base(NamedTuple):
+    data: bytes
+    offset: int
+    depth: int
+
+
 class PackWriter:
     """Streams objects into a pack. An id is stored once, however often it is given."""
 
@@ -90,22 +97,29 @@ class PackWriter:
 
         So the head reads fastest, and the older versions of a growing page cost a few bytes each.
         """
-        bases: dict[tuple[int, str], tuple[bytes, int, int]] = {}
+        families: dict[tuple[int, str], list[_Base]] = {}
         held = 0
         for id, type, data, family in newest_first:
             if id in self.entries:
                 continue
-            base, base_offset, depth = bases.get((type, family), (b"", 0, MAX_CHAIN))
-            delta = make_delta(base, data) if depth < MAX_CHAIN else None
-            held += len(data) - len(base)
+            held += len(data)
             if held > _MAX_BASE_BYTES:
-                bases, held = {}, len(data)
-            bases[type, family] = data, self._offset, depth + 1 if delta else 0
-            if delta:
-                distance = _encode_distance(self._offset - base_offset)
-                self._append(id, _entry_header(_OFFSET_DELTA, len(delta)) + distance + _deflate(delta))
-            else:
-                self._append(id, _entry_header(type, len(data)) + _deflate(data))
+                families, held = {}, len(data)
+            bases = families.setdefault((type, family), [])
+            entry, depth = self._encode(type, data, bases)
+            bases[:] = [_Base(data, self._offset, depth), *bases[: _BASES_KEPT - 1]]
+            self._append(id, entry)
+
+    def _encode(self, type: int, data: bytes, bases: list[_Base]) -> tuple[bytes, int]:
+        """An object's entry, and the length of its chain. A base that it is a version of is used up."""
+        for number, base in enumerate(bases):
+            if delta := make_delta(base.data, data):
+                del bases[number]
+                if base.depth == MAX_CHAIN:
+                    break
+                header = _entry_header(_OFFSET_DELTA, len(delta)) + _encode_distance(self._offset - base.offset)
+                return header + _deflate(delta), base.depth + 1
+        return _entry_header(type, len(data)) + _deflate(data), 0
 
     def add_uncompressed(self, objects: Iterable[GitObject]) -> None:
         for id, type, data, _ in objects:

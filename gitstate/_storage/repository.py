@@ -9,9 +9,10 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import TypeVar
 
 from gitstate._errors import CorruptRun, GitStateError, RunBusy, RunNotFound
 from gitstate._format.objects import COMMIT, TYPE_NAMES, GitObject
@@ -24,6 +25,7 @@ from gitstate._storage.reader import Reader
 from gitstate._storage.refs import Refs
 from gitstate._storage.writer import Writer
 
+_Refs = TypeVar("_Refs")
 _HEX_PREFIX = re.compile(r"[0-9a-f]{4,40}")
 _REPAIR = "Run `gitstate verify --repair` on this run, or restore it from a copy."
 
@@ -127,7 +129,7 @@ class Repository:
                 id = recovery.read_or_none(self._refs, ref)
                 id = move.target if id in move.superseded else id
             else:
-                id = self._refs.read(ref)
+                id = self._healing(self._refs.read, ref)
         except OSError as error:
             raise disk.storage_error(error, "read", self._root) from error
         self._check_current()
@@ -138,7 +140,7 @@ class Repository:
             if self._unapplied:
                 names = {*self._refs.loose_names(), *self._refs.read_all_packed(), *self._unapplied}
                 return {ref: id for ref in sorted(names) if (id := self.head(ref))}
-            heads = self._refs.read_all()
+            heads = self._healing(self._refs.read_all)
         self._check_current()
         return heads
 
@@ -258,12 +260,8 @@ class Repository:
             journal.close()
         if settled and not has_lock_files:
             return
-        if os.access(self._root, os.W_OK):
-            # Without a reboot, whoever holds the lock is the writer of what we saw, or is recovering it.
-            with suppress(GitStateError), self._locked(wait=rebooted):
-                self._writer.recover()
-                return
-        if rebooted:
+        # Without a reboot, whoever holds the lock is the writer of what we saw, or is recovering it.
+        if not self._try_to(self._writer.recover, wait=rebooted) and rebooted:
             # The disk is read-only or full. Read through the journal what could not be published.
             self._unapplied = recovery.plan_moves(read_records(self._root), files_were_lost=True)
 
@@ -277,11 +275,24 @@ class Repository:
             cache.objects.put((self._cache_token, id), found)
         return found
 
+    def _healing(self, read: Callable[..., _Refs], *ref: str) -> _Refs:
+        try:
+            return read(*ref)
+        except CorruptRun:
+            self._try_to(self._writer.recover_all)
+            return read(*ref)
+
     def _publish_again(self) -> None:
         """An outside `git repack` took a live pack, and may not have kept its objects."""
+        self._try_to(self._writer.restore_objects)
+
+    def _try_to(self, mend: Callable[[], None], *, wait: bool = False) -> bool:
+        """A reader mends what it meets if it may write and can have the lock, and reads on either way."""
         if os.access(self._root, os.W_OK):
-            with suppress(GitStateError), self._locked(wait=False):
-                self._writer.restore_objects()
+            with suppress(GitStateError), self._locked(wait=wait):
+                mend()
+                return True
+        return False
 
     def _check_current(self) -> None:
         if not self.is_current():

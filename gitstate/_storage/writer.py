@@ -87,6 +87,13 @@ class Writer:
             self._refs.remove_dead_locks()
             self._packs.reclaim()
 
+    def recover_all(self) -> None:
+        """As after a reboot: files can also be lost without one, when a disk is unplugged."""
+        with self._session() as journal:
+            if journal:
+                journal.unmark()
+        self.recover()
+
     def restore_objects(self) -> None:
         with self._session() as journal:
             live.restore(self._root, [record.objects for record in journal.records()] if journal else [])

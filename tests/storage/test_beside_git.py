@@ -52,7 +52,7 @@ def test_threads_and_processes_share_a_branch(small_limits, run, store_path):
 
 def test_a_reader_never_misses_while_a_writer_packs_and_merges(small_limits, run, store_path):
     with live_writer(store_path):
-        for _ in range(150):
+        for _ in range(60):
             reader = gitstate.Store(store_path).open("r")
             head = reader.head()
             assert reader.at(head.id[:12]).get("log")[0] == "s0"

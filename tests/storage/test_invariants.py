@@ -135,7 +135,7 @@ def test_5_so_is_a_ref_that_git_moved_to_a_commit_of_ours(checkpointed, run, sto
     if checkpointed:
         store.close()
     with SimulatedDisk(store_path) as simulated:
-        git(run.path, "update-ref", "refs/heads/main", side.id)
+        git(run.path, "-c", f"core.hooksPath={os.devnull}", "update-ref", "refs/heads/main", side.id)
         ours = receipt(run, "two")
         image = simulated.cut(tmp_path / "cut")
     assert_recovers(image, [ours])

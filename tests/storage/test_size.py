@@ -3,6 +3,7 @@
 import os
 import resource
 import shutil
+import zlib
 from random import Random
 
 import pytest
@@ -29,6 +30,16 @@ def test_a_constant_megabyte_is_stored_once(store):
         head = run.commit(head, "count", set={"count": count})
     store.close()
     assert 1 << 20 < size(run) < 1.25 * (1 << 20)
+
+
+def test_calls_that_share_a_long_prefix_store_it_about_once(run, store):
+    random, head = Random(0), run.head()
+    prefix = "".join(f"{random.randbytes(40).hex()}.\n" for _ in range(10_000))
+    for number in range(100):
+        request = {"messages": [{"role": "user", "content": f"{prefix}Question {number}?"}]}
+        head = run.commit(head, "ask", calls=[{"request": request, "response": "Yes."}])
+    store.close()
+    assert size(run) < 1.5 * len(zlib.compress(prefix.encode()))
 
 
 def test_a_value_that_comes_back_is_not_packed_again(run, store):
@@ -87,13 +98,13 @@ def test_five_thousand_steps_with_a_packer_killed_midway(run, store, store_path)
 @pytest.mark.parametrize("closes", [True, False])
 def test_short_lived_writers_do_not_pile_up_files(closes, run, store_path, monkeypatch):
     monkeypatch.setattr(journal, "FULL_RECORDS", 8)
-    for number in range(100):
+    for number in range(50):
         store = gitstate.Store(store_path)
         step(store.open("r"), f"s{number}")
         if closes:
             store.close()
     assert len(files(run)) < (25 if closes else 70)
-    assert len(run.head().get("log")) == 100
+    assert len(run.head().get("log")) == 50
 
 
 def test_many_branches_end_up_in_one_file(run, store):

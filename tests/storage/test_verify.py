@@ -130,12 +130,18 @@ def test_a_lost_branch_that_no_commit_names_is_reported(receipts, run, store):
     assert "empty is lost" in store.verify("r", repair=True).problems[0]
 
 
-def test_the_journal_repairs_a_live_runs_torn_files(run, store_path):
+def test_the_journal_repairs_a_torn_live_pack(run, store_path):
     head = step(run, "one")
     [record] = journal.read_records(str(run.path))
     overwrite(run.path / f"objects/pack/{record.live_pack}.pack", b"PACK")
-    overwrite(run.path / "refs/heads/main")
-    assert len(run.verify(repair=True).repairs) == 2
+    assert not run.verify().ok
+    assert run.verify(repair=True).ok
+    assert_recovers(store_path, [("main", "one", head.id)])
+
+
+def test_a_torn_ref_that_the_journal_knows_needs_no_repair(run, store_path):
+    head = step(run, "one")
+    overwrite(run.path / "refs/heads/main", b"")
     assert_recovers(store_path, [("main", "one", head.id)])
 
 
@@ -253,7 +259,7 @@ def test_gc_erases_a_dropped_branch_and_keeps_tags(receipts, run, store, store_p
     tagged = step(run, "tagged", "tagged")
     store.close()
     git(run.path, "tag", "-am", "a tag", "keep", tagged.id)
-    git(run.path, "branch", "-D", "dropped", "tagged")
+    git(run.path, "-c", f"core.hooksPath={os.devnull}", "branch", "-D", "dropped", "tagged")
     assert run.gc() > 100_000
     with pytest.raises(gitstate.RevisionNotFound):
         run.at(secret.id)
