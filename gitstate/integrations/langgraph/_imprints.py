@@ -1,0 +1,155 @@
+"""Telling which items of a channel changed, in place too, without serializing any.
+
+An imprint lists every container inside an item, and which objects each held. While all still hold the very same
+objects, the item is unchanged. Identity, unlike ==, also tells 1 from True and one key order from another.
+"""
+
+from __future__ import annotations
+
+import collections
+import dataclasses
+import datetime
+import decimal
+import enum
+import pathlib
+import uuid
+from collections.abc import Iterable, Iterator, Sequence
+from itertools import chain
+from operator import attrgetter, is_
+from typing import Any, NamedTuple
+
+import ormsgpack
+import pydantic
+
+_SCALARS = frozenset({str, int, float, bool, bytes, type(None), type})
+_FROZEN = (
+    *(datetime.date, datetime.time, datetime.timedelta, decimal.Decimal),
+    *(enum.Enum, pathlib.PurePath, uuid.UUID, ormsgpack.Ext),
+)
+_CHECKED_TOGETHER = 64
+
+# A model may be given a whole new __dict__, so that is looked up afresh too.
+_model_parts = attrgetter("__class__", "__dict__", "__pydantic_extra__", "__pydantic_private__")
+_flat = chain.from_iterable
+
+
+class _Imprint(NamedTuple):
+    containers: list[Any]
+    sizes: list[int]
+    views: list[Iterable[Any]]
+    contents: list[Any]
+    models: list[Any]
+    parts: list[Any]
+
+
+_UNKNOWABLE = _Imprint([()], [-1], [], [], [], [])
+"""Of an item that holds an object which cannot be looked into. It never counts as unchanged."""
+
+
+def _imprint(item: Any) -> _Imprint | None:
+    """None for an item that cannot change."""
+    if type(item) in _SCALARS:
+        return None
+    imprint = containers, sizes, views, contents, models, parts = _Imprint([], [], [], [], [], [])
+    pending, seen = [item], set()
+    while pending:
+        value = pending.pop()
+        kind = type(value)
+        if kind in _SCALARS or id(value) in seen:
+            continue
+        seen.add(id(value))
+        if isinstance(value, (dict, list, set, collections.deque)):
+            containers.append(value)
+            sizes.append(size := len(value))
+            if size:
+                own = (value, value.values()) if isinstance(value, dict) else (value,)
+                held = list(_flat(own))
+                views += own
+                contents += held
+                pending += held
+        elif isinstance(value, pydantic.BaseModel):
+            models.append(value)
+            parts += (found := _model_parts(value))
+            pending += found[1:]
+        elif isinstance(value, (tuple, frozenset)):
+            pending += value
+        elif dataclasses.is_dataclass(kind) and _has_fields_in_dict(value):
+            pending.append(vars(value))
+        elif not isinstance(value, _FROZEN):
+            return _UNKNOWABLE
+    return imprint if containers else None
+
+
+def _has_fields_in_dict(value: Any) -> bool:
+    return all(field.name in getattr(value, "__dict__", ()) for field in dataclasses.fields(value))
+
+
+def _intact(imprints: Sequence[_Imprint | None]) -> bool:
+    if not any(imprints):
+        return True
+    containers, sizes, views, contents, models, parts = map(_flat, zip(*filter(None, imprints), strict=True))
+    try:
+        return (
+            list(map(len, containers)) == list(sizes)
+            and all(map(is_, _flat(views), contents))
+            and all(map(is_, _flat(map(_model_parts, models)), parts))
+        )
+    except RuntimeError:  # the next node is changing it right now
+        return False
+
+
+class Edit(NamedTuple):
+    """The old items from `start` up to `stop` gave way to `items`."""
+
+    start: int
+    stop: int
+    items: list[Any]
+
+
+class Imprints:
+    """A channel's value at one moment: a list's items, a dict's values, or anything else as one item.
+
+    Take them before the value is serialized. A change that slips in between is then seen the next time.
+    """
+
+    def __init__(self, value: Any, earlier: Imprints | None = None) -> None:
+        self.kind = type(value)
+        value = value.copy() if self.kind in (dict, list) else [value]
+        self.keys: list[Any] = list(value) if self.kind is dict else []
+        self.items: list[Any] = list(value.values()) if self.kind is dict else value
+        self.edits: list[Edit] = []
+        """What makes these items of `earlier`'s, in order."""
+        self._imprints: list[_Imprint | None] = []
+        self._follow(*((earlier.items, earlier._imprints) if earlier else ([], [])))
+
+    def _follow(self, old: list[Any], imprints: list[_Imprint | None]) -> None:
+        changed = set(_changed(imprints))
+        if not changed and len(old) <= len(self.items) and all(map(is_, old, self.items)):
+            self._imprints += imprints
+            self._replace(len(old), len(old), self.items[len(old) :])
+            return
+        places = {id(item): index for index, item in enumerate(old) if index not in changed}
+        passed = 0
+        new: list[Any] = []
+        for item in self.items:
+            is_next = passed < len(old) and old[passed] is item and passed not in changed
+            index = passed if is_next else places.get(id(item), -1)
+            if index < passed:
+                new.append(item)
+                continue
+            self._replace(passed, index, new)
+            self._imprints.append(imprints[index])
+            passed, new = index + 1, []
+        self._replace(passed, len(old), new)
+
+    def _replace(self, start: int, stop: int, items: list[Any]) -> None:
+        if items or start < stop:
+            self.edits.append(Edit(start, stop, items))
+            self._imprints += map(_imprint, items)
+
+
+def _changed(imprints: list[_Imprint | None]) -> Iterator[int]:
+    for start in range(0, len(imprints), _CHECKED_TOGETHER):
+        batch = imprints[start : start + _CHECKED_TOGETHER]
+        if not _intact(batch):
+            yield from (index for index, imprint in enumerate(batch, start) if not _intact([imprint]))

@@ -1,0 +1,274 @@
+"""One LangGraph thread in one run: storing checkpoints as commits, and reading them back."""
+
+from __future__ import annotations
+
+import threading
+from collections import OrderedDict
+from collections.abc import Iterable, Mapping
+from dataclasses import replace
+from typing import Any, cast
+
+from langchain_core.runnables import RunnableConfig
+from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, CheckpointTuple, DeltaChannelHistory
+
+from gitstate._errors import StaleSnapshot
+from gitstate._format.nodes import Node
+from gitstate._format.tree import Tree
+from gitstate._store.history import state_folder
+from gitstate._store.run import Run
+from gitstate._values.paths import MISSING, format_path
+from gitstate._values.plain import to_plain
+from gitstate._values.records import StepRecord
+from gitstate.integrations.langgraph._channels import channel_nodes, extend_delta, is_delta, is_routing, store_channel
+from gitstate.integrations.langgraph._codec import SEED, WRITES, Codec
+from gitstate.integrations.langgraph._imprints import Imprints
+from gitstate.integrations.langgraph._index import AGENT, META, Index, Saved, saved_in
+from gitstate.integrations.langgraph._pending import Write, add_writes, read_writes
+from gitstate.integrations.langgraph._story import tell
+
+_BOOKKEEPING = frozenset({"v", "id", "ts", "channel_versions", "versions_seen", "updated_channels"})
+_CHECKPOINTS_WATCHED = 16
+
+
+class Thread:
+    """Safe to share between threads of execution; other processes may write to the run too."""
+
+    def __init__(self, run: Run) -> None:
+        self.run = run
+        self.history = run._history
+        self._lock = threading.RLock()
+        self._index = Index(self.history)
+        self._imprints: OrderedDict[bytes, dict[str, Imprints]] = OrderedDict()
+
+    # Finding
+
+    def find(self, ns: str, id: str | None) -> Saved | None:
+        """The checkpoint with that id; or, given none, the namespace's latest."""
+        with self._lock:
+            self._index.refresh()
+            saved = self._index.find(ns, id) if id else self._index.latest(ns)
+            return None if saved and self._index.is_pruned(saved) else saved
+
+    def checkpoints(self) -> list[Saved]:
+        """Of every namespace, newest first."""
+        with self._lock:
+            self._index.refresh()
+            return self._index.all()
+
+    def has(self, ns: str, id: str) -> bool:
+        """Whether the checkpoint was ever stored, even if it is now pruned."""
+        with self._lock:
+            return self._index.earlier_version(ns, id) is not None
+
+    def prune(self, step: str, checkpoints: Iterable[Saved]) -> None:
+        with self._lock:
+            self._index.prune(step, checkpoints)
+
+    def keep_latest(self) -> None:
+        with self._lock:
+            checkpoints = self.checkpoints()
+            latest = {ns: self._index.latest(ns) for ns in {saved.ns for saved in checkpoints}}
+            self.prune("prune", [saved for saved in checkpoints if saved != latest[saved.ns]])
+
+    # Reading
+
+    def read(self, codec: Codec, saved: Saved, *, watch: bool = False) -> CheckpointTuple:
+        """`watch` says that a graph may go on from these very objects, so that the next put can skip them."""
+        tree, record = self.history.tree(), self._record(saved)
+        values = {
+            channel: codec.load(tree.load(node), (channel,))
+            for channel, node in self._nodes(tree, saved).items()
+            if not is_delta(tree, node)
+        }
+        if watch:
+            self._watch(saved, {channel: Imprints(value) for channel, value in values.items()})
+        values |= {channel: codec.load(plain, (channel,)) for channel, plain in record["routing"].items()}
+        checkpoint = {
+            key: plain if key in _BOOKKEEPING else codec.load(plain, (key,))
+            for key, plain in record["checkpoint"].items()
+        }
+        writes = self.writes(saved.ns, saved.id)
+        return CheckpointTuple(
+            self._config(saved.ns, saved.id),
+            cast(Checkpoint, {**checkpoint, "channel_values": values}),
+            codec.load(record["metadata"], ("metadata",)),
+            self._config(saved.ns, saved.parent) if saved.parent else None,
+            [(write.task, write.channel, codec.load(write.value, (write.channel,))) for write in writes],
+        )
+
+    def metadata(self, codec: Codec, saved: Saved) -> CheckpointMetadata:
+        return cast(CheckpointMetadata, codec.load(self._record(saved)["metadata"], ("metadata",)))
+
+    def writes(self, ns: str, id: str) -> list[Write]:
+        return read_writes(self.run._log, ns, id)
+
+    def delta_history(self, codec: Codec, saved: Saved, channel: str) -> DeltaChannelHistory:
+        tree = self.history.tree()
+        node = self._nodes(tree, saved).get(channel, MISSING)
+        writes: list[Write] = []
+        if not is_delta(tree, node):
+            node, writes = self._writes_since_value(tree, self._parent(saved), channel)
+        found = [(write.task, write.value) for write in writes]
+        if is_delta(tree, node):
+            # The state leaves out the ids of tasks, which LangGraph does not use here: no two runs share one.
+            found[:0] = [("", value) for value in tree.load(tree.child(node, WRITES))]
+            node = tree.child(node, SEED)
+        history: DeltaChannelHistory = {
+            "writes": [
+                (task, channel, codec.load(value, (channel, WRITES, str(index))))
+                for index, (task, value) in enumerate(found)
+            ]
+        }
+        if node is not MISSING:
+            history["seed"] = codec.load(tree.load(node), (channel, SEED))
+        return history
+
+    # Writing
+
+    def put_writes(self, ns: str, id: str, writes: list[Write]) -> None:
+        add_writes(self.run._log, ns, id, writes)
+
+    def put(
+        self, codec: Codec, ns: str, parent_id: str | None, checkpoint: Checkpoint, metadata: Mapping[str, Any]
+    ) -> None:
+        values = checkpoint["channel_values"]
+        record = {
+            "ns": ns,
+            "parent": parent_id,
+            "checkpoint": {
+                key: to_plain(value) if key in _BOOKKEEPING else codec.dump(value, (key,))
+                for key, value in checkpoint.items()
+                if key != "channel_values"
+            },
+            "routing": {name: codec.dump(value, (name,)) for name, value in values.items() if is_routing(name)},
+            "metadata": codec.dump(metadata, ("metadata",)),
+        }
+        with self._lock:
+            tree, parent = self.history.tree(), self._locate(ns, parent_id)
+            caller = None if parent else self._caller(ns, metadata)
+            source = parent or caller
+            before = self._nodes(tree, source) if source else {}
+            earlier = self._imprints.get(source.commit.id, {}) if source else {}
+            nodes, imprints = self._deltas(tree, parent, before, checkpoint, metadata), {}
+            for channel, value in values.items():
+                if not is_routing(channel):
+                    old, known = before.get(channel, MISSING), earlier.get(channel)
+                    nodes[channel], imprints[channel] = store_channel(tree, codec, channel, value, old, known)
+            step = self._step(tree, record, metadata.get("source"), parent, before, nodes)
+            saved = self.commit(tree, dict(sorted(nodes.items())), step, caller)
+            if parent:
+                self._imprints.pop(parent.commit.id, None)
+            self._watch(saved, imprints)
+
+    def commit(self, tree: Tree, state: Node, step: StepRecord, caller: Saved | None = None) -> Saved:
+        """Commit a checkpoint after its parent. Where that has a child already, it starts a branch."""
+        record = step.meta[META]
+        ns, state = record["ns"], state_folder(tree, state)
+        with self._lock:
+            while True:
+                earlier = self._index.earlier_version(ns, record["checkpoint"]["id"])
+                if earlier and self._is_repeat(earlier, state, record):
+                    return earlier
+                branch, base = self._index.place(ns, earlier or self._locate(ns, record["parent"]), caller)
+                try:
+                    commit = self.history.write(tree, [base], state, replace(step, branch=branch))
+                except StaleSnapshot:
+                    self._index.refresh()
+                    continue
+                saved = saved_in(commit, record)
+                self._index.add(branch, saved)
+                return saved
+
+    def _is_repeat(self, earlier: Saved, state: Node, record: dict[str, Any]) -> bool:
+        same = self.history.state(earlier.commit) == state and self._record(earlier) == record
+        return same and not self._index.is_pruned(earlier)
+
+    def _step(
+        self,
+        tree: Tree,
+        record: dict[str, Any],
+        source: Any,
+        parent: Saved | None,
+        before: dict[str, Node],
+        nodes: dict[str, Node],
+    ) -> StepRecord:
+        old, new = self._record(parent)["checkpoint"] if parent else {}, record["checkpoint"]
+        seen, seen_before = new.get("versions_seen", {}), old.get("versions_seen", {})
+        name, reads = tell(tree, source, seen, seen_before, before if parent else {})
+        updated = (new.get("updated_channels") or ()) if source == "loop" else ()
+        writes = [
+            channel
+            for channel in sorted(before.keys() | nodes.keys())
+            if channel in updated or not tree.same(before.get(channel, MISSING), nodes.get(channel, MISSING))
+        ]
+        reads, writes = ([format_path((channel,)) for channel in channels] for channels in (reads, writes))
+        return StepRecord(name=name, agent=AGENT, reads=reads, writes=writes, meta={META: record})
+
+    def _deltas(
+        self,
+        tree: Tree,
+        parent: Saved | None,
+        before: dict[str, Node],
+        checkpoint: Checkpoint,
+        metadata: Mapping[str, Any],
+    ) -> dict[str, Node]:
+        """The DeltaChannels, of which LangGraph hands over no value. It stores their writes before this put.
+
+        With those copied into the state, a checkpoint needs neither its ancestors nor the call log.
+        """
+        counted = metadata.get("counters_since_delta_snapshot") or ()
+        nodes = {}
+        for channel in checkpoint["channel_versions"].keys() - checkpoint["channel_values"].keys():
+            if channel in counted or (parent and is_delta(tree, before.get(channel, MISSING))):
+                old, writes = self._writes_since_value(tree, parent, channel)
+                nodes[channel] = extend_delta(tree, channel, old, [write.value for write in writes])
+        return nodes
+
+    # Internals
+
+    def _writes_since_value(self, tree: Tree, saved: Saved | None, channel: str) -> tuple[Node, list[Write]]:
+        """The channel in the nearest checkpoint that has it, from `saved` back, and the writes to it since."""
+        node, steps, passed = MISSING, [], set()
+        while saved and node is MISSING and saved.id not in passed:
+            passed.add(saved.id)
+            steps.append([write for write in self.writes(saved.ns, saved.id) if write.channel == channel])
+            node = tree.child(self.history.state(saved.commit), channel)
+            saved = self._parent(saved) if node is MISSING else None
+        return node, [write for step in reversed(steps) for write in step]
+
+    def _parent(self, saved: Saved) -> Saved | None:
+        with self._lock:
+            return self._index.find(saved.ns, saved.parent) if saved.parent else None
+
+    def _locate(self, ns: str, id: str | None) -> Saved | None:
+        """A checkpoint that should exist, though another process may have stored it."""
+        if not id:
+            return None
+        if saved := self._index.earlier_version(ns, id):
+            return saved
+        self._index.refresh()
+        return self._index.find(ns, id)
+
+    def _caller(self, ns: str, metadata: Mapping[str, Any]) -> Saved | None:
+        """The checkpoint of the graph that called this subgraph; or, if that is still to come, the one before."""
+        parents = metadata.get("parents")
+        if not ns or not isinstance(parents, dict) or not parents:
+            return None
+        outer = max(parents, key=len)
+        return self._index.earlier_version(outer, str(parents[outer])) or self._index.latest(outer)
+
+    def _watch(self, saved: Saved, imprints: dict[str, Imprints]) -> None:
+        with self._lock:
+            self._imprints[saved.commit.id] = imprints
+            if len(self._imprints) > _CHECKPOINTS_WATCHED:
+                self._imprints.popitem(last=False)
+
+    def _nodes(self, tree: Tree, saved: Saved) -> dict[str, Node]:
+        return channel_nodes(tree, self.history.state(saved.commit))
+
+    def _record(self, saved: Saved) -> dict[str, Any]:
+        record: dict[str, Any] = self.history.step(saved.commit).meta[META]
+        return record
+
+    def _config(self, ns: str, id: str) -> RunnableConfig:
+        return {"configurable": {"thread_id": self.run.name, "checkpoint_ns": ns, "checkpoint_id": id}}
