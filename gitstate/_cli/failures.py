@@ -76,7 +76,7 @@ def _in_command_terms(error: GitStateError) -> GitStateError:
     """The library's advice names Python's arguments."""
     if isinstance(error, PathNotFound):
         return PathNotFound(error.message, error.hint.replace(", or give a default", ""), **error.details)
-    if isinstance(error, MergeConflict) and (conflicts := error.details.get("conflicts")) and not _in_workflow(error):
+    if isinstance(error, MergeConflict) and (conflicts := error.details.get("conflicts")):
         example = quoted(f"{conflicts[0].path}=JSON")
         return MergeConflict(
             f"The merge has {count(len(conflicts), 'conflict')}. Nothing has moved.",
@@ -84,10 +84,6 @@ def _in_command_terms(error: GitStateError) -> GitStateError:
             **error.details,
         )
     return error
-
-
-def _in_workflow(error: Exception) -> bool:
-    return hasattr(error, "__notes__")
 
 
 def _fact(error: GitStateError) -> str:

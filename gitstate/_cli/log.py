@@ -15,11 +15,13 @@ from gitstate._cli.changes import path_name
 from gitstate._cli.command import SNAPSHOT, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.graph import Graph
-from gitstate._cli.snapshots import revision_of
+from gitstate._cli.snapshots import arguments_of, error_line, revision_of
 from gitstate._cli.terminal import bold, colour, count, dim, line, pad, preview, short
 from gitstate._client.wire import snapshot_document
 from gitstate._format.commits import Commit
 from gitstate._store.history import MAIN, History
+from gitstate._store.lanes import lane_prefix
+from gitstate._store.progress import last_report
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import MISSING, Path, parse_path
 from gitstate._values.records import StepRecord
@@ -54,16 +56,24 @@ def log(env: Environment, run: str, everything: bool, limit: int | None, path: s
     elif snapshots:
         linked = path is None
         env.print("\n".join(_lines(_branch_by_branch(snapshots, tip) if linked else snapshots, heads, linked=linked)))
+        if linked and not any(snapshot.step.error for snapshot in snapshots):
+            _note_failure(env, tip)
     elif path is not None:
         env.note(f"No step changed {path_name(path)}.")
+
+
+def _note_failure(env: Environment, tip: Snapshot) -> None:
+    """A workflow that raised between steps, or was killed, has left no commit to say so."""
+    run, branch = tip.run, tip.branch
+    if run._history.find_head(branch) == tip._commit and run.status(branch) == "failed":
+        error = last_report(run._history, run._log, branch).get("error")
+        env.note(f"{line(branch)} has failed: {error_line(error, 400) if error else 'its runner was stopped.'}")
 
 
 def _parallel_heads(tip: Snapshot, heads: dict[str, bytes]) -> list[bytes]:
     numbered = {name: id for name, id in heads.items() if _POSITION.search(name)}
     if not numbered or heads.get(tip.branch) != tip._commit.id:
         return []
-    from gitstate._workflows.runner import lane_prefix  # slow to import, and most runs do not need it
-
     prefix = lane_prefix(tip.branch, list(tip._history.lineage(tip._commit, follow_adopted=True)))
     return [id for name, id in numbered.items() if name.startswith(prefix) and _POSITION.fullmatch(name, len(prefix))]
 
@@ -130,14 +140,14 @@ def _mark(step: StepRecord) -> str:
 
 def _arguments(step: StepRecord) -> str:
     """Recorded by name, and shown by value alone: enough to tell a fan-out's steps apart."""
-    args = None if step.merge or "branches" in step.meta else step.args
+    args = arguments_of(step)
     values = args.values() if isinstance(args, dict) else [] if args is None else [args]
     return f"({line(', '.join(preview(value, 40) for value in values), 40)})" if values else ""
 
 
 def _outcome(step: StepRecord) -> str:
     if step.error:
-        return colour(line(f"failed: {step.error.get('type', 'Error')}: {step.error.get('message', '')}", 160), "red")
+        return f"failed: {error_line(step.error, 160)}"
     if step.kind == "wait":
         ask = step.meta.get("ask")
         return colour("asked" + ("" if ask is None else f": {preview(ask)}"), "yellow")

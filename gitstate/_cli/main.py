@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import importlib
+import os
 import sys
 from collections.abc import Sequence
 from typing import TYPE_CHECKING, NoReturn
@@ -138,4 +139,9 @@ def execute(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
-    sys.exit(execute(sys.argv[1:]))
+    if "_GITSTATE_COMPLETE" in os.environ:
+        importlib.import_module("gitstate._cli.bash")
+    status = execute(sys.argv[1:])
+    if "--json" in sys.argv:
+        os.dup2(2, 1)  # a step that timed out may still be printing
+    sys.exit(status)

@@ -188,7 +188,7 @@ def _outcome_lines(env: Environment, run: Run, branch: str, progress: Progress, 
     if isinstance(outputs, dict):
         shown = itertools.islice(outputs.items(), _MOST_OUTPUTS_SHOWN)
         yield from table([f"  outputs/{line(key, 30)}", preview(value, 70)] for key, value in shown)
-    yield f"{dim('See it:')} {env.command_line('show', named)}"
+    yield f"{dim('Look at:')} {env.command_line('show', named)}"
     if branch != MAIN:
         yield f"{dim('Compare:')} {env.command_line('compare', run.name, named)}"
 

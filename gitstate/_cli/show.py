@@ -10,8 +10,8 @@ from gitstate._cli.calls import call_lines
 from gitstate._cli.changes import path_name, stale_read_lines, whole
 from gitstate._cli.command import SNAPSHOT, command
 from gitstate._cli.environment import Environment
-from gitstate._cli.snapshots import headline
-from gitstate._cli.terminal import colour, dim, line, preview, short, table, text
+from gitstate._cli.snapshots import arguments_of, error_line, headline
+from gitstate._cli.terminal import dim, line, preview, short, table, text
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.records import StepRecord
 
@@ -67,7 +67,7 @@ def _facts(step: StepRecord) -> Iterator[tuple[str, str]]:
     yield "kind", line(("" if step.kind == "step" else step.kind) or ("creative step" if step.creative else ""))
     yield "agent", "" if step.agent == "gitstate" else line(step.agent)
     yield "position", line(step.position)
-    yield "arguments", "" if step.args is None else preview(step.args, 200)
+    yield "arguments", "" if arguments_of(step) is None else preview(step.args, 200)
     yield "read", ", ".join(map(path_name, step.reads))
     yield "wrote", ", ".join(map(path_name, step.writes))
     yield "returned", "" if step.returned is None else preview(step.returned, 200)
@@ -81,4 +81,4 @@ def _facts(step: StepRecord) -> Iterator[tuple[str, str]]:
         yield "resolved", ", ".join(map(path_name, merge.get("resolved", ())))
         yield from (("stale read", row) for row in stale_read_lines(merge.get("stale_reads", ())))
     if step.error:
-        yield "error", colour(line(f"{step.error.get('type', 'Error')}: {step.error.get('message', '')}"), "red")
+        yield "error", error_line(step.error)

@@ -1,12 +1,16 @@
-"""How commands name a snapshot."""
+"""How commands name a snapshot and its step."""
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+from typing import Any
+
 from gitstate._cli.environment import Environment
-from gitstate._cli.terminal import bold, line, short
+from gitstate._cli.terminal import bold, colour, line, short
 from gitstate._client.wire import snapshot_document
 from gitstate._store.history import MAIN
 from gitstate._store.snapshot import Snapshot
+from gitstate._values.records import StepRecord
 
 
 def revision_of(snapshot: Snapshot) -> str:
@@ -15,6 +19,15 @@ def revision_of(snapshot: Snapshot) -> str:
     if not branch:
         return snapshot.id[:8]
     return f"v{snapshot.number}" if branch == MAIN else f"{branch}:v{snapshot.number}"
+
+
+def arguments_of(step: StepRecord) -> Any:
+    """None for a fan-out, whose arguments are only those of its branches over again."""
+    return None if step.merge or "branches" in step.meta else step.args
+
+
+def error_line(error: Mapping[str, Any], limit: int | None = None) -> str:
+    return colour(line(f"{error.get('type', 'Error')}: {error.get('message', '')}", limit), "red")
 
 
 def headline(snapshot: Snapshot) -> str:

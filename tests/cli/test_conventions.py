@@ -129,6 +129,12 @@ def test_completion(store, before, word, offered):
     assert all(each.startswith(word) for each in found)
 
 
+def test_bash_completes_a_branch_after_the_at_sign(store):
+    store.create("trip").branch("cheaper")
+    typed = {"COMP_WORDS": "gitstate show trip @ ch", "COMP_CWORD": "4", "_GITSTATE_COMPLETE": "bash_complete"}
+    assert cli_process(None, env={**os.environ, **typed, "GITSTATE_STORE": str(store.path)}).out == "plain,@cheaper\n"
+
+
 def test_completion_in_a_missing_run_offers_nothing(store):
     assert _completions(store, ["merge", "nothing"], "") == []
 

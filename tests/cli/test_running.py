@@ -90,6 +90,27 @@ def test_a_failure_shows_the_users_frames_and_how_to_go_on(store, flow, model, m
     assert "r1 is done: 2 steps run" in paste(said, "Go on with: ").out
 
 
+def test_log_tells_of_a_failure_that_left_no_commit(store, flow, model):
+    said = cli(store, "run", flow(REPORT.replace('"append"', '"agree"')), "--id", "r1", "--goal", "x", status=1).err
+    assert 'main.2.2  ["LIGHT"]' in said
+    assert "--resolve" not in said
+    assert "main has failed: MergeConflict" in cli(store, "log", "r1").err
+
+
+def test_an_effect_is_repeated_only_when_allowed(store, flow):
+    source = """
+        @gitstate.step
+        def work(ctx):
+            ctx.call("pay", print, f"paid {ctx.get('goal')}", effect=True)
+    """
+    file = flow(source, ONE_STEP)
+    cli(store, "run", file, "--id", "r1", "--goal", "10")
+    stopped = cli(store, "fork", "r1", file, "--at", "work", "--branch", "more", "--set", 'goal="20"', status=1)
+    assert "--allow-effects" in stopped.err
+    assert "paid" not in stopped.out
+    assert "paid 20" in cli(store, "resume", "r1", file, "--branch", "more", "--allow-effects").out
+
+
 def test_a_waiting_run_says_how_to_answer(store, flow):
     file = flow("""
         @gitstate.workflow
@@ -132,8 +153,9 @@ def test_a_real_file_loads_and_its_prints_stay_out_of_json(store, flow, tmp_path
     file = tmp_path / "trip.py"
     source = """
         from __future__ import annotations
-        import dataclasses, os, gitstate, pydantic, prices
+        import atexit, dataclasses, os, gitstate, pydantic, prices
         print("importing")
+        atexit.register(print, "leaving")
 
         @dataclasses.dataclass
         class Stay:
@@ -154,7 +176,7 @@ def test_a_real_file_loads_and_its_prints_stay_out_of_json(store, flow, tmp_path
     file.write_text(textwrap.dedent(source) + ONE_STEP, encoding="utf-8-sig", newline="\r\n")
     result = cli_process(store, "run", file, "--id", "r1", "--goal", "x", "--json")
     assert result.json["status"] == "done"
-    assert all(word in result.err for word in ("importing", "stepping", "a child"))
+    assert all(word in result.err for word in ("importing", "stepping", "a child", "leaving"))
     assert store.open("r1").head().get("outputs/plan") == {"stay": {"cost": 90}}
 
 
