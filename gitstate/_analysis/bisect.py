@@ -6,7 +6,7 @@ import inspect
 from collections.abc import Callable
 
 from gitstate._analysis.results import Bisection
-from gitstate._analysis.steps import last_snapshot, step_ref
+from gitstate._analysis.steps import last_snapshot, own_writes, step_ref
 from gitstate._errors import InvalidArgument, PathNotFound
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
@@ -29,7 +29,7 @@ def bisect(run: Run | Snapshot, check: Callable[[Snapshot], object], *, monotoni
         raise search.unreadable
     return Bisection(
         step=step_ref(found) if found else None,
-        writes=found.step.writes if found else [],
+        writes=own_writes(found.step) if found else [],
         checked=len(verdicts),
         skipped=verdicts.count(None),
     )

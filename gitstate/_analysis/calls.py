@@ -17,6 +17,8 @@ from gitstate._values.tagged import fingerprint
 if TYPE_CHECKING:
     from gitstate._analysis.steps import Step
 
+REQUEST_CAUSES = ("prompt", "tool_request")
+
 _PROMPT = frozenset({"messages", "input", "prompt", "system", "instructions", "contents", "tools", "functions"})
 _BOOKKEEPING = frozenset({"user", "metadata", "store", "stream", "stream_options", "previous_response_id"})
 _VOLATILE = frozenset(
@@ -115,11 +117,14 @@ def _without_keys(request: Any) -> str:
 def call_difference(a: Step, b: Step, *, inputs_differ: bool = False) -> Finding | None:
     """The first call in which two steps differ.
 
-    Where `inputs_differ`, requests with unlike hashes are taken to differ: a prompt may hold the whole transcript.
+    Where `inputs_differ`, a different request is no news: any other finding comes first, and unlike hashes are
+    proof enough, since a prompt may hold the whole transcript.
     """
     if [call["id"] for call in a.record.calls] == [call["id"] for call in b.record.calls]:
         return None
     findings = (_difference(one, other, inputs_differ) for one, other in _pairs(a.calls, b.calls))
+    if inputs_differ:
+        return min(filter(None, findings), key=lambda found: found.cause in REQUEST_CAUSES, default=None)
     return next(filter(None, findings), None)
 
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from gitstate._analysis.calls import call_difference
+from gitstate._analysis.calls import REQUEST_CAUSES, call_difference
 from gitstate._analysis.evidence import Finding, value_diff
 from gitstate._analysis.results import Cause
 from gitstate._analysis.steps import Step, appended, differing_writes, merged_branches
@@ -48,10 +48,11 @@ class Pair:
             return None
         if (a.record.error is None) != (b.record.error is None):
             return self._failure(None if inputs_differ else call)
-        if call and call.cause not in ("prompt", "tool_request"):
+        if call and call.cause not in REQUEST_CAUSES:
             return self._with_code(call)
         if self.code_differs and (inputs_differ or not (call and call.cause == "prompt")):
-            return Finding("code", "The step's code changed.", call.diff if call else self.results_diff)
+            diff = call.diff if call and not inputs_differ else self.results_diff
+            return Finding("code", "The step's code changed.", diff)
         if inputs_differ:
             return Finding("upstream", "")
         if self.arguments_differ:

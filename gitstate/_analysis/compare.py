@@ -15,9 +15,8 @@ from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import Path, brief, format_path
 
-# Equal requests had unequal answers, or somebody stepped in: whatever else differed, that is new.
-_SELF_EVIDENT = ("model_answer", "tool_result", "edit", "answer")
-_OWN = (*_SELF_EVIDENT, "code", "model_settings", "merge")
+# These bring a new difference into a run, even at a step that an earlier one has reached.
+_OWN = ("model_answer", "tool_result", "edit", "answer", "code", "model_settings", "merge")
 
 
 def compare(a: Run | Snapshot, b: Run | Snapshot) -> Comparison:
@@ -40,6 +39,9 @@ def compare_at(a: Snapshot, b: Snapshot) -> Comparison:
     tracer = _Tracer()
     for one, other in rows:
         tracer.take(one, other)
+    same_state = a.state_id == b.state_id
+    if not (same_state or tracer.differences):
+        tracer.notes["The states differ in what no step wrote, such as the order of their keys."] = None
     shared = {step.commit.id for step in retried_a} & {step.commit.id for step in retried_b}
     retries = [
         f"Step {brief(step.record.name)} failed in {side} with {describe_error(step)}, and was run again."
@@ -50,7 +52,7 @@ def compare_at(a: Snapshot, b: Snapshot) -> Comparison:
     return Comparison(
         a=a.id,
         b=b.id,
-        same_state=a.state_id == b.state_id,
+        same_state=same_state,
         steps=len(rows),
         first=next(iter(tracer.differences), None),
         differences=tracer.differences,
@@ -154,7 +156,7 @@ class _Tracer:
         """Add a difference, and give the origins that its results carry."""
         step, index = a or b, len(self.differences)
         assert step
-        follows = bool(inputs.origins) and finding.cause not in _SELF_EVIDENT
+        follows = bool(inputs.origins)
         is_origin = not follows or finding.cause in _OWN
         relation: Relation = "follows" if follows else "unknown" if _untraceable(a, b, finding) else "independent"
         self.differences.append(

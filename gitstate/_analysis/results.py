@@ -39,6 +39,8 @@ class StepRef:
     branch: str
     position: str
     number: int
+    args: Any = None
+    """The arguments that a workflow gave it, when they are small."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -52,7 +54,7 @@ class Difference:
     detail: str
     """The cause, in a sentence."""
     relation: Relation
-    """How it stands to the differences before it; "unknown" if the step recorded too little to tell."""
+    """Whether an earlier difference reached it; "unknown" if the step recorded too little to tell."""
     follows: list[int] = field(default_factory=list)
     """The differences, by index, from which variation reached this step: the earliest eight at most."""
     paths: list[str] = field(default_factory=list)

@@ -20,6 +20,7 @@ from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.decisions import DECISIONS
 from gitstate._values.paths import MISSING, Path, brief, parse_path
+from gitstate._values.records import StepRecord
 from gitstate._values.tagged import dumps
 
 Lane: TypeAlias = tuple[int, ...]
@@ -48,7 +49,14 @@ def step_ref(snapshot: Snapshot) -> StepRef:
         branch=step.branch,
         position=step.position,
         number=snapshot.number,
+        args=step.args,
     )
+
+
+def own_writes(step: StepRecord) -> list[str]:
+    """A fan-out's merge also lists the path in which the runner names the current step."""
+    bookkeeping = _KEPT_BY_RUNNER if step.kind == "merge" and step.position else None
+    return [path for path in step.writes if path != bookkeeping]
 
 
 def identity(tree: Tree, node: Node) -> object:
@@ -114,8 +122,7 @@ class Step:
     def writes(self) -> list[Path]:
         if not self.commit.parents:
             return [(key,) for key in self.tree.keys(self.after)]
-        bookkeeping = _KEPT_BY_RUNNER if self.record.kind == "merge" and self.record.position else None
-        return [parse_path(path) for path in self.record.writes if path != bookkeeping]
+        return [parse_path(path) for path in own_writes(self.record)]
 
     @functools.cached_property
     def calls(self) -> list[RecordedCall]:

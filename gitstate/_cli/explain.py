@@ -65,7 +65,7 @@ def _comparison_lines(found: Comparison, a: str, b: str, everything: bool) -> It
     states = "the same state" if found.same_state else "different states"
     if first := found.first:
         yield dim(f"a is {line(a)}, b is {line(b)}")
-        yield f"First difference: {bold(line(first.step))} {dim(_where(first))}"
+        yield f"First difference: {_named(first)} {dim(_where(first))}"
         yield f"Cause: {colour(_cause(first.cause), 'red')}. {line(first.detail)}"
         yield from _evidence(first, "  ")
         if first.paths and first.cause not in ("input", "edit"):
@@ -75,7 +75,8 @@ def _comparison_lines(found: Comparison, a: str, b: str, everything: bool) -> It
             yield from _later_lines(group, everything)
         yield f"\n{len(found.differences):,} of {count(found.steps, 'step')} differ; the runs end in {states}."
     else:
-        yield f"{colour('✓', 'green')} No step differs: {count(found.steps, 'step')}, ending in {states}."
+        tick = colour("✓ ", "green") if found.same_state else ""
+        yield f"{tick}No step differs: {count(found.steps, 'step')}, ending in {states}."
     notes = found.notes if everything else found.notes[:_MOST_ROWS]
     yield from (f"{dim('Note:')} {line(note)}" for note in notes)
     yield from _left_out(len(found.notes) - len(notes), "--all")
@@ -94,11 +95,24 @@ def _groups(differences: Sequence[Difference]) -> dict[str, list[Difference]]:
 
 def _later_lines(differences: Sequence[Difference], everything: bool) -> Iterator[str]:
     shown = differences if everything else differences[:_MOST_ROWS]
-    rows = table([line(found.step, 40), dim(_place(found)), _why(found)] for found in shown)
+    rows = table([_named(found), dim(_place(found)), _why(found)] for found in shown)
     for found, row in zip(shown, rows, strict=True):
         yield f"  {row}"
         yield from _evidence(found, "      ") if everything else ()
     yield from _left_out(len(differences) - len(shown), "--all")
+
+
+def _named(found: Difference) -> str:
+    step = found.a or found.b
+    assert step
+    return _title(step)
+
+
+def _title(step: StepRef) -> str:
+    """Its arguments tell a step from its parallel siblings."""
+    given = step.args if type(step.args) is dict and step.kind != "merge" else {}
+    arguments = ", ".join(f"{name}={preview(value, 30)}" for name, value in given.items())
+    return bold(line(step.name, 60)) + (f"({line(arguments, 40)})" if arguments else "")
 
 
 def _why(found: Difference) -> str:
@@ -240,7 +254,7 @@ def _call(call: dict[str, Any]) -> str:
 
 def _step(step: StepRef) -> str:
     branch = f" on {line(step.branch)}" if step.branch not in ("", MAIN) else ""
-    return f"{short(step.snapshot)} v{step.number} {bold(line(step.name, 60))}{branch}"
+    return f"{short(step.snapshot)} v{step.number} {_title(step)}{branch}"
 
 
 def _decision_lines(decisions: Sequence[Decision]) -> Iterator[str]:

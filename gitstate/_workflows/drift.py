@@ -21,7 +21,7 @@ MOST_RUNS = 1000
 
 
 def drift(
-    workflow: Workflow,
+    workflow: Workflow[...],
     state: Any = None,
     n: int = 5,
     *,
@@ -45,7 +45,7 @@ def drift(
     with contextlib.ExitStack() as closing:
         if store is None:
             store = closing.enter_context(Store(closing.enter_context(tempfile.TemporaryDirectory())))
-        series, runs, errors = secrets.token_hex(3), list[Run](), {}
+        series, runs, errors = secrets.token_hex(3), list[Run](), dict[str, str]()
         for name in (f"drift-{series}-{number}" for number in range(1, n + 1)):
             try:
                 workflow._start(store, name, state, effects_from=runs[0] if runs else None, **options)

@@ -7,7 +7,6 @@ import pathlib
 import pytest
 
 import gitstate
-from support.cli import cli
 from support.git import git
 
 TRAJECTORIES = pathlib.Path(__file__).parents[3] / "shared" / "data" / "trajectories"
@@ -75,6 +74,12 @@ def test_the_first_call_that_differs_is_the_cause(store, other, cause, evidence)
 def test_concurrent_calls_in_another_order_are_no_difference(store):
     calls = [tool("x", 1), tool("y", 2)]
     assert summary(*one_step_each(store, {"calls": calls}, {"calls": calls[::-1]})) == []
+
+
+def test_states_that_differ_in_key_order_alone_are_explained(store):
+    found = gitstate.compare(store.create("a", {"x": 1, "y": 2}), store.create("b", {"y": 2, "x": 1}))
+    assert (found.same_state, found.differences) == (False, [])
+    assert "order of their keys" in found.notes[0]
 
 
 def test_the_diff_of_a_long_line_shows_where_it_differs(store):
@@ -159,7 +164,7 @@ def test_an_edit_made_with_git(store, tmp_path):
 def test_without_call_bodies_it_says_what_it_cannot_tell(store, settings, cause):
     changes = [{"calls": [asked()], "set": {"x": 1}}, {"calls": [asked(answer="Bye", **settings)], "set": {"x": 2}}]
     a, b = one_step_each(store, *changes)
-    cli(store, "drop-calls", "b", "--yes")
+    gitstate.drop_calls(b)
     found = gitstate.compare(a, b)
     assert found.first.cause == cause
     assert found.notes == ["Calls of b are not in this copy: prompts and answers were not compared."]

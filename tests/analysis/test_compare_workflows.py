@@ -275,5 +275,5 @@ def test_a_loop_in_which_every_turn_varies_keeps_its_report_small(store):
 
     loop = gitstate.workflow(lambda flow: [flow.run(turn) for _ in range(20)])
     found = gitstate.compare(*start_both(loop, store, None, None)).differences
-    assert Counter(difference.relation for difference in found) == {"first": 1, "independent": 19}
-    assert found[-1].follows == list(range(8))
+    assert Counter(difference.relation for difference in found) == {"first": 1, "follows": 19}
+    assert (found[-1].cause, found[-1].follows) == ("tool_result", list(range(8)))
