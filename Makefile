@@ -3,13 +3,16 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 BENCHMARKS := store workflows determinism daemon langgraph_saver viewer
 
-.PHONY: demo test lint bench docs
+.PHONY: demo test soak lint bench docs
 
 demo: $(VENV)/.installed
 	@$(BIN)/python sample_runs/demo.py
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
+
+soak: $(VENV)/.installed-dev
+	GITSTATE_SOAK_ROUNDS=1000 $(BIN)/python -m pytest -q tests/storage -k at_random -o tmp_path_retention_policy=failed
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 import os
 import re
 import time
@@ -19,7 +20,7 @@ GRACE_SECONDS = 3600
 """A stray file younger than this may belong to a git command that is still running."""
 
 _LINK = re.compile(rb"^(?:tree|parent|object) ([0-9a-f]{40})$", re.MULTILINE)
-_TREE_ENTRY = re.compile(rb"([0-7]+) ([^\0]+)\0(.{20})", re.DOTALL)
+_TREE_ENTRY = re.compile(rb"([0-7]+) [^\0]+\0(.{20})", re.DOTALL)
 _SUBMODULE = b"160000"
 
 
@@ -57,25 +58,38 @@ def is_stale(path: str, seconds: float = GRACE_SECONDS) -> bool:
 
 
 def _reachable(repository: Repository, tips: Iterable[bytes]) -> Iterator[GitObject]:
-    """Each commit, then what is new in its tree, then its parents. A path serves as the family."""
+    """Each commit, then what is new in its tree, then its parents."""
     seen: set[bytes] = set()
+    families = _Families()
     pending = [(id, "") for id in tips]
     while pending:
-        id, path = pending.pop()
+        id, family = pending.pop()
         if id in seen:
             continue
         seen.add(id)
         type, data = repository.read_any(id)
-        yield GitObject(id, type, data, path)
+        yield GitObject(id, type, data, family)
         if type == TREE:
-            pending += [
-                (child, f"{path}/{os.fsdecode(name)}")
-                for mode, name, child in _TREE_ENTRY.findall(data)
-                if child not in seen and mode != _SUBMODULE
-            ]
+            pending += [child for child in families.of_children(family, data).items() if child[0] not in seen]
         elif type != BLOB:
             links = _LINK.findall(data.partition(b"\n\n")[0])
             pending += [(bytes.fromhex(link.decode()), "") for link in reversed(links)]
+
+
+class _Families:
+    """Works out which objects are versions of one file. Paths will not do: pages are renamed as a list slides."""
+
+    def __init__(self) -> None:
+        self._children: dict[str, dict[bytes, str]] = {}
+        self._count = itertools.count()
+
+    def of_children(self, family: str, tree: bytes) -> dict[bytes, str]:
+        """A child that the tree's last version lacked takes the place of one that this version lacks."""
+        before = self._children.get(family, {})
+        ids = dict.fromkeys(id for mode, id in _TREE_ENTRY.findall(tree) if mode != _SUBMODULE)
+        vacated = (family for id, family in before.items() if id not in ids)
+        self._children[family] = {id: before.get(id) or next(vacated, "") or str(next(self._count)) for id in ids}
+        return self._children[family]
 
 
 def _remove_leftovers(root: str, packs: Packs) -> None:

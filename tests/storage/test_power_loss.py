@@ -67,9 +67,9 @@ def test_cuts_at_random_moments(seed, tmp_path, monkeypatch):
     random = Random(seed)
     moments = Outage(tmp_path / "rehearsal", random, lambda *_: False).work(seed, monkeypatch).moments
     # Commits carry the time, so the real thing may have a few moments more or fewer.
-    chosen = set(random.sample(range(1, moments), CUTS_A_RUN))
+    chosen = set(random.sample(range(1, moments - 20), CUTS_A_RUN))
     outage = Outage(tmp_path / "real", random, lambda number, _: number in chosen).work(seed, monkeypatch)
-    assert len(outage.images) >= CUTS_A_RUN - 5
+    assert len(outage.images) == CUTS_A_RUN
     outage.assert_every_image_recovers()
 
 

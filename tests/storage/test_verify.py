@@ -285,6 +285,18 @@ def test_gc_finds_the_deltas_that_short_lived_writers_could_not(run, store):
     assert_fsck_clean(run.path)
 
 
+def test_a_sliding_window_stays_small_and_gc_does_not_inflate_it(store):
+    random = Random(0)
+    run = store.create("r", {"window": [random.randbytes(500).hex() for _ in range(100)]})
+    head = run.head()
+    for _ in range(100):
+        head = run.commit(head, "slide", append={"window": random.randbytes(500).hex()}, delete=["window/0"])
+    store.close()
+    before = run.du().state
+    run.gc()
+    assert run.du().state < 1.15 * before < 2 * 200 * 1000
+
+
 def test_du_says_which_path_holds_the_bytes(store):
     random = Random(0)
     run = store.create("r", {"goal": "small", "outputs": {"a/b": random.randbytes(40_000), "note": "x"}})
