@@ -9,8 +9,8 @@ from typing import Any, NamedTuple
 from gitstate._errors import EffectBlocked
 from gitstate._store.call_log import CallLog
 from gitstate._store.calls import load_call, write_call
+from gitstate._values.identity import request_key
 from gitstate._values.records import Call, StepRecord
-from gitstate._workflows.recorder import request_key
 
 
 class Known(NamedTuple):

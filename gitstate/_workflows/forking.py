@@ -11,13 +11,13 @@ from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
 from gitstate._store.edits import apply_edits
 from gitstate._store.history import MAIN, History, check_branch
+from gitstate._store.lanes import lane_prefix
 from gitstate._store.revisions import resolve
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.decisions import DECISIONS
 from gitstate._values.records import StepRecord
 from gitstate._workflows.fanout import lane_commits
-from gitstate._workflows.runner import lane_prefix
 from gitstate._workflows.shape import Shape
 
 

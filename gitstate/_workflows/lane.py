@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-import hashlib
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -17,9 +16,10 @@ from gitstate._format.draft import Draft
 from gitstate._format.metadata import Settings
 from gitstate._store.call_log import slot_for
 from gitstate._store.snapshot import read_path
+from gitstate._values.identity import arguments_digest
 from gitstate._values.paths import MISSING, Path, format_path
 from gitstate._values.records import StepRecord
-from gitstate._values.tagged import dumps, fingerprint
+from gitstate._values.tagged import dumps
 from gitstate._workflows.creative import CreativeOutput
 from gitstate._workflows.divergence import missing_step, other_step
 from gitstate._workflows.events import Event, EventKind
@@ -148,7 +148,7 @@ class Lane:
             branch=self.branch,
             position=position,
             args=plain if plain and len(dumps(plain)) <= _LARGEST_ARGUMENTS_KEPT else None,
-            args_digest=hashlib.sha256(fingerprint(plain).encode()).hexdigest()[:16] if plain else "",
+            args_digest=arguments_digest(plain),
             meta={"flow_reads": self.history.plain(list(self.flow_reads))} if self.flow_reads else {},
         )
 

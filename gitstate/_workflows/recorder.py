@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import threading
 import time
 from collections.abc import Callable
@@ -16,14 +15,8 @@ from gitstate._values.plain import to_plain
 from gitstate._values.policy import check_temperature
 from gitstate._values.records import Call
 from gitstate._values.redaction import Redactor
-from gitstate._values.tagged import fingerprint
 from gitstate._workflows.events import EventKind
 from gitstate._workflows.failures import describe, rebuild
-
-
-def request_key(call: Call) -> str:
-    """Calls are matched by this, never by the order in which they were scheduled."""
-    return hashlib.sha256(fingerprint([call.kind, call.name, call.request]).encode()).hexdigest()
 
 
 class CallBook(Protocol):

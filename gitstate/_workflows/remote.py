@@ -14,6 +14,7 @@ from typing import Any, NamedTuple, Protocol
 from gitstate._errors import EffectBlocked, InvalidArgument, InvalidState
 from gitstate._format.draft import Draft
 from gitstate._format.tree import Tree
+from gitstate._values.identity import request_key
 from gitstate._values.paths import Path
 from gitstate._values.records import Call
 from gitstate._workflows.books import LiveBook
@@ -22,7 +23,6 @@ from gitstate._workflows.context import Edit, apply_edit
 from gitstate._workflows.events import EventKind
 from gitstate._workflows.execution import Result, Task, execute
 from gitstate._workflows.failures import Halt, describe, halting, rebuild, traceback_text
-from gitstate._workflows.recorder import request_key
 
 _pickling = threading.Lock()
 

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import hashlib
 import os
 import threading
 from collections.abc import Callable
@@ -10,9 +9,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gitstate._format.commits import Commit
-from gitstate._format.names import MAX_NAME_LENGTH, utf8
 from gitstate._store.edits import check_rules
 from gitstate._store.history import stale
+from gitstate._store.lanes import lane_prefix
 from gitstate._store.progress import record_status
 from gitstate._store.run import Run
 from gitstate._values.records import StepRecord
@@ -21,8 +20,6 @@ from gitstate._workflows.bridge import Bridge
 from gitstate._workflows.budget import Budget
 from gitstate._workflows.events import Event
 from gitstate._workflows.shape import STANDARD_RULES, Shape
-
-_ROOM_FOR_POSITION = 60
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -46,17 +43,6 @@ class Declared:
     shape: Shape
     max_temperature: float
     budget: int | None
-
-
-def lane_prefix(branch: str, lineage: list[Commit]) -> str:
-    """What the names of a branch's parallel branches begin with, given its lineage, newest first.
-
-    An adoption starts a new series, since the steps that it set aside have used the same positions.
-    """
-    if len(branch) > MAX_NAME_LENGTH - _ROOM_FOR_POSITION:
-        branch = f"{branch[:100]}-{hashlib.sha256(utf8(branch)).hexdigest()[:8]}"
-    adoption = next((commit for commit in lineage if commit.kind == "adopt"), None)
-    return f"{branch}-{adoption.id.hex()[:7]}" if adoption else branch
 
 
 class Runner:

@@ -13,6 +13,7 @@ from gitstate._store.call_log import slot_for
 from gitstate._store.calls import load_call
 from gitstate._store.history import state_folder
 from gitstate._store.snapshot import changes_between
+from gitstate._values.identity import request_key
 from gitstate._values.paths import MISSING, format_path
 from gitstate._values.plain import to_plain, to_typed
 from gitstate._values.records import Call, StepRecord
@@ -23,7 +24,7 @@ from gitstate._workflows.divergence import divergence, other_call, state_diff, v
 from gitstate._workflows.execution import Result, Task, attempt_step, execute
 from gitstate._workflows.failures import Halt, halting
 from gitstate._workflows.lane import Lane
-from gitstate._workflows.recorder import CallPolicy, request_key
+from gitstate._workflows.recorder import CallPolicy
 from gitstate._workflows.remote import run_remotely
 from gitstate._workflows.step import Bound, Step
 
