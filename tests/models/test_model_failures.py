@@ -6,7 +6,7 @@ import time
 import pytest
 
 import gitstate
-from gitstate._workflows.models import chat, retries
+from gitstate._workflows.models import background, chat, retries
 from support.model import Answer, MockModel
 from support.one_step import calls, record, stored_text, workflow_of
 
@@ -115,6 +115,13 @@ def test_a_cancelled_call_leaves_the_client_usable(store, model):
 def test_a_bad_setting_is_named(store, model, monkeypatch, variable, value, message):
     monkeypatch.setenv(variable, value)
     with pytest.raises(gitstate.GitStateError, match=message):
+        record(store, ask)
+
+
+def test_a_missing_certificate_file_is_named(store, model, monkeypatch, tmp_path):
+    monkeypatch.setattr(background, "_networks", {})
+    monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent.pem"))
+    with pytest.raises(gitstate.ModelError, match="SSL_CERT_FILE"):
         record(store, ask)
 
 

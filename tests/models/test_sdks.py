@@ -141,6 +141,21 @@ def test_a_resume_asks_again_and_no_secret_was_stored(store, model, sdk):
     assert [secret for secret in ("plainkey", "querysecret", "127.0.0.1", "stainless") if secret in stored] == []
 
 
+def test_a_credential_in_the_body_is_sent_but_not_stored(store, model, sdk):
+    extra = {
+        "mcp_servers": [{"name": "crm", "authorization_token": "bodysecret"}],
+        "tools": [{"type": "mcp", "headers": {"X-Key": "bodysecret"}}],
+    }
+
+    def ask(ctx):
+        sdk.create(ctx.http_client(), extra_body=extra)
+        ctx.llm("?", extra_body=extra)
+
+    record(store, ask)
+    assert [str(request.body).count("bodysecret") for request in model.requests] == [2, 2]
+    assert "bodysecret" not in stored_text(store)
+
+
 def test_a_stream_left_early_is_marked_incomplete(store, model, sdk):
     model.script(Answer(chunks=["a", "b", "c"], hold=threading.Event()))
 

@@ -13,6 +13,8 @@ from collections.abc import Coroutine, Generator
 from concurrent.futures import Future
 from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
 
+from gitstate._errors import ModelError
+
 if TYPE_CHECKING:
     import httpx
 
@@ -25,7 +27,14 @@ class _Network:
         import httpx
 
         # No cap on connections: `flow.parallel(limit=)` is where the user bounds concurrency.
-        self.client = httpx.AsyncClient(limits=httpx.Limits(max_connections=None, max_keepalive_connections=64))
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=64)
+        try:
+            self.client = httpx.AsyncClient(limits=limits)
+        except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
+            raise ModelError(
+                f"The proxy or certificate settings cannot be used ({type(error).__name__}).",
+                "Check SSL_CERT_FILE, HTTPS_PROXY, ALL_PROXY and NO_PROXY. A SOCKS proxy needs httpx[socks].",
+            ) from None
         self.loop = asyncio.new_event_loop()
         threading.Thread(target=self.loop.run_forever, name="gitstate-models", daemon=True).start()
 

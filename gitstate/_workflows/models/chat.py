@@ -12,7 +12,14 @@ from gitstate._values.exchanges import finish_reason, objects
 from gitstate._workflows.models.background import Job, await_, wait
 from gitstate._workflows.models.feeds import LiveFeed, RecordedFeed, is_streamed, record
 from gitstate._workflows.models.reply import Reply, is_chat_answer, read_reply
-from gitstate._workflows.models.request import Options, Prompt, chat_body, encode, requested_temperature
+from gitstate._workflows.models.request import (
+    Options,
+    Prompt,
+    chat_body,
+    encode,
+    requested_temperature,
+    without_credentials,
+)
 from gitstate._workflows.models.retries import send_with_retries
 from gitstate._workflows.models.wire import Wire, server_message
 
@@ -132,7 +139,8 @@ def _start(recorder: Recorder, prompt: Prompt, options: Options, *, stream: bool
     """Gives the response or, when a stream was asked for and granted, a feed of its events."""
     body = chat_body(prompt, options, recorder.default_model, stream=stream)
     content = encode(body)
-    ticket = recorder.begin("model", CHAT, body, model=body["model"], temperature=requested_temperature(body))
+    temperature = requested_temperature(body)
+    ticket = recorder.begin("model", CHAT, without_credentials(body), model=body["model"], temperature=temperature)
     if ticket.recorded:
         response = ticket.recorded.response
         return RecordedFeed(response) if stream and is_streamed(response) else response

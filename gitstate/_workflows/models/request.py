@@ -12,6 +12,7 @@ from typing import Any, TypeAlias, TypedDict
 from gitstate._errors import InvalidArgument, InvalidState
 from gitstate._values.paths import brief
 from gitstate._values.plain import to_plain
+from gitstate._values.redaction import REDACTED
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
 
@@ -35,13 +36,14 @@ class Options(TypedDict, total=False):
 
 # Where servers take sampling settings other than at the top of the body.
 _SETTINGS = ("generation_config", "generationConfig", "inferenceConfig", "options", "parameters", "sampling_params")
+_CREDENTIALS = ("api_key", "authorization", "authorization_token", "headers", "extra_headers")
 WRAPPER = "value"
 
 
 def chat_body(prompt: Prompt, options: Options, default_model: Callable[[], str | None], *, stream: bool) -> Any:
     _check_options(options)
-    extra = options.get("extra_body") or {}
-    model = extra.get("model") or options.get("model") or default_model()
+    extra = dict(options.get("extra_body") or {})
+    model = extra.pop("model", None) or options.get("model") or default_model()
     if not model or not isinstance(model, str):
         raise InvalidArgument(
             "No model is named for this call.", "Set GITSTATE_MODEL, or pass model= to the call or to the workflow."
@@ -84,6 +86,22 @@ def requested_temperature(body: Mapping[str, Any]) -> Any:
     given = [value for value in found if value is not None]
     odd = [value for value in given if type(value) not in (int, float) or value != value]
     return odd[0] if odd else max(given, default=None)
+
+
+def without_credentials(body: Any) -> Any:
+    """The request as it is recorded. Gateways take a key in the body, and so do the MCP servers that a model uses."""
+    if not isinstance(body, dict):
+        return body
+    return {
+        key: [_masked(item) for item in value] if key in ("tools", "mcp_servers") and isinstance(value, list) else value
+        for key, value in _masked(body).items()
+    }
+
+
+def _masked(part: Any) -> Any:
+    if not isinstance(part, dict):
+        return part
+    return {key: REDACTED if value and key in _CREDENTIALS else value for key, value in part.items()}
 
 
 def needs_wrapper(schema: dict[str, Any]) -> bool:

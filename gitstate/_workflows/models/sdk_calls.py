@@ -15,7 +15,7 @@ from gitstate._errors import ModelError
 from gitstate._workflows.models.background import Job
 from gitstate._workflows.models.chat import CHAT
 from gitstate._workflows.models.feeds import LiveFeed, RecordedFeed, is_streamed, record
-from gitstate._workflows.models.request import requested_temperature
+from gitstate._workflows.models.request import requested_temperature, without_credentials
 from gitstate._workflows.models.wire import Wire
 
 if TYPE_CHECKING:
@@ -92,7 +92,7 @@ class SdkCalls:
         model = body["model"] if isinstance(body.get("model"), str) else None
         temperature = requested_temperature(body)
         kind: Any = "model" if name == CHAT or model or temperature is not None else "tool"
-        return self._recorder.begin(kind, name, request, model=model, temperature=temperature)
+        return self._recorder.begin(kind, name, without_credentials(request), model=model, temperature=temperature)
 
     def _take(self, key: tuple[str, Any], *, repeated: bool) -> _Failure | None:
         if not repeated:
