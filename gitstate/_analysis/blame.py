@@ -8,7 +8,8 @@ from collections.abc import Iterator
 from typing import Any
 
 from gitstate._analysis.results import Blame, Contribution, Decision, StepRef
-from gitstate._analysis.steps import Step, appended, last_snapshot, story
+from gitstate._analysis.steps import Step, appended, last_snapshot
+from gitstate._analysis.stories import story
 from gitstate._errors import InvalidArgument, PathNotFound
 from gitstate._format.commits import Commit
 from gitstate._format.diff import common_prefix, differences

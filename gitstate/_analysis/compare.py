@@ -9,7 +9,8 @@ from gitstate._analysis.causes import Pair, describe_error, explain_alone, liste
 from gitstate._analysis.evidence import Finding
 from gitstate._analysis.results import Comparison, Difference, Relation
 from gitstate._analysis.spread import Origins, Spread, earliest
-from gitstate._analysis.steps import Step, attempts, differing_reads, identity, last_snapshot, paired, telling
+from gitstate._analysis.steps import Step, differing_reads, identity, last_snapshot
+from gitstate._analysis.stories import attempts, paired, telling
 from gitstate._errors import InvalidArgument
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
@@ -33,8 +34,7 @@ def compare_at(a: Snapshot, b: Snapshot) -> Comparison:
     if not hasattr(b, "_history"):
         raise InvalidArgument("A local run cannot be compared with a connected one.", "Open both in the same way.")
     left, retried_a = telling(attempts(a))
-    branches = dict.fromkeys(step.record.branch for step in left)
-    right, retried_b = telling(attempts(b, {name: rank for rank, name in enumerate(branches)}))
+    right, retried_b = telling(attempts(b, list(dict.fromkeys(step.record.branch for step in left))))
     rows = paired(left, right)
     tracer = _Tracer()
     for one, other in rows:
@@ -78,7 +78,7 @@ class _Tracer:
     def take(self, a: Step | None, b: Step | None) -> None:
         step = a or b
         assert step
-        if step.key[0] == "merge":
+        if step.is_merge:
             self._spread.merge(step.lane)
         if not (a and b):
             self._alone(step, "a" if a else "b")
@@ -105,27 +105,37 @@ class _Tracer:
     def _together(self, pair: Pair) -> None:
         spread, a, b, lane = self._spread, pair.a, pair.b, pair.a.lane
         spread.reach_flow(lane, spread.at(lane, differing_reads(a, b, a.flow_reads + b.flow_reads)))
-        is_merge = a.key[0] == "merge"
-        if is_merge and (origins := self._failed_branches(pair)):
-            inputs, is_merge = _Inputs(origins, "Not the same branches succeeded."), False
-            finding: Finding | None = Finding("upstream", "")
-        elif is_merge and not (a.record.error or b.record.error):
-            inputs = _Inputs(spread.at(lane, pair.paths), f"It merged different values at {listed(pair.paths)}.")
-            finding = pair.explain_merge([path for path in pair.paths if not spread.at(lane, [path])])
+        if failed := self._failed_branches(pair):
+            self._pass_on(pair, Finding("upstream", ""), _Inputs(failed, "Not the same branches succeeded."))
+        elif a.record.kind == b.record.kind == "merge":
+            self._merged(pair)
         else:
-            inputs, is_merge = self._inputs(pair), False
+            inputs = self._inputs(pair)
             finding = pair.explain(inputs_differ=bool(inputs.origins))
             self._note(pair, finding)
+            self._pass_on(pair, finding, inputs)
+
+    def _merged(self, pair: Pair) -> None:
+        spread, lane = self._spread, pair.a.lane
+        finding = pair.explain_merge([path for path in pair.paths if not spread.at(lane, [path])])
+        inputs = _Inputs(spread.at(lane, pair.paths), f"It merged different values at {listed(pair.paths)}.")
+        if finding and finding.cause == "upstream":
+            # Each path keeps the origins that its branches brought, unmixed with those of the other paths.
+            self._report(pair.a, pair.b, finding, inputs, pair.paths)
+            finding = None
+        self._pass_on(pair, finding, inputs)
+
+    def _pass_on(self, pair: Pair, finding: Finding | None, inputs: _Inputs) -> None:
+        """Report the step if it differs, and bring up to date what has reached the paths that it wrote."""
+        spread, a, b, lane = self._spread, pair.a, pair.b, pair.a.lane
         origins = self._report(a, b, finding, inputs, pair.paths) if finding else ()
         for path in a.writes + b.writes:
             left, right = a.wrote(path), b.wrote(path)
-            extended = a.record.kind == "merge" or left.items is not None or right.items is not None
+            extended = a.is_merge or left.items is not None or right.items is not None
             if left.value == right.value or not extended:
                 spread.overwrite(lane, path)
         for path in pair.paths:
-            # A merge only carries differences, unless it is their cause.
-            if not is_merge or (finding and finding.cause == "merge"):
-                spread.reach(lane, path, origins)
+            spread.reach(lane, path, origins)
         if pair.outcomes_differ:
             spread.reach_flow(lane, origins)
 

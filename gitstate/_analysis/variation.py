@@ -7,7 +7,8 @@ from collections.abc import Callable, Iterator, Sequence
 
 from gitstate._analysis.causes import Pair
 from gitstate._analysis.results import Cause, Drift, StepDrift, Verdict
-from gitstate._analysis.steps import Step, attempts, differing_reads, differing_writes, identity, paired, telling
+from gitstate._analysis.steps import Step, differing_reads, differing_writes, identity
+from gitstate._analysis.stories import attempts, paired, telling
 from gitstate._store.run import Run
 
 
@@ -33,7 +34,7 @@ def _side_by_side(stories: list[list[Step]]) -> list[list[Step]]:
 
 def _worth_listing(steps: list[Step]) -> bool:
     """A merge is not the user's step, and matters only if a merge function made it vary."""
-    return steps[0].key[0] != "merge" or _own_cause(steps) is not None
+    return not steps[0].is_merge or _own_cause(steps) is not None
 
 
 def _judge(steps: list[Step], runs: int) -> StepDrift:
@@ -56,7 +57,7 @@ def _own_cause(steps: list[Step]) -> Cause | None:
     """Why the step varies where its input does not: in any two runs with the same input, or the same request."""
     groups = _groups(steps, _same_input)
     for pair in _unlike(pair for group in groups for pair in zip(itertools.repeat(group[0]), group[1:])):
-        if pair.a.key[0] == "merge":
+        if pair.a.is_merge:
             return "merge"
         if finding := pair.explain(inputs_differ=False):
             return finding.cause
@@ -76,7 +77,7 @@ def _same_result(a: Step, b: Step) -> bool:
 
 
 def _same_input(a: Step, b: Step) -> bool:
-    if a.key[0] == "merge":
+    if a.is_merge:
         return _merged_states(a) == _merged_states(b)
     return a.arguments == b.arguments and not differing_reads(a, b, a.reads + b.reads)
 
