@@ -21,7 +21,7 @@ from gitstate._store.store import Store
 from gitstate._values.plain import MAX_DEPTH
 from gitstate_daemon.worker import LENGTH
 
-_MOST_WORKERS = 4
+_MOST_WORKERS = 3
 _MOST_SEARCHES = 2
 _HOMES_REMEMBERED = 1024
 _LONGEST_WAIT_FOR_HOME = 0.25

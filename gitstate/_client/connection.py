@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import socket
 import threading
@@ -16,6 +17,8 @@ import httpx
 from gitstate._client.wire import HEARTBEAT_SECONDS, MAX_BODY_BYTES, error_from, too_large
 from gitstate._errors import DaemonUnavailable, GitStateError, InvalidArgument
 from gitstate._values.tagged import dumps, loads
+
+_url = functools.lru_cache(maxsize=256)(httpx.URL)  # parsing one is a tenth of a commit's cost in the client
 
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 # A write may wait long for its run's lock, and a dead daemon closes its connections: only streams time out.
@@ -111,7 +114,7 @@ class Connection:
         if body and len(body) > MAX_BODY_BYTES:
             raise too_large()
         try:
-            url, extensions = f"{self._base}/v1{route}", {"timeout": limits, "trace": _probe_socket}
+            url, extensions = _url(f"{self._base}/v1{route}"), {"timeout": limits, "trace": _probe_socket}
             return httpx.Request(method, url, content=body, headers=self._headers, extensions=extensions)
         except httpx.InvalidURL as error:
             raise InvalidArgument(f"No request can be made of that: {error}.", "Check the URL and path.") from None

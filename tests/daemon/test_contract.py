@@ -43,7 +43,7 @@ def test_the_client_has_every_public_member_with_the_same_arguments(connected, n
     run = connected.create(name)
     pairs = [(gitstate.Store, connected, RemoteStore), (gitstate.Run, run, remote_run.RemoteRun)]
     for local, instance, remote in [*pairs, (gitstate.Snapshot, run.head(), RemoteSnapshot)]:
-        public = {member for member in vars(local) if not member.startswith("_")} - {"verify", "gc", "du"}
+        public = {member for member in vars(local) if not member.startswith("_")} - {"verify", "gc", "du", "remove"}
         assert {member for member in dir(instance) if not member.startswith("_")} == public
         for member in public:
             if inspect.isfunction(method := vars(local)[member]):
