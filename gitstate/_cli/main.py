@@ -49,6 +49,7 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
         "pull": ("share:pull", "Bring runs from a Git remote."),
         "export": ("share:export", "Write a run to one file."),
         "import": ("share:import_", "Add a run from such a file."),
+        "import-langgraph": ("langgraph:import_langgraph", "Add the threads of a SqliteSaver file."),
         "hooks": ("share:hooks", "Guard the history on a shared remote."),
     },
     "Keep": {
