@@ -114,3 +114,5 @@ def _at(place: str) -> Iterator[None]:
         yield
     except (CorruptRun, InvalidState, InvalidArgument) as error:
         raise CorruptRun(f"{place}: {error.message}", **error.details) from None
+    except RecursionError:
+        raise CorruptRun(f"{place}: A value is nested too deep.") from None

@@ -16,12 +16,15 @@ _STREAMED = re.compile(r'"(?:content|text|delta|arguments|partial_json)": ?"((?:
 
 
 def _without_leading_assertion(pattern: str) -> str:
-    """A looser pattern that begins with a literal, which `re` finds many times faster."""
-    return re.sub(r"\A(?:\\b|\(\?<![^)]*\)|\(\?<=([^)]*)\))", r"\1", pattern)
+    """A looser pattern that begins with a literal, which `re` finds many times faster.
+
+    A negative lookbehind stays: it is what keeps its pattern from taking quadratic time.
+    """
+    return re.sub(r"\A(?:\\b|\(\?<=([^)]*)\))", r"\1", pattern)
 
 
 _PATTERNS = [
-    (kind, re.compile(_without_leading_assertion(pattern)), re.compile(pattern))
+    (kind, re.compile(_without_leading_assertion(pattern), re.ASCII), re.compile(pattern, re.ASCII))
     for kind, pattern in CREDENTIALS.items()
 ]
 

@@ -5,8 +5,10 @@ Each object is examined once, however many snapshots share it.
 
 from __future__ import annotations
 
+import re
 from typing import Any
 
+from gitstate._errors import CorruptRun
 from gitstate._format import lists
 from gitstate._format.commits import Commit
 from gitstate._format.nodes import FOLDER, KEY_ORDER, LIST_MARK, WIDE_MARK, Stored, inside, malformed
@@ -20,6 +22,7 @@ from gitstate._values.tagged import dumps
 # itself too, so a tree may unfold to a fixed allowance plus a multiple of the distinct bytes that were seen.
 _FREE_UNFOLDING, _UNFOLDING_FACTOR = 256 << 20, 16
 _ENTRY_WEIGHT = 1024
+_HASH = re.compile("[0-9a-f]{40}")
 _DEEPEST_FOLDER = 3 * MAX_DEPTH + 2
 
 
@@ -28,20 +31,34 @@ class Limits:
         self._history = history
         self._tree = history.tree()
         self._sizes: dict[bytes, int] = {}
-        self._distinct = 0
+        self._distinct = self._unfolded = 0
         self._heights: dict[Stored, int] = {}
         self._pages: dict[tuple[Stored, str], int] = {}
         self._rewritten: set[Stored] = set()
         self._rewritten_bytes = 0
 
     def check_size(self, commit: Commit) -> None:
-        if self._size(commit.tree, True, 0) > _FREE_UNFOLDING + _UNFOLDING_FACTOR * self._distinct:
-            raise malformed("state", "repeats a few files so often that it unfolds far beyond its own size")
+        excess = max(self._size(commit.tree, True, 0) - _UNFOLDING_FACTOR * self._distinct, 0)
+        if self._unfolded + excess > _FREE_UNFOLDING:
+            raise CorruptRun("Its tree repeats a few files so often that it unfolds far beyond its own size.")
+        if excess and self._is_read_whole(commit):
+            self._unfolded += excess
+
+    def _is_read_whole(self, commit: Commit) -> bool:
+        """Such commits share one allowance, or a thousand of them would cost it a thousand times."""
+        if commit.by_hand or commit.trailer("Slot"):
+            return commit.by_hand
+        history, parent = self._history, self._history.parent(commit)
+        return parent is None or parent.by_hand or history.files(parent)["run"] != history.files(commit)["run"]
 
     def check_values(self, commit: Commit, *, is_head: bool) -> None:
         """Needs `check_size` and the format's audit first. An edit made with git is checked when it is read."""
+        if commit.kind == "status" and commit.trailer("Slot"):
+            self._check_status(commit)
         if commit.by_hand or commit.trailer("Slot"):
             return
+        if _nesting(self._tree.load(self._history.files(commit)["step"])) > 2 * MAX_DEPTH:
+            raise malformed("step.json", "is nested too deep")
         state = self._history.files(commit)["state"]
         if state == state_folder(self._history.tree(), {}):
             return
@@ -50,6 +67,13 @@ class Limits:
                 raise malformed("", f"is nested more than {MAX_DEPTH} deep")
             if is_head:
                 self._check_cuts(state)
+
+    def _check_status(self, entry: Commit) -> None:
+        """Listing a store's runs reads these, so a forged one must not get in."""
+        fields = self._tree.load(self._tree.objects.folder(entry.tree).get("entry"))
+        waits = fields.get("waits", []) if type(fields) is dict else None
+        if type(waits) is not list or not all(type(id) is str and _HASH.fullmatch(id) for id in waits):
+            raise malformed("entry.json", "is not a workflow's status")
 
     def _size(self, id: bytes, is_folder: bool, depth: int) -> int:
         if id not in self._sizes:

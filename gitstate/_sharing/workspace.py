@@ -8,16 +8,15 @@ from __future__ import annotations
 
 import contextlib
 import os
-import re
 import tempfile
 from collections.abc import Iterable, Iterator, Mapping
 from typing import IO
 
 from gitstate._errors import CorruptRun
 from gitstate._format.commits import parse_commit
-from gitstate._format.metadata import Settings, decode_settings
+from gitstate._format.metadata import Settings
 from gitstate._format.names import branch_ref, ref_branch
-from gitstate._format.objects import BLOB, COMMIT, TREE
+from gitstate._format.objects import COMMIT
 from gitstate._sharing.git import Progress, git, require
 from gitstate._storage import disk, layout
 from gitstate._storage.repository import Repository
@@ -116,10 +115,8 @@ def staged_workspace(store: str) -> Iterator[Workspace]:
 
 
 def settings_at(history: History, id: bytes) -> Settings | None:
-    """A commit's run.json, or None if it has none. Its parents and its other files need not be sound."""
-    read = history.repository.read
-    file = re.search(rb"100[0-7]{3} run\.json\0(.{20})", read(parse_commit(id, read(id, COMMIT)).tree, TREE), re.DOTALL)
+    """A commit's run.json, or None if it has none. Its parents need not be there."""
     try:
-        return decode_settings(read(file[1], BLOB)) if file else None
+        return history.settings(parse_commit(id, history.repository.read(id, COMMIT)))
     except CorruptRun:
         return None

@@ -38,7 +38,7 @@ def parse_redactions(data: bytes, source: str) -> list[str | re.Pattern[str]]:
 def _secrets(line: str, place: str) -> Iterator[str | re.Pattern[str]]:
     kind, _, value = map(str.strip, line.partition(":"))
     if line == "credentials":
-        yield from map(re.compile, CREDENTIALS.values())
+        yield from (re.compile(pattern, re.ASCII) for pattern in CREDENTIALS.values())
     elif kind == "text" and value:
         yield value
     elif kind == "env" and value:

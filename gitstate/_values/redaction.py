@@ -27,7 +27,7 @@ CREDENTIALS = {
     "a bearer token": r"(?<=[Bb]earer )(?=[\w.~+/-]{0,200}\d)[\w.~+/-]{16,}=*",
     "a password in a URL": r"(?<=://)[^\s/:@\"']{1,200}:[^\s/@\"']{1,200}(?=@)",
 }
-"""What likely credentials look like, by description."""
+"""What likely credentials look like, by description. Use re.ASCII: Chinese text puts no space before a key."""
 
 _QUERY_SECRET = r"(?i)([?&][\w-]{0,30}(?:key|token|secret|password|signature|sig)=)[^&\s\"']+"
 _SECRET_VARIABLE = re.compile(r"(?:KEY|TOKEN|SECRET|PASSWORD)$")
@@ -66,5 +66,5 @@ def scrub(text: str) -> str:
         if len(value) >= _SHORTEST_SECRET and _SECRET_VARIABLE.search(name):
             text = text.replace(value, REDACTED)
     for pattern in CREDENTIALS.values():
-        text = re.sub(pattern, REDACTED, text)
+        text = re.sub(pattern, REDACTED, text, flags=re.ASCII)
     return re.sub(_QUERY_SECRET, rf"\1{REDACTED}", text)
