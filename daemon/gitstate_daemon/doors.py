@@ -24,7 +24,6 @@ _TOKEN = re.compile(rb"[\w-]{43}")
 
 
 def daemon_folder(store: Store) -> Path:
-    store._prepare()
     with explained("write to", str(store.path)):
         folder = private_folder(store.path / DAEMON_FOLDER)
         (folder / ".gitignore").write_text("*\n")  # a store in a folder with other content has none of its own

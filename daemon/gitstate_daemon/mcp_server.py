@@ -10,7 +10,7 @@ from mcp.types import CallToolResult, TextContent, ToolAnnotations
 from pydantic import Field
 
 from gitstate._client.wire import conflict_document, document, error_document
-from gitstate._errors import GitStateError, InvalidArgument
+from gitstate._errors import GitStateError, InvalidArgument, PolicyViolation
 from gitstate._format.names import check_name
 from gitstate._store.history import MAIN
 from gitstate._store.snapshot import Snapshot
@@ -104,6 +104,12 @@ class _Tools:
         """
         if not (set or append or delete):
             raise InvalidArgument("The commit has no changes.", "Give set, append or delete.")
+        paths = [*(set or ()), *(append or ()), *(delete or ())]
+        if any(parse_path(path)[:1] in ((), (DECISIONS,)) for path in paths):
+            raise PolicyViolation(
+                f"A commit cannot change {DECISIONS!r}, or the whole state at once.",
+                "Name each path, and use the decide tool to make or supersede a decision.",
+            )
         edits = {"set": untag(set), "append": untag(append), "delete": delete, "reads": reads or ()}
         opened = self._store.open(run)
         return _summary(opened.commit(base, step, **edits, branch=branch, agent=self._agent, request_id=request_id))

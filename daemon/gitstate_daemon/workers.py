@@ -23,6 +23,7 @@ from gitstate_daemon.worker import LENGTH
 
 _MOST_WORKERS = 3
 _MOST_SEARCHES = 2
+_SECONDS_TO_END = 20
 _HOMES_REMEMBERED = 1024
 _LONGEST_WAIT_FOR_HOME = 0.25
 
@@ -42,17 +43,23 @@ class _Worker:
 
     async def ask(self, request: bytes) -> bytes:
         try:
-            process = await self._started
+            process = await asyncio.shield(self._started)
+            if process.returncode is not None:  # it died while idle, which need not fail a request
+                await self._replace()
+                process = await asyncio.shield(self._started)
             assert process.stdin and process.stdout
             process.stdin.writelines([LENGTH.pack(len(request)), request])
             [size] = LENGTH.unpack(await process.stdout.readexactly(LENGTH.size))
             return await process.stdout.readexactly(size)
         except (OSError, EOFError, RuntimeError):  # uvloop raises the last for a pipe that has closed
-            await self.stop()
-            self._started = asyncio.ensure_future(self._start())
+            await self._replace()
             raise DaemonUnavailable(
                 "A worker of the daemon ended, or could not start.", "Send the request again, with its request_id."
             ) from None
+
+    async def _replace(self) -> None:
+        await self.stop()
+        self._started = asyncio.ensure_future(self._start())
 
     async def stop(self) -> None:
         await asyncio.wait([self._started])
@@ -60,7 +67,11 @@ class _Worker:
             process = self._started.result()
             assert process.stdin
             process.stdin.close()
-            await process.wait()
+            try:
+                await asyncio.wait_for(process.wait(), _SECONDS_TO_END)
+            except TimeoutError:  # stuck at a lock or in a search; a kill loses nothing that was acknowledged
+                process.kill()
+                await process.wait()
 
 
 class _Waiter(NamedTuple):
@@ -114,6 +125,9 @@ class Workers:
 
     async def close(self) -> None:
         """Each worker packs what it wrote before it ends."""
+        for task in self._under_way:  # their callers have gone; a worker still finishes what it was given
+            task.cancel()
+        self._waiting.clear()
         await asyncio.gather(*self._under_way, return_exceptions=True)
         await asyncio.gather(*(worker.stop() for worker in self._all))
 

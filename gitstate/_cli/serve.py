@@ -35,7 +35,9 @@ def serve(env: Environment, socket: Path | None, port: int | None) -> None:
     from gitstate_daemon import doors
     from gitstate_daemon.server import Daemon
 
-    folder = doors.daemon_folder(env.store)
+    env.store._prepare()
+    if socket is None:
+        doors.daemon_folder(env.store)
     socket = socket or default_socket(env.store.path)
     facts = {"store": str(env.store.path), "socket": str(socket.absolute())}
 
@@ -48,8 +50,8 @@ def serve(env: Environment, socket: Path | None, port: int | None) -> None:
     with Daemon(env.store) as daemon:
         daemon.open_socket(socket)
         if port is not None:
-            facts["url"] = daemon.open_port(port, doors.kept_token(folder / "token"))
-            facts["token_file"] = str(folder / "token")
+            token_file = doors.daemon_folder(env.store) / "token"
+            facts |= {"url": daemon.open_port(port, doors.kept_token(token_file)), "token_file": str(token_file)}
         daemon.run(announce)
 
 

@@ -12,7 +12,7 @@ from gitstate._client.connection import Connection, escaped
 from gitstate._client.snapshot import RemoteSnapshot
 from gitstate._client.wire import conflict, error_from, record
 from gitstate._errors import DaemonUnavailable, InvalidArgument, StaleSnapshot
-from gitstate._store.history import MAIN, check_branch
+from gitstate._store.history import MAIN, check_branch, dated_request
 from gitstate._store.schemas import check_schema
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.watch import Watch, check_cursor
@@ -100,11 +100,11 @@ class RemoteRun:
         request_id: str | None = None,
     ) -> RemoteSnapshot:
         # A name is pinned first: after a lost answer, this very commit could have changed what it means.
-        base = self.at(base) if isinstance(base, str) else base
+        base = base if isinstance(base, RemoteSnapshot | Snapshot) else self.at(base)
         return self._write(
             "/commit",
-            request_id,
-            base=revision_text(base),
+            dated_request(base.number) if request_id is None else request_id,
+            base=base.id,
             step=step,
             set=arguments.by_path(set, "set"),
             append=arguments.by_path(append, "append"),

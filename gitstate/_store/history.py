@@ -5,6 +5,8 @@ from __future__ import annotations
 import difflib
 import heapq
 import itertools
+import re
+import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any
@@ -38,6 +40,7 @@ MAIN = "main"
 CALLS_BRANCH = "gitstate-calls"
 
 _ROOT_FILES = {"run": JSON, "step": JSON, "state": FOLDER}
+_DATED_REQUEST = re.compile(r"after-v([0-9]{1,15})-[0-9a-f]{32}")
 
 
 def check_branch(name: object) -> str:
@@ -45,6 +48,11 @@ def check_branch(name: object) -> str:
     if branch.lower() == CALLS_BRANCH:
         raise InvalidArgument(f"The branch {CALLS_BRANCH!r} holds recorded calls, not states.", "Use another name.")
     return branch
+
+
+def dated_request(base_number: int) -> str:
+    """A new request id that says which snapshot it came after, so that no older commit is searched for it."""
+    return f"after-v{base_number}-{secrets.token_hex(16)}"
 
 
 def nearest(name: str, names: Iterable[str]) -> str:
@@ -246,9 +254,12 @@ class History:
         """The commit on this branch that already answered `request_id`."""
         if not request_id or head is None:
             return None
+        own = printable(branch)
+        if dated := _DATED_REQUEST.fullmatch(request_id):
+            since = itertools.takewhile(lambda commit: commit.number > int(dated[1]), self.lineage(self.commit(head)))
+            return next((c for c in since if (c.trailer("Request-Id"), c.trailer("Branch")) == (request_id, own)), None)
         indexed, requests = self._requests.get(branch, (b"", {}))
         found: dict[str, bytes] = {}
-        own = printable(branch)
         for commit in self.lineage(self.commit(head)):
             if commit.id == indexed:
                 requests.update(found)

@@ -95,6 +95,13 @@ def test_values_come_back_exactly(either, name):
     assert run.commit(head, "tag-like path", set={"$bytes": None}).get("$bytes") is None
 
 
+def test_a_large_value_passes_and_a_request_past_the_limit_is_not_sent(connected, name):
+    run, large = connected.create(name), "é" * 3_000_000
+    assert run.commit("main", "large", set={"text": large}).get("text") == large
+    with pytest.raises(gitstate.InvalidState, match="larger than 96 MiB"):
+        run.commit("main", "larger", set=dict.fromkeys("ab", "x" * (50 << 20)))
+
+
 def test_a_value_at_the_depth_limit_passes_and_one_past_it_does_not(run):
     value = 0
     for _ in range(99):

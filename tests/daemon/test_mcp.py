@@ -92,6 +92,8 @@ def test_conflicts_supersession_retries_and_limits(store, server):
         assert (await call("decide", fails=True, **again, why=""))["code"] == "policy_violation"
         await call("decide", **again, why="It outgrew the first.")
         assert (await call("read", fails=True, run="r", path="big"))["details"]["keys"] == ["x", "y"]
+        edit = {"run": "r", "base": "main", "step": "s", "delete": ["decisions/0"]}
+        assert (await call("commit", fails=True, **edit))["code"] == "policy_violation"
         assert "no changes" in (await call("commit", fails=True, run="r", base="main", step="s"))["message"]
 
     converse(server, conversation)

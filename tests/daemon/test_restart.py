@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 import gitstate
+from gitstate._store.progress import inbox
 from support.daemon import Daemon
 from support.git import assert_fsck_clean
 
@@ -94,7 +95,18 @@ def test_every_write_survives_the_loss_of_its_answer(connected, direct, name, mo
     steps = [snapshot.step.name for snapshot in local.log()]
     assert steps == ["migrate", "set rules", "adopt", "merge", "step", "step", "start"] and len(answered) == 9
     assert local.head().state == {"n": 2}
-    assert len(local._log.in_slot(gitstate._store.progress.inbox("main", "answer"))) == 1
+    assert len(local._log.in_slot(inbox("main", "answer"))) == 1
+
+
+def test_a_clients_own_request_id_costs_no_search_of_old_history(connected, direct, name, monkeypatch):
+    head = connected.create(name).head()
+    for _ in range(30):
+        head = head.run.commit(head, "step")
+    run, read = direct.open(name), set()
+    commit = run._history.commit
+    monkeypatch.setattr(run._history, "commit", lambda id: read.add(id) or commit(id))
+    assert run.commit(head.parents[0], "step", request_id=head.step.request_id).id == head.id
+    assert len(read) <= 3
 
 
 def test_a_tcp_client_gives_up_in_time_and_goes_on_after_a_restart(tmp_path):
