@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import hashlib
 import itertools
 from collections.abc import Iterable
@@ -10,7 +11,6 @@ from typing import Any, NamedTuple
 
 from gitstate._errors import StaleSnapshot
 from gitstate._format.commits import Commit
-from gitstate._format.draft import Draft
 from gitstate._format.names import utf8
 from gitstate._store.history import MAIN, History
 from gitstate._values.records import StepRecord
@@ -18,6 +18,8 @@ from gitstate._values.records import StepRecord
 META = "langgraph"
 AGENT = "langgraph"
 PRUNED_BRANCH = "langgraph-pruned"
+
+_PRUNED = "checkpoints"
 
 
 class Saved(NamedTuple):
@@ -43,7 +45,7 @@ class Index:
         self._tips: dict[str, Saved] = {}
         self._saved: dict[tuple[str, str], Saved] = {}
         self._walked: set[bytes] = set()
-        self._pruned: set[bytes] = set()
+        self._pruned: set[tuple[str, str]] = set()
         self.refresh()
 
     def refresh(self) -> None:
@@ -72,7 +74,7 @@ class Index:
         return None if is_new else self.find(ns, id)
 
     def is_pruned(self, saved: Saved) -> bool:
-        return saved.commit.id in self._pruned
+        return (saved.ns, saved.id) in self._pruned
 
     def latest(self, ns: str) -> Saved | None:
         tips = (self._saved[ns, tip.id] for tip in self._tips.values() if tip.ns == ns)
@@ -103,21 +105,16 @@ class Index:
         origin = after or caller
         return Place(name, origin.commit if origin else self._start())
 
-    def prune(self, step: str, checkpoints: Iterable[Saved]) -> None:
-        """Hide checkpoints from LangGraph, by listing them on a branch of their own."""
-        commits = [saved.commit.id.hex() for saved in checkpoints]
-        record = StepRecord(name=step, agent=AGENT, branch=PRUNED_BRANCH, writes=["commits"])
-        while commits:
+    def set_pruned(self, step: str, checkpoints: Iterable[Saved], pruned: bool) -> None:
+        """Hide checkpoints from LangGraph, or show them again. The hidden are listed on a branch of their own."""
+        given = {(saved.ns, saved.id) for saved in checkpoints}
+        record = StepRecord(name=step, agent=AGENT, branch=PRUNED_BRANCH, writes=[_PRUNED])
+        while (wanted := self._pruned | given if pruned else self._pruned - given) != self._pruned:
             base = self._heads.get(PRUNED_BRANCH) or self._start()
-            draft = Draft(self._history.tree(), self._history.state(base))
-            draft.extend(("commits",), commits)
-            try:
-                self._history.write(draft.tree, [base], draft.root, record)
-                return
-            except StaleSnapshot:
-                continue
-            finally:
-                self.refresh()
+            state = {_PRUNED: [[ns, id] for ns, id in sorted(wanted)]}
+            with contextlib.suppress(StaleSnapshot):
+                self._history.write(self._history.tree(), [base], state, record)
+            self.refresh()
 
     def _start(self) -> Commit:
         return collections.deque(self._history.lineage(self._heads[MAIN]), maxlen=1)[0]
@@ -125,7 +122,7 @@ class Index:
     def _moved(self, branch: str, head: Commit) -> None:
         if branch == PRUNED_BRANCH:
             state = self._history.tree().load(self._history.state(head))
-            self._pruned = set(map(bytes.fromhex, state.get("commits", ())))
+            self._pruned = {(ns, id) for ns, id in state.get(_PRUNED, ())}
         elif tip := next(filter(None, map(self._note, self._history.lineage(head, follow_adopted=True))), None):
             self._tips[branch] = tip
         self._heads[branch] = head

@@ -16,17 +16,15 @@ from gitstate._format.nodes import Node
 from gitstate._format.tree import Tree
 from gitstate._store.history import state_folder
 from gitstate._store.run import Run
-from gitstate._values.paths import MISSING, format_path
-from gitstate._values.plain import to_plain
+from gitstate._values.paths import MISSING
 from gitstate._values.records import StepRecord
 from gitstate.integrations.langgraph._channels import channel_nodes, extend_delta, is_delta, is_routing, store_channel
 from gitstate.integrations.langgraph._codec import SEED, WRITES, Codec
 from gitstate.integrations.langgraph._imprints import Imprints
-from gitstate.integrations.langgraph._index import AGENT, META, Index, Saved, saved_in
+from gitstate.integrations.langgraph._index import META, Index, Saved, saved_in
 from gitstate.integrations.langgraph._pending import Write, add_writes, read_writes
-from gitstate.integrations.langgraph._story import tell
+from gitstate.integrations.langgraph._steps import describe, make_step, rebuild
 
-_BOOKKEEPING = frozenset({"v", "id", "ts", "channel_versions", "versions_seen", "updated_channels"})
 _CHECKPOINTS_WATCHED = 16
 
 
@@ -39,6 +37,7 @@ class Thread:
         self._lock = threading.RLock()
         self._index = Index(self.history)
         self._imprints: OrderedDict[bytes, dict[str, Imprints]] = OrderedDict()
+        self._last_put: tuple[bytes, dict[str, Any]] = b"", {}
 
     # Finding
 
@@ -62,7 +61,7 @@ class Thread:
 
     def prune(self, step: str, checkpoints: Iterable[Saved]) -> None:
         with self._lock:
-            self._index.prune(step, checkpoints)
+            self._index.set_pruned(step, checkpoints, True)
 
     def keep_latest(self) -> None:
         with self._lock:
@@ -82,15 +81,10 @@ class Thread:
         }
         if watch:
             self._watch(saved, {channel: Imprints(value) for channel, value in values.items()})
-        values |= {channel: codec.load(plain, (channel,)) for channel, plain in record["routing"].items()}
-        checkpoint = {
-            key: plain if key in _BOOKKEEPING else codec.load(plain, (key,))
-            for key, plain in record["checkpoint"].items()
-        }
         writes = self.writes(saved.ns, saved.id)
         return CheckpointTuple(
             self._config(saved.ns, saved.id),
-            cast(Checkpoint, {**checkpoint, "channel_values": values}),
+            rebuild(codec, record, values),
             codec.load(record["metadata"], ("metadata",)),
             self._config(saved.ns, saved.parent) if saved.parent else None,
             [(write.task, write.channel, codec.load(write.value, (write.channel,))) for write in writes],
@@ -131,31 +125,22 @@ class Thread:
     def put(
         self, codec: Codec, ns: str, parent_id: str | None, checkpoint: Checkpoint, metadata: Mapping[str, Any]
     ) -> None:
-        values = checkpoint["channel_values"]
-        record = {
-            "ns": ns,
-            "parent": parent_id,
-            "checkpoint": {
-                key: to_plain(value) if key in _BOOKKEEPING else codec.dump(value, (key,))
-                for key, value in checkpoint.items()
-                if key != "channel_values"
-            },
-            "routing": {name: codec.dump(value, (name,)) for name, value in values.items() if is_routing(name)},
-            "metadata": codec.dump(metadata, ("metadata",)),
-        }
         with self._lock:
             tree, parent = self.history.tree(), self._locate(ns, parent_id)
+            previous = self._latest_record(parent) if parent else None
+            record = {"ns": ns, "parent": parent_id, **describe(codec, checkpoint, metadata, previous)}
             caller = None if parent else self._caller(ns, metadata)
             source = parent or caller
             before = self._nodes(tree, source) if source else {}
             earlier = self._imprints.get(source.commit.id, {}) if source else {}
             nodes, imprints = self._deltas(tree, parent, before, checkpoint, metadata), {}
-            for channel, value in values.items():
+            for channel, value in checkpoint["channel_values"].items():
                 if not is_routing(channel):
                     old, known = before.get(channel, MISSING), earlier.get(channel)
                     nodes[channel], imprints[channel] = store_channel(tree, codec, channel, value, old, known)
-            step = self._step(tree, record, metadata.get("source"), parent, before, nodes)
+            step = make_step(tree, metadata.get("source"), previous, record, before, nodes)
             saved = self.commit(tree, dict(sorted(nodes.items())), step, caller)
+            self._last_put = saved.commit.id, record
             if parent:
                 self._imprints.pop(parent.commit.id, None)
             self._watch(saved, imprints)
@@ -167,6 +152,8 @@ class Thread:
         with self._lock:
             while True:
                 earlier = self._index.earlier_version(ns, record["checkpoint"]["id"])
+                if earlier and self._index.is_pruned(earlier):
+                    self._index.set_pruned("put", [earlier], False)
                 if earlier and self._is_repeat(earlier, state, record):
                     return earlier
                 branch, base = self._index.place(ns, earlier or self._locate(ns, record["parent"]), caller)
@@ -180,29 +167,7 @@ class Thread:
                 return saved
 
     def _is_repeat(self, earlier: Saved, state: Node, record: dict[str, Any]) -> bool:
-        same = self.history.state(earlier.commit) == state and self._record(earlier) == record
-        return same and not self._index.is_pruned(earlier)
-
-    def _step(
-        self,
-        tree: Tree,
-        record: dict[str, Any],
-        source: Any,
-        parent: Saved | None,
-        before: dict[str, Node],
-        nodes: dict[str, Node],
-    ) -> StepRecord:
-        old, new = self._record(parent)["checkpoint"] if parent else {}, record["checkpoint"]
-        seen, seen_before = new.get("versions_seen", {}), old.get("versions_seen", {})
-        name, reads = tell(tree, source, seen, seen_before, before if parent else {})
-        updated = (new.get("updated_channels") or ()) if source == "loop" else ()
-        writes = [
-            channel
-            for channel in sorted(before.keys() | nodes.keys())
-            if channel in updated or not tree.same(before.get(channel, MISSING), nodes.get(channel, MISSING))
-        ]
-        reads, writes = ([format_path((channel,)) for channel in channels] for channels in (reads, writes))
-        return StepRecord(name=name, agent=AGENT, reads=reads, writes=writes, meta={META: record})
+        return self.history.state(earlier.commit) == state and self._record(earlier) == record
 
     def _deltas(
         self,
@@ -269,6 +234,11 @@ class Thread:
     def _record(self, saved: Saved) -> dict[str, Any]:
         record: dict[str, Any] = self.history.step(saved.commit).meta[META]
         return record
+
+    def _latest_record(self, saved: Saved) -> dict[str, Any]:
+        """As `_record`, without a read if it was the last put. The result is shared: do not change it."""
+        id, record = self._last_put
+        return record if id == saved.commit.id else self._record(saved)
 
     def _config(self, ns: str, id: str) -> RunnableConfig:
         return {"configurable": {"thread_id": self.run.name, "checkpoint_ns": ns, "checkpoint_id": id}}
