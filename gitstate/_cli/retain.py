@@ -71,7 +71,7 @@ def expire(env: Environment, older_than: datetime.timedelta, dry_run: bool, incl
 @click.option("--off", is_flag=True, help="Unpin it.")
 def pin(env: Environment, run: str, off: bool) -> None:
     """Keep a run in this store from expiring and from being removed."""
-    retention.pin(env.store.open(run), not off)
+    retention.pin(env.store.open(run), pinned=not off)
     _say(env, {"run": run, "pinned": not off}, f"{'Unpinned' if off else 'Pinned'} {line(run)}.")
 
 

@@ -13,6 +13,7 @@ from gitstate._format.names import check_name
 from gitstate._sharing.admission import refusing
 from gitstate._sharing.arrival import admit, original_name
 from gitstate._sharing.git import Progress, git
+from gitstate._sharing.local import require_local
 from gitstate._sharing.reconcile import Transfer, hashes
 from gitstate._sharing.refs import Shelf, parse_heads, shelves
 from gitstate._sharing.scan import stop_at_secrets
@@ -40,6 +41,7 @@ def export_run(
     Raises `SecretFound` if any of its history holds a likely credential. `without_calls` leaves out the prompts
     and answers; every hash stays the same.
     """
+    require_local(run, Run)
     heads = heads_of(run._history, with_calls=not without_calls)
     if not allow_secrets:
         stop_at_secrets(run._history, heads, ())
@@ -59,6 +61,7 @@ def import_run(
 
     It keeps the name that it was created with, unless `name` gives another. Nothing of a refused bundle stays.
     """
+    require_local(store, Store)
     path = os.fspath(file)
     name = name if name is None else check_name(name, "a run")
     with _open(path) as bundle, refusing(repr(path)):

@@ -19,6 +19,7 @@ from gitstate._format.tree import Tree
 from gitstate._sharing.admission import check_history
 from gitstate._sharing.arrival import install
 from gitstate._sharing.credentials import masked
+from gitstate._sharing.local import require_local
 from gitstate._sharing.recommit import recommit, subject_of
 from gitstate._sharing.redacting import Redacting, redacted
 from gitstate._sharing.retention import open_effects
@@ -50,6 +51,7 @@ def clean_copy(
     `redact`, the store's own redactions and, with `credentials`, all that `find_secrets` reports are taken out of
     every snapshot, record and call. `without_history` keeps only the state at the head of main.
     """
+    require_local(store, Store)
     source = store.open(run)
     if check_name(name, "a run") in store:
         raise RunExists(f"There is already a run {name!r} in {store.path}.", "Give the copy a new name.", run=name)

@@ -10,6 +10,7 @@ from gitstate._format.names import branch_ref, check_name
 from gitstate._sharing.admission import check_history, refusing
 from gitstate._sharing.arrival import admit
 from gitstate._sharing.git import Progress
+from gitstate._sharing.local import require_local
 from gitstate._sharing.reconcile import Plan, Transfer, hashes
 from gitstate._sharing.refs import Shelf, run_prefix
 from gitstate._sharing.remote import Remote
@@ -34,6 +35,7 @@ def push(
     Nothing is forced: if a branch has new steps on both sides, `BranchDiverged` is raised and nothing is sent.
     So is `SecretFound`, if the outgoing history holds a likely credential.
     """
+    require_local(run, Run)
     target = Remote(remote, on_progress)
     with temporary_workspace() as workspace:
         held = workspace.borrow_run(run._history)
@@ -127,6 +129,7 @@ def pull(
     A branch with new steps on both sides arrives under a new name. What fails a check leaves nothing behind,
     and keeps no other run from arriving: its error is raised at the end.
     """
+    require_local(store, Store)
     source = Remote(remote, on_progress)
     for given in (run, name):
         if given is not None:

@@ -34,7 +34,7 @@ class Remote:
         self._folder = _local_path(text)
         # An absolute path can be taken neither for an option nor for a remote that some configuration names.
         self._address = self._folder if self._folder and not text.startswith("file://") else text
-        if self._folder and not os.path.exists(self._folder) and not os.path.exists(f"{self._folder}.git"):
+        if self._folder and not os.path.exists(self._folder):
             raise TransferFailed(
                 f"There is no repository at {self.label!r}.",
                 "Give a Git URL or a repository's path. `git init --bare PATH` makes a new one.",
@@ -113,7 +113,8 @@ def without_credentials(address: str) -> str:
 def _local_path(address: str) -> str | None:
     """As git tells them apart: a colon before any slash makes a URL or an SSH address."""
     if address.startswith("file:///") and "%" not in address:
-        return address.removeprefix("file://")
-    if ":" in address.partition("/")[0] and not address.startswith("-") and not os.path.exists(address):
+        address = address.removeprefix("file://")
+    elif ":" in address.partition("/")[0] and not address.startswith("-") and not os.path.exists(address):
         return None
-    return os.path.abspath(os.path.expanduser(address))
+    path = os.path.abspath(os.path.expanduser(address))
+    return path if os.path.exists(path) or not os.path.exists(f"{path}.git") else f"{path}.git"

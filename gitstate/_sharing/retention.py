@@ -10,18 +10,20 @@ from gitstate._errors import CorruptRun, InvalidArgument, RunBusy, RunNotFound, 
 from gitstate._format.commits import Commit, parse_commit
 from gitstate._format.objects import GitObject
 from gitstate._sharing.git import git, require
+from gitstate._sharing.local import require_local
 from gitstate._sharing.recommit import recommit, subject_of
 from gitstate._storage import disk
 from gitstate._store import progress, removal
 from gitstate._store.call_log import LogEntry, slot_for
-from gitstate._store.history import CALLS_BRANCH
+from gitstate._store.history import CALLS_BRANCH, MAIN
 from gitstate._store.run import Run
 from gitstate._store.store import Store
 from gitstate._values.paths import brief
 
 
-def pin(run: Run, pinned: bool = True) -> None:
-    """Keep this copy of the run from expiring and from being removed; or, with False, no longer."""
+def pin(run: Run, *, pinned: bool = True) -> None:
+    """Keep this copy of the run from expiring and from being removed; or, with `pinned=False`, no longer."""
+    require_local(run, Run)
     root = str(run.path)
     with run._history.repository.exclusive(), disk.explained("write to", root):
         if pinned:
@@ -38,6 +40,7 @@ def expire(
 
     Runs that are pinned, running or unreadable stay, and so do waiting ones unless `include_waiting` is set.
     """
+    require_local(store, Store)
     if not isinstance(older_than, datetime.timedelta) or older_than < datetime.timedelta(0):
         raise InvalidArgument(f"older_than= is {brief(older_than)}.", "Give an age, such as timedelta(days=30).")
     cutoff = time.time() - older_than.total_seconds()
@@ -70,7 +73,7 @@ def _has_expired(run: Run, cutoff: float, include_waiting: bool) -> bool:
 def _is_waiting(run: Run) -> bool:
     """A parallel branch stays at its wait for good if the fan-out was given up, so only reports count for it."""
     reported = {branch for branch in run.branches() if run._log.in_slot(slot_for("status", branch))}
-    return any(run.status(branch) == "waiting" for branch in {"main", *reported})
+    return any(run.status(branch) == "waiting" for branch in {MAIN, *reported})
 
 
 def drop_calls(run: Run) -> int:
@@ -79,6 +82,7 @@ def drop_calls(run: Run) -> int:
     The run can no longer be replayed. What it needs in order to go on safely stays: answers that were sent to
     it, its status, and the effects of steps that have not finished.
     """
+    require_local(run, Run)
     history, root = run._history, str(run.path)
     with history.repository.exclusive():
         if removal.is_running(root):
@@ -126,7 +130,7 @@ def _heads_tell_the_status(run: Run, slots: set[str]) -> bool:
     history = run._history
     return all(
         progress.last_report(history, run._log, branch).get("status") == "done"
-        and history.commit(id).kind not in ("wait", "failure")
+        and history.commit(id).kind not in ("wait", "failure", "start", "fork")
         for branch, id in history.heads().items()
         if slot_for("status", branch) in slots
     )

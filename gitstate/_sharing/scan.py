@@ -15,6 +15,7 @@ from gitstate._format.names import unescape
 from gitstate._format.nodes import FOLDER, JSON, KEY_ORDER, LIST_MARK, TEXT_MARK, WIDE_MARK, Stored
 from gitstate._format.objects import BLOB, COMMIT, TREE, decode_tree
 from gitstate._sharing.credentials import credentials_in, masked, text_of
+from gitstate._sharing.local import require_local
 from gitstate._sharing.workspace import Heads, heads_of
 from gitstate._store.history import CALLS_BRANCH, History
 from gitstate._store.run import Run
@@ -61,6 +62,7 @@ class _Hit(NamedTuple):
 
 def find_secrets(run: Run, *, without_calls: bool = False) -> list[Secret]:
     """The likely credentials anywhere in the run's history, each once: those in states first, oldest first."""
+    require_local(run, Run)
     return list(_secrets(run._history, heads_of(run._history, with_calls=not without_calls), ()))
 
 

@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 import gitstate
 from support.cli import cli
 from support.git import git
-from support.sharing import edit_with_git, noise, refs, report, step
+from support.sharing import edit_with_git, every_object, noise, refs, report, step
 
 
 @pytest.fixture
@@ -127,3 +127,22 @@ def test_all_that_gitstate_writes_passes_the_checks_of_an_import(store, other, f
     write()
     gitstate.export_run(run, file)
     assert gitstate.import_run(other, file).run.head() == run.head()
+
+
+def test_a_langgraph_thread_goes_on_after_an_import_and_after_cleaning(store, other, file):
+    graphs = pytest.importorskip("langgraph.graph")
+    from gitstate.integrations.langgraph import GitStateSaver
+
+    def say(where, thread, text):
+        builder = graphs.StateGraph(graphs.MessagesState)
+        builder.add_node("echo", lambda state: {"messages": [("ai", "ok")]}).set_entry_point("echo")
+        graph = builder.compile(checkpointer=GitStateSaver(where))
+        state = graph.invoke({"messages": [("user", text)]}, {"configurable": {"thread_id": thread}})
+        return [message.content for message in state["messages"]]
+
+    say(store, "t", "hunter2")
+    gitstate.export_run(store.open("t"), file)
+    gitstate.drop_calls(gitstate.import_run(other, file).run)
+    assert say(other, "t", "more") == ["hunter2", "ok", "more", "ok"]
+    assert b"hunter2" not in every_object(gitstate.clean_copy(store, "t", "c", redact=["hunter2"]).path)
+    assert say(store, "c", "more") == ["[redacted]", "ok", "more", "ok"]

@@ -323,3 +323,10 @@ def test_without_the_git_program(run, remote, monkeypatch, tmp_path):
     with monkeypatch.context() as patch, pytest.raises(gitstate.TransferFailed, match="Install Git"):
         patch.setenv("PATH", str(tmp_path))
         gitstate.push(run, remote)
+
+
+def test_a_name_or_a_path_in_place_of_a_run_or_a_store(remote):
+    with pytest.raises(gitstate.InvalidArgument, match=r"'trip' is not a Run.*open\(name\)"):
+        gitstate.push("trip", remote)
+    with pytest.raises(gitstate.InvalidArgument, match="'runs' is not a Store"):
+        gitstate.pull("runs", remote)
