@@ -7,6 +7,8 @@ from pathlib import Path
 
 import pytest
 
+from support.git import GIT_ENV
+
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("sample_runs/**/*.md"))]
 PYTHON = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
@@ -37,3 +39,14 @@ def test_links_lead_somewhere(page):
 def test_the_readme_lists_every_page():
     readme = (ROOT / "README.md").read_text()
     assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
+
+
+def test_the_tutorial_can_be_followed(tmp_path):
+    page = (ROOT / "docs/tutorial.md").read_text()
+    (tmp_path / "trip.py").write_text(PYTHON.search(page)[1])
+    commands = "".join(re.findall(r"^```sh\n(.*?)^```$", page, re.MULTILINE | re.DOTALL))
+    env = {**GIT_ENV, "PATH": f"{Path(sys.executable).parent}:{GIT_ENV['PATH']}", "GITSTATE_STORE": ""}
+    result = subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+    assert {"120", "they differ", "booked for 240"} <= set(result.stdout.splitlines())
+    assert "0 calls made, 2 reused" in result.stdout + result.stderr
