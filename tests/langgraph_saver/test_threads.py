@@ -11,7 +11,7 @@ from langgraph.types import Command
 import gitstate
 from gitstate.integrations.langgraph import GitStateSaver
 from support import graphs
-from support.git import git
+from support.cli import cli
 from support.graphs import put, thread, values_of
 
 
@@ -53,7 +53,7 @@ def test_writers_that_race_from_one_checkpoint_all_keep_theirs(store):
 
 
 @pytest.mark.parametrize("snapshot_frequency", [4, 1000])
-def test_a_pruned_delta_channel_reads_as_before_even_without_the_call_log(store, snapshot_frequency):
+def test_a_pruned_delta_channel_reads_as_before_in_a_copy_and_after_calls_are_dropped(store, snapshot_frequency):
     saver = GitStateSaver(store)
     graph = graphs.deltas(snapshot_frequency).compile(checkpointer=saver)
     graph.invoke({"log": ["a"]}, thread())
@@ -62,8 +62,7 @@ def test_a_pruned_delta_channel_reads_as_before_even_without_the_call_log(store,
 
     saver.prune(["t"])
     saver.copy_thread("t", "copy")
-    store.close()
-    git(store.open("t").path, "-c", "core.hooksPath=/dev/null", "update-ref", "-d", "refs/heads/gitstate-calls")
+    cli(store, "drop-calls", "t", "--yes")
 
     assert saver.get_tuple(first) is None
     assert len(store.open("copy").log()) == 2
