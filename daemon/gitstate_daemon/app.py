@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import importlib.metadata
 from collections.abc import AsyncIterator
+from typing import Any
 
 from fastapi import FastAPI
 
@@ -22,14 +23,24 @@ Over TCP, every request needs `Authorization: Bearer TOKEN`.
 """
 
 
-def make_app(service: Service) -> FastAPI:
+class _App(FastAPI):
+    def openapi(self) -> dict[str, Any]:
+        """The guard stands outside the app, so its token is declared here. The socket needs none."""
+        document = super().openapi()
+        document["components"]["securitySchemes"] = {"token": {"type": "http", "scheme": "bearer"}}
+        document["security"] = [{"token": []}, {}]
+        return document
+
+
+def make_app(service: Service, *, api: bool = True) -> FastAPI:
     @contextlib.asynccontextmanager
     async def lifespan(app: FastAPI) -> AsyncIterator[None]:
-        service.workers.keep_one_ready()
+        if api:
+            service.workers.keep_one_ready()
         yield
         await service.workers.close()
 
-    app = FastAPI(
+    app = _App(
         title="gitstate",
         version=importlib.metadata.version("gitstate-store"),
         description=_DESCRIPTION,
@@ -42,6 +53,6 @@ def make_app(service: Service) -> FastAPI:
     )
     app.state.service = service
     handle_failures(app)
-    for module in (writes, reads, events):
+    for module in (writes, reads, events) if api else ():
         app.include_router(module.router)
     return app

@@ -122,13 +122,14 @@ class _Stream:
 
     async def _pages(self) -> AsyncIterator[bytes]:
         workers = self._service.workers
-        found, self._seen = await workers.read(operations.arrivals, self._run, self._seen, *self._filters)
+        ask = workers.listen if self._seen else workers.search  # from the beginning is a whole history
+        found, self._seen = await ask(operations.arrivals, self._run, self._seen, *self._filters)
         for start in range(0, len(found), _PAGE):
             if self._service.closing:
                 return
             page = found[start : start + _PAGE]
             wanted = [(id, branch) for id, _, branch in page if branch is not None]
-            documents = iter(await workers.read(operations.snapshots, self._run, wanted) if wanted else ())
+            documents = iter(await workers.listen(operations.snapshots, self._run, wanted) if wanted else ())
             events = []
             for id, parents, branch in page:
                 for parent in parents:

@@ -36,10 +36,10 @@ class Guard:
         return await self._app(scope, receive, send)
 
     def _check(self, scope: Scope) -> None:
-        server = scope.get("server")
-        if server is not None and server[1] is None:  # the Unix socket
+        headers, server = Headers(scope=scope), scope.get("server")
+        on_socket = server is not None and server[1] is None
+        if on_socket and "origin" not in headers:  # a page can reach the socket only through somebody's proxy
             return
-        headers = Headers(scope=scope)
         hosts = headers.getlist("host")
         if len(hosts) != 1 or not _LOOPBACK.fullmatch(hosts[0]):
             raise Refusal(403, AccessDenied("The request's Host is not this machine.", "Use 127.0.0.1 or localhost."))

@@ -26,13 +26,14 @@ _SECONDS_KEPT_ALIVE = 75
 class Daemon:
     """Open its doors, add any further routes to `app`, then `run` it. Leaving the block closes the doors."""
 
-    def __init__(self, store: Store) -> None:
+    def __init__(self, store: Store, *, api: bool = True) -> None:
+        """Without `api` it has only the routes that are added, so its token gives no way to write."""
         self._service = Service(store.path)
         self._sockets: list[socket.socket] = []
         self._token: str | None = None
         self._closing = contextlib.ExitStack()
         self._server: _Server | None = None
-        self.app = make_app(self._service)
+        self.app = make_app(self._service, api=api)
 
     def __enter__(self) -> Self:
         return self

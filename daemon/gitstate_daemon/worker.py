@@ -12,11 +12,14 @@ from typing import Any
 
 from gitstate._client.wire import error_document
 from gitstate._errors import GitStateError
+from gitstate._storage import cache
 from gitstate._store.store import Store
 from gitstate_daemon import operations
 
 LENGTH = struct.Struct("!Q")
 _MOST_RUNS_UNPACKED = 256
+_CACHE_BYTES = 10 << 20
+"""Less than a lone process keeps, since every worker has a cache of its own."""
 
 
 def unexpected(error: BaseException) -> GitStateError:
@@ -45,6 +48,7 @@ def main(path: str) -> None:
     # A signal to the whole process group must leave the daemon time to finish the requests under way.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
+    cache.objects = cache.ObjectCache(_CACHE_BYTES)
     requests = sys.stdin.buffer
     with Store(path) as store, contextlib.suppress(BrokenPipeError, EOFError), open(1, "wb") as answers:
         while len(header := requests.read(LENGTH.size)) == LENGTH.size:

@@ -22,7 +22,6 @@ from gitstate._values.plain import MAX_DEPTH
 from gitstate_daemon.worker import LENGTH
 
 _MOST_WORKERS = 3
-_MOST_SEARCHES = 2
 _SECONDS_TO_END = 20
 _HOMES_REMEMBERED = 1024
 _LONGEST_WAIT_FOR_HOME = 0.25
@@ -89,7 +88,8 @@ class Workers:
         self._idle: list[_Worker] = []
         self._waiting: list[_Waiter] = []
         self._homes: OrderedDict[str, _Worker] = OrderedDict()
-        self._searches = asyncio.Semaphore(_MOST_SEARCHES)
+        self._searches = asyncio.Semaphore(_MOST_WORKERS - 1)
+        self._listeners = asyncio.Semaphore(_MOST_WORKERS - 1)
         self._write_turns = weakref.WeakValueDictionary[str, asyncio.Lock]()
         self._under_way: set[asyncio.Task[bytes]] = set()
 
@@ -111,6 +111,11 @@ class Workers:
     async def search(self, operation: Callable[[Store, str, *A], T], run: str, *arguments: *A) -> T:
         """A read that may walk a whole history. These never get all the workers."""
         async with self._searches:
+            return await self.read(operation, run, *arguments)
+
+    async def listen(self, operation: Callable[[Store, str, *A], T], run: str, *arguments: *A) -> T:
+        """A read for an event stream. However many listeners a commit wakes, a writer never queues behind them all."""
+        async with self._listeners:
             return await self.read(operation, run, *arguments)
 
     async def write(self, operation: Callable[[Store, str, *A], T], run: str, *arguments: *A) -> T:

@@ -91,8 +91,8 @@ class BranchMoves:
         yield from roots
         folders = {os.path.realpath(f"{root}/refs/heads"): root for root in roots[:_MOST_WATCHES]}
         next_backstop = 0.0
-        # No watches or instances are left, or a run has been removed: polling takes over.
-        with suppress(OSError, RuntimeError):
+        # No watches or instances are left, a run has been removed, or a path is not UTF-8: polling takes over.
+        with suppress(OSError, RuntimeError, UnicodeError):
             for changes in watchfiles.watch(
                 *folders,
                 watch_filter=None,

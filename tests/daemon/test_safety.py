@@ -53,6 +53,11 @@ def test_a_foreign_host_or_origin_is_refused_even_with_the_token(daemon, tcp):
         assert status(origin=origin) == 403
 
 
+def test_a_page_cannot_use_the_socket_either(http):
+    assert http.get("/v1/runs", headers={"host": "anything"}).status_code == 200
+    assert http.get("/v1/runs", headers={"origin": "http://other.example"}).status_code == 403
+
+
 def test_every_way_to_connect(daemon, monkeypatch):
     monkeypatch.setenv("HTTP_PROXY", "http://proxy.invalid")
     monkeypatch.delenv("GITSTATE_TOKEN", raising=False)

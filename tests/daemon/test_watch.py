@@ -1,6 +1,7 @@
 """Following a run, embedded and through the daemon."""
 
 import contextlib
+import itertools
 import json
 import os
 import random
@@ -190,6 +191,17 @@ def test_a_listener_that_never_reads_holds_up_no_writer_and_misses_nothing(daemo
         while b'"number": 41' not in received:
             received += listener.recv(1 << 20)
     assert received.count(b"event: snapshot") == 40
+
+
+def test_a_hundred_listeners_each_hear_every_commit(http, connected, name):
+    run = connected.create(name)
+    with contextlib.ExitStack() as streams:
+        url = f"/v1/runs/{name}/watch"
+        listeners = [streams.enter_context(http.stream("GET", url)).iter_lines() for _ in range(100)]
+        made = [run.commit("main", "step").id for _ in range(3)]
+        for lines in listeners:
+            ids = (line.removeprefix("id: ") for line in lines if line.startswith("id: "))
+            assert list(itertools.islice(ids, 1, 4)) == made
 
 
 def test_the_command_follows_a_run(store):
