@@ -45,6 +45,7 @@ def make_app(service: Service, *, api: bool = True) -> FastAPI:
         version=importlib.metadata.version("gitstate-store"),
         description=_DESCRIPTION,
         lifespan=lifespan,
+        openapi_url="/openapi.json" if api else None,
         docs_url=None,  # those pages load scripts from the internet
         redoc_url=None,
         redirect_slashes=False,

@@ -65,7 +65,8 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
         "serve": ("serve:serve", "Share the store with local agents, over HTTP."),
         "watch": ("serve:watch", "Print a run's snapshots as they are committed."),
         "mcp": ("serve:mcp", "Offer the store to an agent as MCP tools."),
-        # ui, report
+        "ui": ("view:ui", "Look at the runs in a browser."),
+        "report": ("view:report", "Write a run as one HTML file."),
     },
 }
 COMMANDS = {name: entry for job in JOBS.values() for name, entry in job.items()}

@@ -46,7 +46,7 @@ def export_run(
     if not allow_secrets:
         stop_at_secrets(run._history, heads, ())
     refs = {"HEAD": heads[MAIN], **branch_refs(heads)}
-    with temporary_workspace() as workspace, _replacing(os.fspath(file)) as output:
+    with temporary_workspace() as workspace, replacing(os.fspath(file)) as output:
         workspace.borrow_run(run._history)
         output.write(_SIGNATURES[0] + "".join(f"{id.hex()} {ref}\n" for ref, id in refs.items()).encode() + b"\n")
         output.flush()
@@ -133,13 +133,13 @@ def _borrow_prerequisites(workspace: Workspace, store: Store, name: str | None, 
 
 
 @contextlib.contextmanager
-def _replacing(path: str) -> Iterator[IO[bytes]]:
+def replacing(path: str) -> Iterator[IO[bytes]]:
     if os.path.exists(path) and not os.path.isfile(path):
-        raise InvalidArgument(f"{path!r} is not an ordinary file.", "Name a file to write, such as run.bundle.")
+        raise InvalidArgument(f"{path!r} is not an ordinary file.", "Name a file to write.")
     target = os.path.realpath(path)
     folder = os.path.dirname(target)
     if not os.path.isdir(folder):
-        raise InvalidArgument(f"There is no folder {folder!r}.", "Create it, or write the bundle elsewhere.")
+        raise InvalidArgument(f"There is no folder {folder!r}.", "Create it, or write the file elsewhere.")
     partial = f"{folder}/.gitstate-{secrets.token_hex(6)}.partial"
     with disk.explained("write", path):
         try:

@@ -1,0 +1,84 @@
+// What a step changed, and diffs of lines.
+import { h } from "./dom.js";
+import { valueTree } from "./values.js";
+import { pathName, pointer } from "./words.js";
+
+const SIGNS = { "+": "added", "-": "removed", " ": "kept", "@": "gap" };
+
+/** The runner notes the current step in every state. That is no news, unless it is all that changed. */
+export function ownChanges(step) {
+  const isBookkeeping = ({ path }) => step.position && path.length === 1 && path[0] === "current_step";
+  return (step.changes ?? []).filter((change) => !isBookkeeping(change));
+}
+
+export function changeList(run, step) {
+  const changes = ownChanges(step);
+  if (!changes.length) return h("p.dim", "The state did not change.");
+  return [
+    changes.map((change) => changeCard(run, step, change)),
+    step.more_changes && h("p.dim", "It changed more than these. The state has the outcome."),
+  ];
+}
+
+function changeCard(run, step, change) {
+  const place = { run, at: step.id, part: "state", path: change.path };
+  const verb = change.lines || (change.old && change.new) ? "changed" : change.new ? "added" : "removed";
+  const side = (kind, sign, tree) => h(`.side.${kind}`, h("span.sign", sign), tree);
+  return h(
+    ".card.change",
+    h("header", pathName(pointer(change.path)), h(`span.verb.${verb}`, verb)),
+    change.lines && lineDiff(change.lines),
+    change.old && side("removed", "−", valueTree({ ...place, at: step.parents[0], isOld: true }, change.old)),
+    change.new && side("added", "+", valueTree(place, change.new)),
+  );
+}
+
+export function unifiedDiff(text) {
+  const parse = (line) => {
+    if (line.startsWith("@@")) return ["@", null, "⋯"];
+    return [line[0] in SIGNS ? line[0] : " ", null, line.slice(1)];
+  };
+  const cards = text.trimEnd().split(/^--- a: (.*)\n\+\+\+ b: .*\n/m).slice(1);
+  return cards.flatMap((title, n) =>
+    n % 2 ? [] : h(".card", h("header", title), lineDiff(cards[n + 1].replace(/\n$/, "").split("\n").map(parse))),
+  );
+}
+
+function lineDiff(lines) {
+  const row = ([sign, number, text], index) =>
+    h(
+      `.diff-line.${SIGNS[sign]}`,
+      h("span.line-number", number),
+      h("span.sign", sign === "@" ? "" : sign.replace("-", "−")),
+      h("span.words", marked(text, counterpart(lines, index))),
+    );
+  return h(".diff", lines.map(row));
+}
+
+/** The line that this one replaced or gave way to, where as many lines came as went. */
+function counterpart(lines, index) {
+  const sign = lines[index][0];
+  if (sign !== "-" && sign !== "+") return null;
+  const stretch = (from, way, wanted) => {
+    let length = 0;
+    while (lines[from + way * length]?.[0] === wanted) length++;
+    return length;
+  };
+  const [way, other] = sign === "-" ? [1, "+"] : [-1, "-"];
+  const ahead = stretch(index, way, sign);
+  const length = ahead + stretch(index, -way, sign) - 1;
+  return stretch(index + way * ahead, way, other) === length ? lines[index + way * length][2] : null;
+}
+
+/** A line, with the words marked in which it differs from its counterpart. */
+function marked(text, other) {
+  if (other === null) return text;
+  const [mine, theirs] = [text, other].map((line) => line.match(/[\p{L}\p{N}]+|[^]/gu) ?? []);
+  const most = Math.min(mine.length, theirs.length);
+  let [start, ending] = [0, 0];
+  while (start < most && mine[start] === theirs[start]) start++;
+  while (start + ending < most && mine.at(-1 - ending) === theirs.at(-1 - ending)) ending++;
+  if (start + ending < 2) return text;
+  const words = (from, to) => mine.slice(from, to).join("");
+  return [words(0, start), h("mark", words(start, mine.length - ending)), words(mine.length - ending)];
+}

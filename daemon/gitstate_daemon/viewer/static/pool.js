@@ -1,0 +1,95 @@
+// Reading a report's values. pool.py describes the entries, and outlines.py the outlines that are cut from them.
+
+const MEMBERS_BY_LEVEL = [50, 12];
+const [FIRST_CHARACTERS, MORE_CHARACTERS] = [1500, 30_000];
+
+export class Pool {
+  #lengths = new Map();
+
+  constructor(entries) {
+    this.entries = entries;
+  }
+
+  type(value) {
+    const entry = this.entries[value];
+    return typeof entry === "string" ? "text" : entry?.[0];
+  }
+
+  /** A list's items. */
+  items(list) {
+    return this.#row(this.entries[list][1]);
+  }
+
+  /** The member or item that a key names, or undefined. */
+  child(value, key) {
+    if (this.type(value) === "object") return this.#members(value).get(key);
+    if (this.type(value) !== "list" || !/^(0|[1-9]\d*)$/.test(key)) return undefined;
+    return this.#nth(this.entries[value][1], Number(key));
+  }
+
+  at(value, path) {
+    return path.reduce((found, key) => this.child(found, key), value);
+  }
+
+  outline(value, start = 0, level = 0) {
+    const type = this.type(value);
+    if (type !== "object" && type !== "list") {
+      const text = this.#text(value);
+      let end = start + (start ? MORE_CHARACTERS : FIRST_CHARACTERS);
+      if (text.codePointAt(end - 1) > 0xffff) end += 1;
+      return { type, value, size: text.length, text: text.slice(start, end), next: end < text.length ? end : null };
+    }
+    const members = type === "object" && this.#members(value);
+    const size = members ? members.size : this.#length(this.entries[value][1]);
+    const end = Math.min(start + (MEMBERS_BY_LEVEL[level] ?? 0), size);
+    const keys = members ? this.#keys(value, members).slice(start, end) : [];
+    for (let index = start; !members && index < end; index++) keys.push(String(index));
+    const member = (key) => [key, this.outline(members ? members.get(key) : this.child(value, key), 0, level + 1)];
+    return { type, value, size, members: keys.map(member), next: end < size ? end : null };
+  }
+
+  #text(value) {
+    const entry = this.entries[value];
+    return typeof entry === "string" ? entry : this.#row(entry[1]).map((piece) => this.entries[piece]).join("");
+  }
+
+  #members(object) {
+    const [row, members] = [this.#row(this.entries[object][1]), new Map()];
+    for (let index = 0; index < row.length; index += 2) members.set(this.entries[row[index]], row[index + 1]);
+    return members;
+  }
+
+  #keys(object, members) {
+    const order = this.entries[object][2];
+    return order === undefined ? [...members.keys()] : this.items(order).map((key) => this.#text(key));
+  }
+
+  #strands(value) {
+    const entry = this.entries[value];
+    return typeof entry !== "string" && typeof entry[0] !== "string" ? entry : null;
+  }
+
+  #row(rope, row = []) {
+    const strands = this.#strands(rope);
+    if (strands) strands.forEach((strand) => this.#row(strand, row));
+    else row.push(rope);
+    return row;
+  }
+
+  #length(rope) {
+    const strands = this.#strands(rope);
+    if (!strands) return 1;
+    if (!this.#lengths.has(rope)) this.#lengths.set(rope, strands.reduce((sum, one) => sum + this.#length(one), 0));
+    return this.#lengths.get(rope);
+  }
+
+  #nth(rope, index) {
+    const strands = this.#strands(rope);
+    if (!strands) return index === 0 ? rope : undefined;
+    for (const strand of strands) {
+      if (index < this.#length(strand)) return this.#nth(strand, index);
+      index -= this.#length(strand);
+    }
+    return undefined;
+  }
+}
