@@ -107,7 +107,7 @@ def write_plain_peer(folder: Path, steps: int) -> float:
     return timed(write) / steps
 
 
-def delta_graph(steps: int) -> Any:
+def delta_graph(steps: int, message: Callable[[str], object] = str) -> Any:
     from langgraph.channels.delta import DeltaChannel
     from langgraph.graph import END, START, StateGraph
 
@@ -115,7 +115,7 @@ def delta_graph(steps: int) -> Any:
     state = TypedDict("state", {"messages": Annotated[list, channel], "count": int})  # noqa: UP013
     texts = prose(steps)
     graph = StateGraph(state)
-    graph.add_node("say", lambda values: {"messages": [next(texts)], "count": values["count"] + 1})
+    graph.add_node("say", lambda values: {"messages": [message(next(texts))], "count": values["count"] + 1})
     graph.add_edge(START, "say")
     graph.add_conditional_edges("say", lambda values: "say" if values["count"] < steps else END)
     return graph.compile()
@@ -155,6 +155,13 @@ def beside_the_peer(root: Path) -> Iterator[Row]:
     pair = medians(15, lambda: timed(read_ours), lambda: timed(read_peer))
     assert all(state == {"messages": list(prose(1000)), "count": 1000} for state in states)
     yield Row("whole state of 1,000 messages, cold (peer: `get_state`, `DeltaChannel`)", *pair, "ms", at_most=1)
+
+    from langchain_core.messages import AIMessage
+
+    graph = delta_graph(1000, AIMessage)
+    with_saver(graph, emptied(peer), lambda: graph.invoke({"count": 0}, config, durability="sync"))
+    pair = medians(15, lambda: timed(read_ours), lambda: timed(read_peer))
+    yield Row("the same, when the peer holds `AIMessage` objects and not bare strings", *pair, "ms")
 
 
 def long_runs(root: Path) -> Iterator[Row]:
