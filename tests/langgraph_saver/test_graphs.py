@@ -47,6 +47,14 @@ def travel(graph, durability):
     graph.invoke({"log": Overwrite(["anew"])}, thread(), durability=durability)
 
 
+def stumble(graph, durability):
+    for given in ({"log": ["a"]}, Command(resume="yes", update={"log": ["aside"]}), {"log": ["b"]}, {"log": ["c"]}):
+        graph.invoke(given, thread(), durability=durability)
+    graph.update_state(thread(), None, as_node="__copy__")
+    graph.invoke(None, thread(), durability=durability)
+    graph.invoke(Command(resume="no"), thread(), durability=durability)
+
+
 @pytest.mark.parametrize("durability", ["sync", "async", "exit"])
 @pytest.mark.parametrize(
     ("build", "use"),
@@ -56,8 +64,9 @@ def travel(graph, durability):
         (graphs.fan_out, travel),
         (graphs.deltas, travel),
         (lambda: graphs.deltas(snapshot_frequency=4), travel),
+        (lambda: graphs.deltas().add_node("ask", lambda s: {"log": [interrupt("?")]}).add_edge("left", "ask"), stumble),
     ],
-    ids=["messages", "subgraph", "send", "delta", "delta-snapshots"],
+    ids=["messages", "subgraph", "send", "delta", "delta-snapshots", "delta-interrupts"],
 )
 def test_the_history_equals_that_of_the_in_memory_saver(store, build, use, durability):
     ours, theirs = (build().compile(checkpointer=saver) for saver in (GitStateSaver(store), InMemorySaver()))

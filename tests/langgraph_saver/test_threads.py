@@ -97,6 +97,32 @@ def test_a_copy_goes_on_by_itself(store):
     assert store.verify("copy").ok
 
 
+def test_an_exported_thread_goes_on_in_another_store(store, tmp_path):
+    graphs.approval().compile(checkpointer=GitStateSaver(store)).invoke({"log": ["x" * 3000] * 4}, thread())
+    gitstate.export_run(store.open("t"), tmp_path / "t.bundle")
+    other = gitstate.Store(tmp_path / "other")
+    gitstate.import_run(other, tmp_path / "t.bundle")
+
+    graph = graphs.approval().compile(checkpointer=GitStateSaver(other))
+    assert graph.invoke(Command(resume="yes"), thread())["log"][-3:] == ["draft", "yes", "sent"]
+
+
+def test_a_cleaned_thread_goes_on_without_the_leak(store):
+    graph = graphs.approval().compile(checkpointer=GitStateSaver(store))
+    graph.invoke({"log": ["Baker Street"]}, thread())
+    cli(store, "clean", "t", "clean", "--redact", "Baker Street")
+    assert set(graph.invoke(Command(resume="yes"), thread("clean"))["log"]) == {"[redacted]", "draft", "yes", "sent"}
+
+
+def test_a_pinned_thread_is_not_deleted(store):
+    saver = GitStateSaver(store)
+    put(saver, {"n": 1})
+    cli(store, "pin", "t")
+    with pytest.raises(gitstate.RunBusy):
+        saver.delete_thread("t")
+    assert values_of(saver) == {"n": 1}
+
+
 def test_a_thread_deleted_elsewhere_starts_afresh(store):
     saver = GitStateSaver(store)
     put(saver, {"n": 1})

@@ -74,7 +74,7 @@ class Threads:
     def delete(self, thread_id: object) -> None:
         if thread := self.find(thread_id):
             with contextlib.suppress(RunNotFound):
-                thread.history.repository.destroy()
+                self.store.remove(thread.run.name)
             with self._lock:
                 self._open.pop(thread.run.name, None)
 
