@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import operator
 from collections.abc import Iterator
 from typing import NamedTuple
 
@@ -48,9 +49,20 @@ def _member_pairs(tree: Tree, old: Node, new: Node) -> Iterator[tuple[str, Node,
 
 def common_prefix(tree: Tree, old: Node, new: Node) -> int:
     """How many leading items two lists share."""
-    start = lists.shared_prefix(tree.objects, old, new) if tree.mark(old) and tree.mark(new) else 0
+    start = _surely_shared(tree, old, new)
     same = map(tree.same, tree.items(old, start), tree.items(new, start))
     return start + sum(1 for _ in itertools.takewhile(bool, same))
+
+
+def _surely_shared(tree: Tree, old: Node, new: Node) -> int:
+    """A start that is found without looking into items one by one; a page may hold a thousand."""
+    if tree.mark(old) and tree.mark(new):
+        start = lists.shared_prefix(tree.objects, old, new)
+        equal = map(operator.eq, *(lists.items_from(tree.objects, node, start) for node in (old, new)))
+        return start + len(list(itertools.takewhile(bool, equal)))
+    old, new = tree.opened(old), tree.opened(new)
+    only_grew = type(old) is list and type(new) is list and tree.same(old, new[: len(old)])
+    return len(old) if only_grew else 0
 
 
 def _item_differences(tree: Tree, old: Node, new: Node, path: Path) -> Iterator[Difference]:
