@@ -10,7 +10,7 @@ from typing import Any
 
 from gitstate._errors import CorruptRun
 from gitstate._format import lists
-from gitstate._format.commits import Commit
+from gitstate._format.commits import Commit, printable
 from gitstate._format.nodes import FOLDER, KEY_ORDER, LIST_MARK, WIDE_MARK, Stored, inside, malformed
 from gitstate._format.objects import BLOB, TREE, decode_tree
 from gitstate._format.pages import join_lines
@@ -57,8 +57,7 @@ class Limits:
             self._check_status(commit)
         if commit.by_hand or commit.trailer("Slot"):
             return
-        if _nesting(self._tree.load(self._history.files(commit)["step"])) > 2 * MAX_DEPTH:
-            raise malformed("step.json", "is nested too deep")
+        self._check_record(commit)
         state = self._history.files(commit)["state"]
         if state == state_folder(self._history.tree(), {}):
             return
@@ -67,6 +66,17 @@ class Limits:
                 raise malformed("", f"is nested more than {MAX_DEPTH} deep")
             if is_head:
                 self._check_cuts(state)
+
+    def _check_record(self, commit: Commit) -> None:
+        """History is walked by trailers and explained by step.json, so the two must tell one story."""
+        if _nesting(self._tree.load(self._history.files(commit)["step"])) > 2 * MAX_DEPTH:
+            raise malformed("step.json", "is nested too deep")
+        step = self._history.step(commit)
+        said = (commit.kind, commit.trailer("Branch"), commit.trailer("Position"))
+        if said != tuple(map(printable, (step.kind, step.branch, step.position))):
+            raise malformed("step.json", "disagrees with the commit's trailers")
+        if step.kind in ("merge", "adopt") and not commit.parents:
+            raise malformed("step.json", "records a merge in a commit with no parents")
 
     def _check_status(self, entry: Commit) -> None:
         """Listing a store's runs reads these, so a forged one must not get in."""

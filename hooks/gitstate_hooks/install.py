@@ -19,7 +19,7 @@ _PRE_RECEIVE = """\
 {mark} Checks the commits that are pushed here.
 python={python}
 if [ ! -x "$python" ]; then
-	printf 'gitstate: cannot check this push, since %s is gone.\\n' "$python" >&2
+	printf 'gitstate: cannot check this push, since %s cannot be run.\\n' "$python" >&2
 	echo 'gitstate: Ask the owner of this repository to run `gitstate hooks install` on it again.' >&2
 	exit 1
 fi

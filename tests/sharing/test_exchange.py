@@ -6,6 +6,7 @@ import time
 import pytest
 
 import gitstate
+from gitstate._sharing.remote import Remote
 from support.cli import cli, command_line
 from support.git import git
 from support.git_server import PASSWORD, USER
@@ -238,7 +239,7 @@ def test_a_large_file_a_refusal_and_a_missing_remote_have_their_own_messages(run
     (remote / "hooks").mkdir()
     (remote / "hooks/pre-receive").write_text("#!/bin/sh\nprintf 'Closed \\033[2Jtoday\\n' >&2; exit 1\n")
     (remote / "hooks/pre-receive").chmod(0o755)
-    with pytest.raises(gitstate.TransferFailed, match=r"refused the push: Closed \\u001b\[2Jtoday"):
+    with pytest.raises(gitstate.TransferFailed, match=r"refused the push: Closed [ -~]+\[2Jtoday"):
         gitstate.push(run, remote)
     with pytest.raises(gitstate.TransferFailed, match="git init --bare"):
         gitstate.push(run, tmp_path / "nowhere")
@@ -330,3 +331,21 @@ def test_a_name_or_a_path_in_place_of_a_run_or_a_store(remote):
         gitstate.push("trip", remote)
     with pytest.raises(gitstate.InvalidArgument, match="'runs' is not a Store"):
         gitstate.pull("runs", remote)
+
+
+def test_a_push_that_loses_a_race_forces_nothing(run, other, remote, monkeypatch):
+    gitstate.push(run, remote)
+    copy = gitstate.pull(other, remote)[0].run
+    theirs, send = step(copy, set={"cost": 1}), Remote.send
+
+    def overtaken(*arguments):
+        monkeypatch.setattr(Remote, "send", send)
+        gitstate.push(copy, remote)
+        send(*arguments)
+
+    monkeypatch.setattr(Remote, "send", overtaken)
+    step(run, set={"cost": 2})
+    run.branch("extra")
+    with pytest.raises(gitstate.BranchDiverged, match="at the same moment"):
+        gitstate.push(run, remote)
+    assert refs(remote) == {"trip/main": theirs.id}

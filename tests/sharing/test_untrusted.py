@@ -36,7 +36,7 @@ class Forgery:
             return Entry(self.add(TREE, encode_tree({name: self.entry(c) for name, c in content.items()})), True)
         return content if isinstance(content, Entry) else Entry(self.add(BLOB, content), False)
 
-    def commit(self, files, change=bytes, branch="main", trailers=()):
+    def commit(self, files, change=bytes, branch="main", trailers=(("Branch", "main"),)):
         tree = self.entry({**self.root, **files}).id
         sound = commits.make_commit(tree, [self.base], "forged", "forger", trailers).data
         self.heads[branch] = self.add(COMMIT, change(sound))
@@ -106,6 +106,7 @@ FORGERIES = {
     "a newer run.json": (lambda f: f.commit({"run.json": f.settings(format=2)}), "format version 2"),
     "another UUID": (lambda f: f.commit({"run.json": f.settings(uuid="x")}, branch="alt"), "another run"),
     "a broken schema": (lambda f: f.commit({"run.json": f.settings(schema={"required": ["z"]})}), "schema"),
+    "a forged trailer": (lambda f: f.commit({}, trailers=[("Branch", "main"), ("Kind", "adopt")]), "disagrees"),
     "a stray file": (lambda f: f.commit({"hook.txt": b"x"}), "hook.txt"),
     "a .git folder": (lambda f: f.commit({"state": {".git": {"config.txt": b"x"}}}), "hasDotgit"),
     "a .. folder": (lambda f: f.commit({"state": {"..": {"a.txt": b"x"}}}), "hasDotdot"),
