@@ -139,6 +139,17 @@ def test_a_step_serializes_only_what_it_changed(store):
     assert values_of(saver) == values
 
 
+def test_an_early_message_edited_after_many_appends_is_stored(store):
+    saver, messages, config = GitStateSaver(store), [], None
+    for _ in range(4):
+        messages += [AIMessage("") for _ in range(25)]
+        config = put(saver, {"messages": messages}, config)
+    for index in (0, 40, 74, 99):
+        messages[index].additional_kwargs["seen"] = True
+        config = put(saver, {"messages": messages}, config)
+        assert store.open("t").head().get(f"messages/{index}/additional_kwargs") == {"seen": True}
+
+
 CHANGES = [
     lambda items, n: items.append({"a": [n], "b": 1}),
     lambda items, n: items.insert(n, AIMessage("x" * 900, id=str(n))),

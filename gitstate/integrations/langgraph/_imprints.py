@@ -15,7 +15,7 @@ import pathlib
 import uuid
 from collections.abc import Iterable, Iterator, Sequence
 from itertools import chain
-from operator import attrgetter, is_
+from operator import attrgetter, is_not
 from typing import Any, NamedTuple
 
 import ormsgpack
@@ -26,7 +26,7 @@ _FROZEN = (
     *(datetime.date, datetime.time, datetime.timedelta, decimal.Decimal),
     *(enum.Enum, pathlib.PurePath, uuid.UUID, ormsgpack.Ext),
 )
-_CHECKED_TOGETHER = 64
+_BATCH = 32
 
 # A model may be given a whole new __dict__, so that is looked up afresh too.
 _model_parts = attrgetter("__class__", "__dict__", "__pydantic_extra__", "__pydantic_private__")
@@ -34,6 +34,9 @@ _flat = chain.from_iterable
 
 
 class _Imprint(NamedTuple):
+    """Live objects, each list followed by what was found in them. Flat lists are checked at C speed."""
+
+    empties: list[Any]
     containers: list[Any]
     sizes: list[int]
     views: list[Iterable[Any]]
@@ -42,7 +45,7 @@ class _Imprint(NamedTuple):
     parts: list[Any]
 
 
-_UNKNOWABLE = _Imprint([()], [-1], [], [], [], [])
+_UNKNOWABLE = _Imprint(["never empty"], [], [], [], [], [], [])
 """Of an item that holds an object which cannot be looked into. It never counts as unchanged."""
 
 
@@ -50,7 +53,7 @@ def _imprint(item: Any) -> _Imprint | None:
     """None for an item that cannot change."""
     if type(item) in _SCALARS:
         return None
-    imprint = containers, sizes, views, contents, models, parts = _Imprint([], [], [], [], [], [])
+    imprint = empties, containers, sizes, views, contents, models, parts = _Imprint([], [], [], [], [], [], [])
     pending, seen = [item], set()
     while pending:
         value = pending.pop()
@@ -59,14 +62,15 @@ def _imprint(item: Any) -> _Imprint | None:
             continue
         seen.add(id(value))
         if isinstance(value, (dict, list, set, collections.deque)):
+            if not (size := len(value)):
+                empties.append(value)
+                continue
             containers.append(value)
-            sizes.append(size := len(value))
-            if size:
-                own = (value, value.values()) if isinstance(value, dict) else (value,)
-                held = list(_flat(own))
-                views += own
-                contents += held
-                pending += held
+            sizes.append(size)
+            own = (value, value.values()) if isinstance(value, dict) else (value,)
+            views += own
+            contents += (held := list(_flat(own)))
+            pending += [member for member in held if type(member) not in _SCALARS]
         elif isinstance(value, pydantic.BaseModel):
             models.append(value)
             parts += (found := _model_parts(value))
@@ -77,25 +81,31 @@ def _imprint(item: Any) -> _Imprint | None:
             pending.append(vars(value))
         elif not isinstance(value, _FROZEN):
             return _UNKNOWABLE
-    return imprint if containers else None
+    return imprint if containers or empties else None
 
 
 def _has_fields_in_dict(value: Any) -> bool:
     return all(field.name in getattr(value, "__dict__", ()) for field in dataclasses.fields(value))
 
 
-def _intact(imprints: Sequence[_Imprint | None]) -> bool:
-    if not any(imprints):
-        return True
-    containers, sizes, views, contents, models, parts = map(_flat, zip(*filter(None, imprints), strict=True))
+def _joined(imprints: Sequence[_Imprint | None]) -> _Imprint | None:
+    columns = [list(_flat(column)) for column in zip(*filter(None, imprints), strict=True)]
+    return _Imprint(*columns) if columns else None
+
+
+def _has_changed(imprint: _Imprint | None) -> bool:
+    if imprint is None:
+        return False
+    empties, containers, sizes, views, contents, models, parts = imprint
     try:
         return (
-            list(map(len, containers)) == list(sizes)
-            and all(map(is_, _flat(views), contents))
-            and all(map(is_, _flat(map(_model_parts, models)), parts))
+            any(empties)
+            or list(map(len, containers)) != sizes
+            or any(map(is_not, _flat(views), contents))
+            or any(map(is_not, _flat(map(_model_parts, models)), parts))
         )
     except RuntimeError:  # the next node is changing it right now
-        return False
+        return True
 
 
 class Edit(NamedTuple):
@@ -120,12 +130,25 @@ class Imprints:
         self.edits: list[Edit] = []
         """What makes these items of `earlier`'s, in order."""
         self._imprints: list[_Imprint | None] = []
-        self._follow(*((earlier.items, earlier._imprints) if earlier else ([], [])))
+        self._batches: list[_Imprint | None] = []
+        if earlier:
+            self._follow(earlier)
+        else:
+            self._replace(0, 0, self.items)
+        unbatched = range(len(self._batches) * _BATCH, len(self.items), _BATCH)
+        self._batches += (_joined(self._imprints[start : start + _BATCH]) for start in unbatched)
 
-    def _follow(self, old: list[Any], imprints: list[_Imprint | None]) -> None:
-        changed = set(_changed(imprints))
-        if not changed and len(old) <= len(self.items) and all(map(is_, old, self.items)):
+    def _changed(self) -> Iterator[int]:
+        for number, batch in enumerate(self._batches):
+            if _has_changed(batch):
+                indexes = range(number * _BATCH, min((number + 1) * _BATCH, len(self.items)))
+                yield from (index for index in indexes if _has_changed(self._imprints[index]))
+
+    def _follow(self, earlier: Imprints) -> None:
+        old, imprints, changed = earlier.items, earlier._imprints, set(earlier._changed())
+        if not changed and len(old) <= len(self.items) and not any(map(is_not, old, self.items)):
             self._imprints += imprints
+            self._batches += earlier._batches[: len(old) // _BATCH]
             self._replace(len(old), len(old), self.items[len(old) :])
             return
         places = {id(item): index for index, item in enumerate(old) if index not in changed}
@@ -146,10 +169,3 @@ class Imprints:
         if items or start < stop:
             self.edits.append(Edit(start, stop, items))
             self._imprints += map(_imprint, items)
-
-
-def _changed(imprints: list[_Imprint | None]) -> Iterator[int]:
-    for start in range(0, len(imprints), _CHECKED_TOGETHER):
-        batch = imprints[start : start + _CHECKED_TOGETHER]
-        if not _intact(batch):
-            yield from (index for index, imprint in enumerate(batch, start) if not _intact([imprint]))

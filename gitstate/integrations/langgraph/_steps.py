@@ -73,7 +73,8 @@ def make_step(
 
 def _nodes_run(tree: Tree, previous: Record | None, record: Record, before: Nodes) -> tuple[str, list[str]]:
     """Their names, and the channels that they were offered. LangGraph tells a saver neither."""
-    seen, seen_before = (found["checkpoint"].get("versions_seen", {}) if found else {} for found in (record, previous))
+    seen = record["checkpoint"].get("versions_seen", {})
+    seen_before = previous["checkpoint"].get("versions_seen", {}) if previous else {}
     ran = {node for node, versions in seen.items() if versions and versions != seen_before.get(node)}
     triggered = {node for node in ran if not node.startswith("__")}
     sent = _sent_to(tree, before.get(TASKS, []))
