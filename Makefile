@@ -13,6 +13,7 @@ test: $(VENV)/.installed-dev
 
 soak: $(VENV)/.installed-dev
 	GITSTATE_SOAK_ROUNDS=1000 $(BIN)/python -m pytest -q tests/storage -k at_random -o tmp_path_retention_policy=failed
+	GITSTATE_SOAK_ROUNDS=150 $(BIN)/python -m pytest -q tests/daemon/test_fuzz.py --timeout 1800
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

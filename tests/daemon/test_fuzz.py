@@ -35,7 +35,8 @@ def test_no_request_gets_a_server_error_or_an_undocumented_answer(tmp_path):
         for found in schemathesis.openapi.from_dict(document).get_all_operations():
             operation = found.ok()
             cases = operation.as_strategy()
-            if operation.path != "/v1" and operation.label != "GET /v1/runs" and ROUNDS > 5:
+            # Invalid requests are slow to generate, and a route without arguments has none.
+            if ROUNDS > 5 and operation.label not in ("GET /v1", "GET /v1/runs"):
                 cases |= operation.as_strategy(schemathesis.GenerationMode.NEGATIVE)
 
             @settings(max_examples=ROUNDS, phases=[Phase.generate])
