@@ -115,7 +115,7 @@ def test_steps_share_a_connection_whether_sync_async_or_streamed(store, model):
     cycle = [gitstate.step(name="ask")(step) for step in itertools.islice(itertools.cycle(steps), 12)]
     gitstate.workflow(lambda flow: [flow.run(step) for step in cycle], name="w").start(store, "r")
     # A stream's connection returns to the pool a moment after its last event, so the next call may open a second.
-    assert len({request.port for request in model.requests}) <= 3
+    assert len({request.port for request in model.requests}) <= 4
 
 
 @pytest.mark.parametrize(

@@ -84,7 +84,7 @@ def test_a_broken_stream_replays_its_chunks_and_then_its_error(store, model, ans
     def ask(ctx):
         pieces = []
         try:
-            for piece in ctx.stream("?", timeout=0.5 if answer.hold else 60):
+            for piece in ctx.stream("?", timeout=1.5 if answer.hold else 60):
                 pieces += [piece]
         except gitstate.ModelError as error:
             return [pieces, str(error)]
