@@ -16,6 +16,9 @@ from gitstate._cli.environment import Environment
 from gitstate._cli.terminal import dim, line, size
 from gitstate._sharing.bundles import replacing
 
+# While one thread counts a long run's tokens, a click waits this long after each file that it reads.
+_SWITCH_SECONDS = 0.0002
+
 
 @command("gitstate ui", "gitstate ui trip@plan", "gitstate ui --port 7421 --no-browser")
 @click.argument("run", metavar="[RUN[@REV]]", type=SNAPSHOT, required=False)
@@ -38,7 +41,7 @@ def ui(env: Environment, run: str | None, port: int, no_browser: bool) -> None:
     with Daemon(env.store, api=False) as daemon:
         # In the fragment, which a browser neither sends nor passes on.
         url = f"{daemon.open_port(port, token)}/#{urlencode({'token': token, **place}, errors='replace')}"
-        daemon.app.include_router(make_router(env.store, env.store_path and str(env.store.path)))
+        daemon.app.include_router(make_router(env.store))
 
         def announce() -> None:
             env.print(json.dumps({"url": url}) if env.json else url)
@@ -46,6 +49,7 @@ def ui(env: Environment, run: str | None, port: int, no_browser: bool) -> None:
             if not no_browser and _has_a_screen():
                 threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 
+        sys.setswitchinterval(_SWITCH_SECONDS)
         daemon.run(announce, public=PUBLIC)
 
 

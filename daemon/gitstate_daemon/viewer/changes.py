@@ -4,8 +4,8 @@ from __future__ import annotations
 
 import difflib
 import itertools
-import os
-from collections.abc import Iterator
+import operator
+from collections.abc import Iterator, Sequence
 
 from gitstate._format.diff import Difference, differences
 from gitstate._format.nodes import Node
@@ -54,8 +54,9 @@ def line_diff(old: str, new: str) -> Iterator[tuple[str, int | None, str]]:
         yield "@", None, "The text changed further on too. The state has all of it."
 
 
-def _shared(one: list[str], other: list[str]) -> int:
-    return sum(1 for _ in itertools.takewhile(bool, map(str.__eq__, one, other)))
+def _shared(one: Sequence[str], other: Sequence[str]) -> int:
+    """How long a start the two have in common."""
+    return sum(itertools.takewhile(bool, map(operator.eq, one, other)))
 
 
 def _hunks(before: list[str], after: list[str], first: int) -> Iterator[tuple[str, int | None, str]]:
@@ -64,7 +65,7 @@ def _hunks(before: list[str], after: list[str], first: int) -> Iterator[tuple[st
             yield "@", None, "⋯"
         for tag, i, i_end, j, j_end in hunk:
             # A long line is shown from just before the place where its two forms part.
-            alike = len(os.path.commonprefix([before[i], after[j]])) if tag == "replace" else 0
+            alike = _shared(before[i], after[j]) if tag == "replace" else 0
             if tag != "equal":
                 yield from (("-", first + n, _cut(before[n], alike * (n == i))) for n in range(i, i_end))
             sign = " " if tag == "equal" else "+"

@@ -14,6 +14,7 @@ from gitstate_daemon.viewer.outlines import Document, Show
 from gitstate_daemon.viewer.steps import mention, preview
 
 _MOST_CONTRIBUTORS = 20
+_LONGEST_REASON = 2000
 _ALIKE_STEPS_SHOWN = 3
 
 
@@ -34,8 +35,14 @@ def author(snapshot: Snapshot, path: Path) -> Document:
 def decisions(snapshot: Snapshot, show: Show) -> Document:
     tree = snapshot._history.tree()
     made = [
-        {"name": d.name, "value": show(tree, d.value), "why": d.why, "step": mention(d.step), "in_force": d.in_force}
-        for d in decision_history(snapshot)
+        {
+            "name": decision.name,
+            "value": show(tree, decision.value),
+            "why": preview(decision.why, _LONGEST_REASON),
+            "step": mention(decision.step),
+            "in_force": decision.in_force,
+        }
+        for decision in decision_history(snapshot)
     ]
     return {"at": snapshot.id, "decisions": made}
 

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import itertools
 import time
+from pathlib import Path
 from typing import Annotated, Any
 
 from pydantic import Field
@@ -23,9 +24,10 @@ _SECONDS_A_BATCH = 0.15
 class Questions:
     """Each public method is a question, and its arguments are the question's."""
 
-    def __init__(self, store: Store, store_option: str | None) -> None:
+    def __init__(self, store: Store) -> None:
         self._store = store
-        self._store_option = store_option
+        # As it would be typed where the viewer was started: commands are copied from the page to there.
+        self._folder = store.path.relative_to(Path.cwd()) if store.path.is_relative_to(Path.cwd()) else store.path
         self._summaries: dict[str, Document] = {}
         self._totals: dict[tuple[str, str], runs.Totals] = {}
 
@@ -44,7 +46,7 @@ class Questions:
             if time.monotonic() > deadline:
                 break
         end = start + len(found)
-        return {"runs": found, "next": end if end < len(names) else None, "store": str(self._store.path)}
+        return {"runs": found, "next": end if end < len(names) else None, "store": str(self._folder)}
 
     def summary(self, run: str) -> Document:
         opened = self._store.open(run)
@@ -75,8 +77,8 @@ class Questions:
             "more": next(commits, None) is not None,
             "branches": runs.named_branches(heads),
             "version": version,
-            "store": self._store_option,
-            "repository": str(opened.path),
+            "store": str(self._folder),
+            "repository": opened.path.name,
         }
 
     def step(self, run: str, at: str) -> Document:

@@ -30,7 +30,7 @@ def make_report(run: Run, *, without_calls: bool = False, allow_secrets: bool = 
     if without_calls:
         run = Run(history)
         run._log = calls.WithoutCalls(history)
-    data = _answers(run, {name: id for name, id in heads.items() if name != CALLS_BRANCH}, without_calls)
+    data = _answers(run, {name: heads[name] for name in (MAIN, *heads) if name != CALLS_BRANCH}, without_calls)
     if not allow_secrets and (later := heads_of(history, with_calls=not without_calls)) != heads:
         stop_at_secrets(history, later, heads.values())  # the summary and comparisons may quote newer steps
     return report_page(data)
@@ -54,7 +54,7 @@ def _answers(run: Run, heads: dict[str, bytes], without_calls: bool) -> Document
         "summary": runs.summary(run, with_error=not without_calls),
         "totals": {"steps": len(snapshots), "tokens": steps.tokens(made)},
         "made": int(time.time()),
-        "repository": f".gitstate/{run.path.name}",
+        "repository": run.path.name,
         "branches": branches,
         # Oldest first, as the values came about: their strands then line up from step to step.
         "steps": [steps.details(snapshot, pool.show) for snapshot in reversed(snapshots)],

@@ -17,10 +17,9 @@ from gitstate_daemon.viewer.questions import Questions
 PUBLIC = ("/",)
 
 
-def make_router(store: Store, store_option: str | None = None) -> APIRouter:
-    """`store_option` is the --store that commands copied from the page should have."""
+def make_router(store: Store) -> APIRouter:
     router = APIRouter(include_in_schema=False)
-    questions = Questions(store, store_option)
+    questions = Questions(store)
     answerers = {name: validate_call(getattr(questions, name)) for name in vars(Questions) if name[0] != "_"}
     headers = {
         "content-security-policy": live_policy() + "; frame-ancestors 'none'",

@@ -12,7 +12,9 @@ from gitstate._errors import CorruptRun
 from gitstate._store.history import MAIN
 from gitstate._store.progress import last_report
 from gitstate._store.run import Run
+from gitstate._store.snapshot import Snapshot
 from gitstate._store.watch import arrivals
+from gitstate._values.records import Status
 from gitstate._values.tagged import dumps
 from gitstate_daemon.viewer.outlines import Document
 from gitstate_daemon.viewer.steps import error_text, preview, tokens
@@ -27,7 +29,8 @@ def version(run: Run) -> str:
 
 
 def summary(run: Run, *, with_error: bool = True) -> Document:
-    head, status, goal = run.head(), run.status(), None
+    head, goal = run.head(), None
+    status = _status(head)
     with contextlib.suppress(CorruptRun):  # a malformed edit by hand must not hide the run
         goal = head.get("goal", None)
     error = last_report(run._history, run._log, MAIN).get("error") if status == "failed" and with_error else None
@@ -39,6 +42,13 @@ def summary(run: Run, *, with_error: bool = True) -> Document:
         "error": preview(error_text(error), 400) if error else None,
         "waits": [wait.name for wait in run.waits()] if status == "waiting" else [],
     }
+
+
+def _status(head: Snapshot) -> Status:
+    """A run that no workflow drives has no report of its status, and the search for one would read its every call."""
+    history = head._history
+    is_driven = head.step.position or head.step.kind != "step" or "workflow" in history.settings(head._commit).origin
+    return head.run.status() if is_driven or history.repository.is_claimed(MAIN) else "done"
 
 
 def named_branches(heads: Mapping[str, bytes]) -> list[tuple[str, str]]:

@@ -116,6 +116,8 @@ def _note(step: StepRecord) -> str:
         return preview(error_text(step.error))
     if step.kind == "wait":
         return "asked" if step.meta.get("ask") is None else f"asked: {preview(step.meta['ask'])}"
+    if step.kind == "start":
+        return "the first state"
     if step.kind == "answer":
         return f"answered: {preview(step.returned)}"
     writes = [path or "the whole state" for path in step.writes if path != _KEPT_BY_RUNNER]

@@ -1,11 +1,11 @@
 // What a step changed, and diffs of lines.
-import { h } from "./dom.js";
+import { h, inParts } from "./dom.js";
 import { valueTree } from "./values.js";
 import { pathName, pointer } from "./words.js";
 
 const SIGNS = { "+": "added", "-": "removed", " ": "kept", "@": "gap" };
 
-/** The runner notes the current step in every state. That is no news, unless it is all that changed. */
+/** The runner notes the current step in every state. That is no news. */
 export function ownChanges(step) {
   const isBookkeeping = ({ path }) => step.position && path.length === 1 && path[0] === "current_step";
   return (step.changes ?? []).filter((change) => !isBookkeeping(change));
@@ -15,7 +15,7 @@ export function changeList(run, step) {
   const changes = ownChanges(step);
   if (!changes.length) return h("p.dim", "The state did not change.");
   return [
-    changes.map((change) => changeCard(run, step, change)),
+    inParts(changes, (change) => changeCard(run, step, change), 12),
     step.more_changes && h("p.dim", "It changed more than these. The state has the outcome."),
   ];
 }

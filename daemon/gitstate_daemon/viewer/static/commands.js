@@ -1,6 +1,8 @@
 // Commands for a step, ready to paste into a shell.
 import { fill, h, visible } from "./dom.js";
 
+const DEFAULT_STORE = ".gitstate";
+
 function quoted(word) {
   if (/^[\w@%+=:,./-]+$/.test(word)) return word;
   if (visible(word) === word && !/[\t\n]/.test(word)) return `'${word.replaceAll("'", `'"'"'`)}'`;
@@ -11,17 +13,17 @@ function quoted(word) {
 function gitstateCommand(store, verb, names, options) {
   // A run's name may begin with a dash, and must not be taken for an option.
   const rest = names[0].startsWith("-") ? [...options, "--", ...names] : [...names, ...options];
-  return ["gitstate", ...(store ? ["--store", store] : []), verb, ...rest].map(quoted).join(" ");
+  return ["gitstate", ...(store === DEFAULT_STORE ? [] : ["--store", store]), verb, ...rest].map(quoted).join(" ");
 }
 
 /** Only a workflow's own steps can be run again. From any other snapshot, a branch can start. */
-export function stepCommands({ run, store, repository }, step) {
-  const [hash, branch] = [step.id.slice(0, 12), `retry-${step.id.slice(0, 6)}`];
+export function stepCommands({ run, store = DEFAULT_STORE, repository }, step) {
+  const [hash, branch] = [step.id.slice(0, 10), `retry-${step.id.slice(0, 6)}`];
   const fork = step.position
     ? copyable("fork", gitstateCommand(store, "fork", [run, "workflow.py"], ["--at", hash, "--branch", branch]))
     : copyable("branch", gitstateCommand(store, "branch", [run, branch], ["--base", hash]));
   const options = step.parents.length > 1 ? ["--first-parent"] : [];
-  const git = ["git", "--git-dir", repository, "show", ...options, hash].map(quoted).join(" ");
+  const git = ["git", "--git-dir", `${store}/${repository}`, "show", ...options, hash].map(quoted).join(" ");
   return h("footer.commands", fork, copyable("git", git));
 }
 

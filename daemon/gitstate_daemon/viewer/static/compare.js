@@ -25,6 +25,7 @@ const CAUSES = {
   upstream: "an earlier difference",
   unrecorded: "something that was not recorded",
 };
+const IN_CALLS = /^(prompt|model_|tool_)/;
 const RELATIONS = {
   first: ["First difference", "failed"],
   follows: ["Follows", "waiting"],
@@ -116,7 +117,8 @@ export class CompareView {
       link.setAttribute("aria-current", String(link.dataset.difference === String(index)));
     }
     this.list.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
-    load(this.panel, () => this.#difference(differences[index], this.place.tab ?? "changes"));
+    const found = differences[index];
+    load(this.panel, () => this.#difference(found, this.place.tab ?? (IN_CALLS.test(found.cause) ? "calls" : "changes")));
   }
 
   async #difference(found, tab) {

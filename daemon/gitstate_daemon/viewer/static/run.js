@@ -1,7 +1,7 @@
 // The view of a run's steps: the graph, and beside it the selected step. With none selected, it follows the newest.
 import { go, href } from "./address.js";
 import { stepCommands } from "./commands.js";
-import { fill, h, load, problem } from "./dom.js";
+import { fill, h, inParts, load, problem } from "./dom.js";
 import { Graph } from "./graph.js";
 import { source } from "./source.js";
 import { stepBody, stepHeading, tabBar } from "./step.js";
@@ -40,7 +40,7 @@ export class StepsView {
   move(offset) {
     const at = this.graph.neighbour(offset);
     this.graph.select(at, { scroll: true });
-    if (at) go({ ...this.place, at }, { quietly: true });
+    if (at) go((this.place = { ...this.place, at }), { quietly: true });
   }
 
   /** Reads take turns, so that an older answer never replaces a newer one. */
@@ -50,7 +50,8 @@ export class StepsView {
       const history = (this.#history = await source.ask("graph", { run: this.run, limit, reaching }));
       this.#limit = Math.max(this.#limit, history.rows.length);
       const link = ([name, at]) => h("a", { href: href({ run: this.run, at }) }, badge(name, "branch"));
-      fill(this.branches, history.branches.length > 1 && history.branches.slice(0, MOST_BRANCHES_LISTED).map(link));
+      const links = inParts(history.branches, link, MOST_BRANCHES_LISTED);
+      fill(this.branches, links.length > 1 && [h("span.dim", "Branches"), links]);
       this.graph.show(history.rows, history.branches);
     };
     return (this.#reading = this.#reading.then(read, read));
@@ -92,6 +93,6 @@ export class StepsView {
     if (!step || shown !== this.#shown) return;
     shown.id = step.id;
     if (!this.graph.has(step.id)) await this.#read(step.id);
-    if (shown === this.#shown) this.graph.select(step.id, { scroll });
+    if (place === this.place) this.graph.select(step.id, { scroll });
   }
 }

@@ -7,11 +7,13 @@ import { badge, count, figure, pathName, pointer, stepLink } from "./words.js";
 
 const MOST_OPENED_UNASKED = 8;
 const MOST_PATHS_OPENED = 5;
+const MOST_READS_UNASKED = 12;
 
 export const below = (place, ...keys) => ({ ...place, path: [...place.path, ...keys] });
 export const memberOf = (outline, name) => outline.members?.find(([key]) => key === name)?.[1];
 
-export function valueTree(place, outline) {
+export function valueTree(start, outline) {
+  const place = { ...start, unasked: { reads: 0 } };
   return h(".tree", outline.members && outline.size ? membersOf(place, outline, 0) : leaf(place, outline));
 }
 
@@ -59,7 +61,8 @@ function branchOf(place, outline, parentType, level) {
   const fold = h("button.fold", { onclick: toggle, "aria-expanded": "false" }, key);
   node.append(h(".line", fold, leaf(place, outline, node)), inner);
   const isSmall = level < 3 && outline.size <= MOST_OPENED_UNASKED && (level < 2 || parentType !== "list");
-  if (isSmall || changed.slice(0, MOST_PATHS_OPENED).some(leadsTo)) toggle();
+  const isCheap = () => outline.members.length > 0 || place.unasked.reads++ < MOST_READS_UNASKED;
+  if ((isSmall && isCheap()) || changed.slice(0, MOST_PATHS_OPENED).some(leadsTo)) toggle();
   return node;
 }
 
