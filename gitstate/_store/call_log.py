@@ -77,6 +77,11 @@ class CallLog:
             self._refresh()
             return list(self._by_slot.get(slot, ()))
 
+    def slots_with(self, kind: str) -> list[str]:
+        with self._lock:
+            self._refresh()
+            return [slot for slot, entries in self._by_slot.items() if any(entry.kind == kind for entry in entries)]
+
     def latest(self, slot: str) -> LogEntry | None:
         """The slot's newest entry, found without indexing the whole log."""
         tip = self._history.repository.head(CALLS_BRANCH)

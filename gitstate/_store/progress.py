@@ -60,7 +60,8 @@ def inbox(branch: str, name: str) -> str:
 
 def send(history: History, log: CallLog, branch: str, name: str, value: Any, request_id: str | None) -> None:
     history.head(branch)
-    slot = inbox(branch, check_name(name, "an answer"))
+    name = history.plain(check_name(name, "an answer"))  # redacted, as the wait's name is
+    slot = inbox(branch, name)
     # Entries with one id count once, so a retry is harmless even when it races the first try.
     id = "" if request_id is None else slot_for(slot, check_name(request_id, "a request"))
     if not (id and log.find(id)):

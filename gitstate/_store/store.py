@@ -54,7 +54,7 @@ class Store:
         path: str | os.PathLike[str] | None = None,
         *,
         functions: Mapping[str, MergeFunction] | None = None,
-        redact: Iterable[str | re.Pattern[str] | Redactor] = (),
+        redact: Iterable[str | re.Pattern[str] | Redactor] | None = None,
     ) -> None:
         if not isinstance(path, str | os.PathLike | None) or "\0" in str(path):
             raise InvalidArgument(f"{brief(path)} cannot be a store's folder.", "Give a path.")
@@ -65,7 +65,7 @@ class Store:
                 raise InvalidArgument(
                     f"functions= cannot use {name!r}.", "Map a name that is no built-in rule's to a function."
                 )
-        self._redact = make_redactor([*filter(None, [make_redactor(redact)]), *store_redactions(self._path)])
+        self._redact = make_redactor([*filter(None, [make_redactor(() if redact is None else redact)]), *store_redactions(self._path)])
         self._lock = threading.Lock()
         self._open: OrderedDict[str, Run] = OrderedDict()
         self._written: dict[pathlib.Path, Repository] = {}

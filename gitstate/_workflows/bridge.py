@@ -56,11 +56,12 @@ async def off_loop(function: Callable[[], T], on_cancel: Callable[[], None]) -> 
     """Await blocking work. If cancelled, ask it to stop and wait until it has, so that it leaves nothing locked."""
     work = asyncio.wrap_future(in_thread(function))
     try:
-        result: T = (await asyncio.shield(work)).unwrap()
+        outcome = await asyncio.shield(work)
     except asyncio.CancelledError:
         on_cancel()
         await asyncio.wait([work])
         raise
+    result: T = outcome.unwrap()
     return result
 
 
@@ -70,7 +71,9 @@ class Bridge:
         self._own_loop: tuple[asyncio.Event, Future[Outcome]] | None = None
         self._lock = threading.Lock()
         self._tasks: dict[Future[Outcome], asyncio.Task[Outcome]] = {}
-        self.stopped = False
+        self._stopping = threading.Event()
+        self.stopped: BaseException | None = None
+        """Why nothing more may be started or committed."""
 
     def call(self, function: Callable[[], Any], timeout: float | None = None) -> Any:
         """Call a function, sync or async. On a timeout a coroutine is cancelled, and a thread left behind."""
@@ -90,9 +93,13 @@ class Bridge:
                 loop.call_soon_threadsafe(self._cancel, outcome)
                 wait([outcome], _CLEANUP_SECONDS)
 
-    def stop(self) -> None:
+    def pause(self, seconds: float) -> None:
+        self._stopping.wait(seconds)
+
+    def stop(self, reason: BaseException | None = None) -> None:
         """Cancel every coroutine, now and from now on."""
-        self.stopped = True
+        self.stopped = self.stopped or reason or asyncio.CancelledError()
+        self._stopping.set()
         if self._loop:
             with contextlib.suppress(RuntimeError):  # the loop has closed
                 self._loop.call_soon_threadsafe(lambda: [self._cancel(outcome) for outcome in list(self._tasks)])

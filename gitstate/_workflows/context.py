@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import asyncio
 import datetime
+import functools
 import inspect
 import random
 import threading
@@ -17,6 +18,7 @@ from gitstate._store.snapshot import REQUIRED, read_path
 from gitstate._values.decisions import DECISIONS, decision_entry, in_force
 from gitstate._values.paths import Path, PathLike, brief, covers, describe_path, format_path, overlap, parse_path
 from gitstate._values.plain import to_plain, to_typed
+from gitstate._workflows.arguments import private
 from gitstate._workflows.models.access import ModelAccess
 from gitstate._workflows.recorder import Recorder, Ticket
 from gitstate._workflows.step import StepOptions
@@ -116,13 +118,14 @@ class Context(ModelAccess):
         A call that is in flight at a crash may run twice. `effect=True` stops the run rather than risk that.
         """
         if inspect.iscoroutinefunction(function):
-            raise InvalidArgument(f"The function for {name!r} is async.", "Write `await ctx.acall(...)`.")
-        ticket = self._begin(name, function, args, kwargs, effect)
-        try:
-            result = None if ticket.recorded else function(*args, **kwargs)
-        except Exception as error:
-            ticket.fail(error)
-            raise
+            raise _needs_acall(name)
+        ticket, result = self._begin(name, function, args, kwargs, effect, returns), None
+        if not ticket.recorded:
+            with ticket.calling():
+                result = function(*private(args), **private(kwargs))
+                if inspect.iscoroutine(result):
+                    result.close()
+                    raise _needs_acall(name)
         return _result(ticket, name, result, returns)
 
     async def acall(
@@ -136,12 +139,10 @@ class Context(ModelAccess):
         **kwargs: Any,
     ) -> Any:
         """`call` for async steps. A function that is not async runs in a thread."""
-        ticket = self._begin(name, function, args, kwargs, effect)
-        try:
-            result = None if ticket.recorded else await _awaited(function, args, kwargs)
-        except Exception as error:
-            ticket.fail(error)
-            raise
+        ticket, result = self._begin(name, function, args, kwargs, effect, returns), None
+        if not ticket.recorded:
+            with ticket.calling():
+                result = await _awaited(function, private(args), private(kwargs))
         return _result(ticket, name, result, returns)
 
     def key(self, name: str) -> str:
@@ -164,19 +165,25 @@ class Context(ModelAccess):
         """Pass progress or tokens to the runner's `on_event=`. Never recorded."""
         self._recorder.emit(event)
 
-    def _begin(self, name: str, function: object, args: Any, kwargs: Any, effect: bool) -> Ticket:
+    def _begin(self, name: str, function: object, args: Any, kwargs: Any, effect: bool, returns: Any) -> Ticket:
         if not callable(function):
             raise InvalidArgument(
                 f"The call {brief(name)} was given {brief(function)}, not a function.",
                 "Write ctx.call(name, function, *arguments), and let it do the calling.",
             )
+        if option := _misdirected(function, args, effect, returns):
+            raise InvalidArgument(
+                f"In the call {name!r}, {option}= is ctx.call's own option, and would not reach the function.",
+                "Pass the function's argument by position, or through functools.partial.",
+            )
         try:
-            return self._recorder.begin("tool", name, {"args": args, "kwargs": kwargs}, effect=effect)
+            request = to_plain({"args": args, "kwargs": kwargs})
         except InvalidState as error:
             hint = "Arguments are recorded; hand a client to the function through a closure or functools.partial."
             raise InvalidState(
                 f"The call {name!r} cannot be recorded. {error.message}", hint, **error.details
             ) from None
+        return self._recorder.begin("tool", name, request, effect=effect)
 
     def _note_read(self, path: Path) -> None:
         options = self._options
@@ -206,6 +213,9 @@ class Context(ModelAccess):
 
     def _apply(self, edit: Edit) -> None:
         self._recorder.check_open()
+        if tool := self._recorder.current_tool():
+            problem = f"writes {describe_path(edit[1])} from inside the call {tool!r}, which a resume does not run"
+            raise self._violation(problem, "Return the value from the call, and write it in the step.", edit[1])
         with self._lock:
             apply_edit(self._draft, edit)
             verb, path, value = edit
@@ -216,6 +226,25 @@ class Context(ModelAccess):
     def _violation(self, problem: str, hint: str, path: Path) -> PolicyViolation:
         name = self._options.name
         return PolicyViolation(f"Step {name!r} {problem}.", hint, step=name, path=format_path(path))
+
+
+def _needs_acall(name: str) -> InvalidArgument:
+    return InvalidArgument(f"The function for {name!r} is async.", "Write `await ctx.acall(...)`.")
+
+
+def _misdirected(function: Callable[..., Any], args: Any, effect: object, returns: object) -> str | None:
+    """An option that looks meant for the function: it is of the wrong type, or the function lacks that argument."""
+    if type(effect) is not bool or isinstance(returns, str | int):
+        return "effect" if type(effect) is not bool else "returns"
+    if not effect and returns is None:
+        return None
+    try:
+        signature = inspect.signature(function)
+        unfilled = signature.parameters.keys() - signature.bind_partial(*args).arguments.keys()
+    except (TypeError, ValueError):
+        return None
+    unfilled -= function.keywords.keys() if isinstance(function, functools.partial) else set()
+    return "effect" if effect and "effect" in unfilled else "returns" if returns and "returns" in unfilled else None
 
 
 async def _awaited(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
@@ -229,7 +258,6 @@ def _result(ticket: Ticket, name: str, result: Any, returns: Any) -> Any:
     try:
         value = ticket.recorded.response if ticket.recorded else ticket.finish(result)
     except InvalidState as error:
-        raise InvalidState(
-            f"The result of {name!r} cannot be recorded. {error.message}", error.hint, **error.details
-        ) from None
+        message = f"The call {name!r} was made, but its result cannot be recorded. {error.message}"
+        raise ticket.fail(InvalidState(message, error.hint, **error.details), has_run=True) from None
     return value if returns is None else to_typed(value, returns)

@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+import threading
+from collections.abc import Callable, Iterator
 from typing import Any
 
 from gitstate._errors import PolicyViolation
@@ -15,13 +16,28 @@ from gitstate._values.records import StepRecord
 _SHORTEST_QUOTE, _SHORTEST_EXCERPT, _SMALLEST_NUMBER = 8, 16, 1000
 
 
+class _Innocent:
+    """Text that the workflow got from other steps. It is read only on suspicion, which most runs never raise."""
+
+    def __init__(self) -> None:
+        self.unread: list[Callable[[], Any]] = []
+        self._hashes: set[int] = set()
+        self._lock = threading.Lock()
+
+    def __contains__(self, text: str) -> bool:
+        with self._lock:
+            while self.unread and hash(text) not in self._hashes:
+                self._hashes.update(map(hash, _texts(self.unread.pop()())))
+            return hash(text) in self._hashes
+
+
 class CreativeOutput:
     """One branch's view: the paths that creative steps wrote, and their values that the workflow has seen."""
 
     def __init__(self, parent: CreativeOutput | None = None) -> None:
         self.paths: dict[Path, str] = dict(parent.paths) if parent else {}
         self._seen: dict[str, str] = dict(parent._seen) if parent else {}
-        self._innocent: set[int] = parent._innocent if parent else set()
+        self._innocent: _Innocent = parent._innocent if parent else _Innocent()
 
     def absorb(self, branch: CreativeOutput) -> None:
         self.paths |= branch.paths
@@ -36,26 +52,25 @@ class CreativeOutput:
             for path in [path for path in self.paths if is_within(path, written)]:
                 if not tree.is_list(tree.at(state, path)):
                     del self.paths[path]
-        self._note(step.returned, step.name if step.creative else None)
+        if step.creative:
+            self._note(step.returned, step.name)
+        elif (returned := step.returned) is not None:
+            self._innocent.unread.append(lambda: returned)
 
-    def note_read(self, path: Path, value: Any) -> None:
+    def note_read(self, path: Path, value: Any, read_again: Callable[[], Any]) -> None:
         if not any(overlap(path, written) for written in self.paths):
-            self._note(value, None)
+            self._innocent.unread.append(read_again)
         for written, author in self.paths.items():
             if overlap(path, written):
                 self._note(_part(value, written[len(path) :]), author)
 
-    def _note(self, value: Any, author: str | None) -> None:
-        for text in _texts(value):
-            if author is None:
-                self._innocent.add(hash(text))
-            else:
-                self._seen[text] = author
+    def _note(self, value: Any, author: str) -> None:
+        self._seen.update(dict.fromkeys(_texts(value), author))
 
     def check_arguments(self, step: str, arguments: Any) -> None:
         for text in _texts(arguments) if self._seen else ():
             for creative, author in self._seen.items():
-                if text == creative or (hash(text) not in self._innocent and _derived(text, creative)):
+                if text == creative or (_derived(text, creative) and text not in self._innocent):
                     raise PolicyViolation(
                         f"An argument of step {step!r} holds what the creative step {author!r} wrote.",
                         "Creative steps are terminal; say reads_creative=True to go on.",

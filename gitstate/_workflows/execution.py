@@ -2,16 +2,17 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
-import time
 from collections.abc import Callable
 from dataclasses import dataclass, field
 from typing import Any
 
-from gitstate._errors import InvalidState, PolicyViolation, StepTimeout
+from gitstate._errors import InvalidState, PolicyViolation, StepFailed, StepTimeout
 from gitstate._format.draft import Draft
 from gitstate._values.paths import Path, format_path
 from gitstate._values.plain import to_plain, to_typed
+from gitstate._workflows.arguments import private
 from gitstate._workflows.bridge import Bridge, TimedOut
 from gitstate._workflows.context import Context, Edit
 from gitstate._workflows.events import EventKind
@@ -43,7 +44,7 @@ class Result:
     edits: list[Edit] = field(default_factory=list)
     calls: list[dict[str, Any]] = field(default_factory=list)
     returned: Any = None
-    error: Exception | None = None
+    error: BaseException | None = None
 
 
 def execute(
@@ -57,10 +58,12 @@ def execute(
     """The last attempt's result. Each attempt starts from the snapshot again; `check` may fail one."""
     result = attempt_step(task, new_draft(), book, bridge, notify, check)
     for retry in range(task.options.retries):
-        if result.error is None or isinstance(result.error, PolicyViolation) or bridge.stopped:
+        if result.error is None or isinstance(result.error, PolicyViolation | SystemExit):
             break
         notify("retrying", str(result.error) or type(result.error).__name__)
-        time.sleep(min(_FIRST_PAUSE * 2 ** min(retry, 10), _LONGEST_PAUSE))
+        bridge.pause(min(_FIRST_PAUSE * 2 ** min(retry, 10), _LONGEST_PAUSE))
+        if bridge.stopped:
+            break
         book.retry()
         result = attempt_step(task, new_draft(), book, bridge, notify, check)
     return result
@@ -75,11 +78,12 @@ def attempt_step(
     check: Callable[[Draft], None] = lambda draft: None,
 ) -> Result:
     options, result = task.options, Result(draft=draft)
-    recorder = Recorder(book, task.policy, notify)
+    recorder = Recorder(book, task.policy, notify, lambda: bridge.stopped is not None)
     ctx = Context(options, draft, recorder, creative_paths=task.creative_paths, key_seed=task.key_seed, deps=task.deps)
+    args, kwargs = private((task.args, task.kwargs))
     try:
         try:
-            returned = bridge.call(functools.partial(task.function, ctx, *task.args, **task.kwargs), options.timeout)
+            returned = bridge.call(functools.partial(task.function, ctx, *args, **kwargs), options.timeout)
         finally:
             recorder.close()
         result.returned = _recordable(returned, task)
@@ -90,7 +94,13 @@ def attempt_step(
             "Raise timeout=, or give the step less to do.",
             step=options.name,
         )
-    except Exception as error:
+    except asyncio.CancelledError as error:
+        if bridge.stopped:
+            raise Halt(bridge.stopped) from None
+        hint = "The run itself was not cancelled; look for a task that the step awaits."
+        result.error = StepFailed(f"Step {options.name!r} raised CancelledError.", hint, type="CancelledError")
+        result.error.__cause__ = error
+    except (Exception, SystemExit) as error:
         result.error = recorder.violation or error  # SDKs wrap whatever their transport raises
     if recorder.fatal:
         raise Halt(recorder.fatal)

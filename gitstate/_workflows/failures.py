@@ -4,8 +4,10 @@ from __future__ import annotations
 
 import builtins
 import contextlib
+import functools
 import os
 import re
+import sys
 import traceback
 from collections.abc import Iterator
 from typing import Any
@@ -15,7 +17,8 @@ from gitstate._values.plain import to_plain
 from gitstate._values.redaction import Redactor, scrub
 from gitstate._values.tagged import dumps
 
-_LONGEST_MESSAGE = 2000
+_LONGEST_MESSAGE, _LARGEST_ATTRIBUTE, _MOST_MEMBERS = 10_000, 10_000, 50
+_TEXT = "__recorded_text__"
 _PACKAGE = os.path.dirname(os.path.dirname(__file__))
 _FOLDER = re.compile(r'^(\s*\|?\s*File ")[^"]*/', re.MULTILINE)
 
@@ -52,35 +55,103 @@ def describe(error: BaseException, redact: Redactor | None) -> dict[str, Any]:
         return scrub(redact(text) if redact else text)
 
     kind = type(error)
-    record = {"type": kind.__qualname__, "module": kind.__module__, "message": clean(str(error))[:_LONGEST_MESSAGE]}
+    record: dict[str, Any] = {"type": kind.__qualname__, "module": kind.__module__}
+    record["message"] = clean(_text(error))[:_LONGEST_MESSAGE]
     attributes = {}
-    for name, value in {"args": error.args, **vars(error)}.items():
+    for name, value in _attributes(error).items():
         with contextlib.suppress(InvalidState):
             plain = to_plain(value, redact=clean)
-            if not name.startswith("__") and len(dumps(plain)) <= _LONGEST_MESSAGE:
+            if not name.startswith("__") and len(dumps(plain)) <= _LARGEST_ATTRIBUTE:
                 attributes[name] = plain
+    if isinstance(error, BaseExceptionGroup):
+        record["members"] = [describe(member, redact) for member in error.exceptions[:_MOST_MEMBERS]]
     return record if attributes == {"args": [record["message"]]} else {**record, "attributes": attributes}
+
+
+def _text(error: BaseException) -> str:
+    try:
+        return str(error)
+    except Exception:
+        return f"<unprintable {type(error).__name__}>"
+
+
+def _attributes(error: Any) -> dict[str, Any]:
+    """With those that some classes keep outside their __dict__."""
+    found = {"args": error.args, **vars(error)}
+    if isinstance(error, BaseExceptionGroup):
+        found["args"] = [error.message]
+    elif isinstance(error, OSError) and error.filename is not None:
+        found["filename"] = str(error.filename)
+    elif _is_validation_error(type(error)):
+        errors = error.errors(include_url=False, include_context=False, include_input=False)
+        found |= {"title": error.title, "errors": errors}
+    return found
+
+
+def _is_validation_error(kind: type) -> bool:
+    core = sys.modules.get("pydantic_core")
+    return core is not None and issubclass(kind, core.ValidationError)
 
 
 def rebuild(record: dict[str, Any]) -> Exception:
     """The recorded error as its own class, if that is loaded already. Nothing is imported, and no __init__ runs."""
-    name, message = record.get("type"), str(record.get("message", ""))
-    named = [kind for kind in _exception_classes() if kind.__qualname__ == name]
+    name = record.get("type")
+    named = [kind for kind in _exception_classes() if kind.__qualname__ == name and _TEXT not in vars(kind)]
     same_module = [kind for kind in named if kind.__module__ == record.get("module")]
     # A workflow's file has another module name as a script than under the CLI.
     for kind in reversed(same_module or (named if len(named) == 1 else [])):
-        native = next(base for base in kind.__mro__ if getattr(builtins, base.__name__, None) is base)
-        with contextlib.suppress(TypeError, ValueError):
-            error: Exception = native.__new__(kind)
-            attributes = dict(record.get("attributes", {}))
-            error.args = tuple(attributes.pop("args", [message]))
-            if isinstance(error, OSError) and len(error.args) == 2:
-                error.errno, error.strerror = error.args
-            if isinstance(error, GitStateError):
-                attributes = {"message": message, "hint": "", "details": {}, **attributes}
-            vars(error).update(attributes)
+        if (error := _instance(kind, record, {})) is not None:
             return error
-    return StepFailed(f"{name}: {message}", "This failure was recorded earlier.", type=name)
+    return StepFailed(f"{name}: {record.get('message', '')}", "This failure was recorded earlier.", type=name)
+
+
+def as_recorded(error: BaseException, record: dict[str, Any]) -> BaseException:
+    """A live error, with the text that a resume will give it: code may pass that text on to a step."""
+    if not isinstance(error, Exception) or _text(error) == record.get("message"):
+        return error
+    twin = _instance(type(error), record, vars(error))
+    return error if twin is None else twin.with_traceback(error.__traceback__)
+
+
+def _instance(kind: type, record: dict[str, Any], more: dict[str, Any]) -> Exception | None:
+    message, error = str(record.get("message", "")), None
+    with contextlib.suppress(Exception):  # the class is anyone's, and the record may be of another version of it
+        error = _filled(kind, record, more)
+        if _text(error) != message:
+            error = _filled(_with_own_text(kind), record, {**more, _TEXT: message})
+    return error
+
+
+def _filled(kind: Any, record: dict[str, Any], more: dict[str, Any]) -> Exception:
+    message, attributes = str(record.get("message", "")), dict(record.get("attributes", {}))
+    args = tuple(attributes.pop("args", [message]))
+    error: Exception
+    if issubclass(kind, BaseExceptionGroup):
+        args = (args[0], [rebuild(member) for member in record["members"]])
+        error = BaseExceptionGroup.__new__(kind, *args)
+    elif _is_validation_error(kind):
+        custom = sys.modules["pydantic_core"].PydanticCustomError
+        errors = attributes.pop("errors", ())
+        lines = [{"type": custom(e["type"], e["msg"]), "loc": tuple(e["loc"]), "input": None} for e in errors]
+        error = kind.from_exception_data(attributes.pop("title", ""), lines)
+    else:
+        error = next(base for base in kind.__mro__ if getattr(builtins, base.__name__, None) is base).__new__(kind)
+    error.args = args
+    if isinstance(error, OSError) and len(args) == 2:
+        error.errno, error.strerror = args
+        if "filename" in attributes:
+            error.filename = attributes.pop("filename")
+    if isinstance(error, GitStateError):
+        attributes = {"message": message, "hint": "", "details": {}, **attributes}
+    vars(error).update(attributes | more)
+    return error
+
+
+@functools.lru_cache(maxsize=256)
+def _with_own_text(kind: type) -> type[Exception]:
+    """A subclass of the same name, for a class that makes its text from what could not be recorded."""
+    members = {"__module__": kind.__module__, "__qualname__": kind.__qualname__, _TEXT: ""}
+    return type(kind.__name__, (kind,), {**members, "__str__": lambda self: getattr(self, _TEXT)})
 
 
 def _exception_classes() -> list[type[Exception]]:

@@ -2,41 +2,36 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections import deque
 from collections.abc import Callable
 from dataclasses import replace
 from typing import Any
 
-from gitstate._errors import GitStateError, InvalidArgument, InvalidState, MergeConflict, StaleRead
+from gitstate._errors import BranchExists, InvalidArgument, InvalidState, MergeConflict, StaleRead
 from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
-from gitstate._store.history import History
 from gitstate._store.merge import Merge
 from gitstate._values.records import StepRecord
+from gitstate._workflows.arguments import private
 from gitstate._workflows.bridge import Outcome, attempt, in_thread
 from gitstate._workflows.divergence import divergence
 from gitstate._workflows.failures import Halt, Suspend, halting, rebuild
 from gitstate._workflows.lane import Lane
+from gitstate._workflows.positions import lane_commits
 from gitstate._workflows.remote import Executor
 from gitstate._workflows.running import arguments_of, check_same_state
-from gitstate._workflows.step import Bound
+from gitstate._workflows.step import Bound, Step
 
 DEFAULT_LIMIT = 64
 
 _NAMES_IN_SUBJECT = 3
 
 
-def lane_commits(history: History, head: Commit | None, position: str) -> list[Commit]:
-    """The commits of the parallel branch at `position`, oldest first."""
-    commits, own = [], 0
-    for commit in history.lineage(head, follow_adopted=True):
-        found = commit.trailer("Position")
-        if found and not f"{found}.".startswith(f"{position}."):
-            break
-        commits.append(commit)
-        own = len(commits) if found else own
-    return commits[:own][::-1]
+def _unshared(item: Bound) -> Bound:
+    """Workflows that run side by side must not share an argument. A step gets its own copy for each attempt."""
+    return item if isinstance(item.target, Step) else Bound(item.target, *private((item.args, item.kwargs)))
 
 
 class FanOut:
@@ -93,25 +88,34 @@ class FanOut:
         with halting():
             branches = [self._open_branch(record, index) for index in range(len(self._items))]
         outcomes = self._run_all(branches, self._limit)
-        record = replace(record, meta={**record.meta, "branches": [branch.at.id.hex() for branch in branches]})
         error = self._first_error(outcomes)
         if error is None:
             lane.go_live(record)
             try:
-                lane.notify("merged", record, self._commit(record, branches, outcomes).id.hex())
-                return self._results(branches, outcomes)
+                commit = self._commit(record, branches, outcomes)
             except (MergeConflict, StaleRead, InvalidState) as refusal:
                 error = refusal
-            except GitStateError as trouble:
+            except Exception as trouble:
                 raise Halt(trouble) from None
+            else:
+                lane.notify("merged", record, commit.id.hex())
+                return self._results(branches, outcomes)
         # Unless the workflow catches this, the branch stays as it was and a resume reruns only the failures.
-        lane.if_caught = lambda: lane.commit_failure(record, error)
+        lane.if_caught = lambda: lane.commit_failure(self._close(record, branches), error)
         raise error
+
+    def _close(self, record: StepRecord, branches: list[Lane]) -> StepRecord:
+        """The fan-out has ended, which makes its branches' failures final."""
+        for branch in branches:
+            branch.note_caught()
+        return replace(record, meta={**record.meta, "branches": [branch.at.id.hex() for branch in branches]})
 
     def _commit(self, record: StepRecord, branches: list[Lane], outcomes: list[Outcome]) -> Commit:
         merge = self._merge(branches, outcomes)
         merge.check(self._on_stale)
         self._lane.runner.shape.check(lambda: Draft(merge.tree, merge.state).get(()))
+        self._lane.check_running()
+        record = self._close(record, branches)
         return self._lane.committed(merge.commit(record, self._on_stale), record)
 
     def _merge(self, branches: list[Lane], outcomes: list[Outcome]) -> Merge:
@@ -145,6 +149,12 @@ class FanOut:
         lane, history, name = self._lane, self._history, self._name(record, index)
         head = history.find_head(name)
         branch = self._branch(record, index, head)
+        if head and not lane_commits(history, head, branch.position):
+            raise BranchExists(
+                f"The fan-out at position {record.position} needs the branch name {name!r}, which another branch has.",
+                "Rename that branch with `git branch -m`, or fork the run at an earlier step.",
+                branch=name,
+            )
         if head and branch.to_retry and not lane.runner.options.replaying and not history.is_ancestor(lane.at, head):
             update = StepRecord(name=f"update from {lane.branch}"[:200], branch=name, position=branch.position)
             merge = Merge(history, [(name, head), (lane.branch, lane.at)])
@@ -163,7 +173,9 @@ class FanOut:
                     index, (branch, item) = waiting.popleft()
                 except IndexError:
                     return
-                outcomes[index] = attempt(lambda: self._run_item(branch, item))  # noqa: B023
+                outcomes[index] = outcome = attempt(functools.partial(self._run_item, branch, _unshared(item)))
+                if isinstance(outcome.error, KeyboardInterrupt):
+                    waiting.clear()
 
         if limit == 1:
             work()
@@ -174,7 +186,7 @@ class FanOut:
         return outcomes
 
     def _raise_interruptions(self, errors: list[BaseException]) -> None:
-        for error in errors:
+        for error in sorted(errors, key=lambda error: isinstance(error, Halt)):  # Ctrl-C comes first
             if not isinstance(error, Exception | Suspend):
                 raise error
         suspended = [error.waits for error in errors if isinstance(error, Suspend)]

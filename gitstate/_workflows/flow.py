@@ -2,11 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import functools
-import inspect
 from collections.abc import Iterable
 from dataclasses import replace
-from typing import Any, Literal
+from typing import Any, Literal, ParamSpec, overload
 
 from gitstate._errors import InvalidArgument
 from gitstate._store.snapshot import REQUIRED
@@ -17,9 +17,10 @@ from gitstate._workflows.fanout import DEFAULT_LIMIT, FanOut
 from gitstate._workflows.lane import Lane
 from gitstate._workflows.remote import Executor
 from gitstate._workflows.running import run_step
-from gitstate._workflows.step import Bindable, Bound, Step, as_bound
+from gitstate._workflows.step import Bindable, Bound, Step, as_bound, is_async
 from gitstate._workflows.waiting import wait
 
+P = ParamSpec("P")
 Runnable = Bindable[...] | Bound
 
 
@@ -33,6 +34,10 @@ class Flow:
         """Read the snapshot after the last step passed; never the head, so a loop cannot see its own future."""
         return self._lane.get(parse_path(path), default, schema)
 
+    @overload
+    def run(self, step: Bindable[P], /, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+    @overload
+    def run(self, step: Bound, /, *args: Any, **kwargs: Any) -> Any: ...
     def run(self, step: Runnable, /, *args: Any, **kwargs: Any) -> Any:
         """Run a step, or another workflow in line, and give its recorded return value."""
         return _run(self._lane, as_bound(step, *args, **kwargs))
@@ -80,11 +85,20 @@ class AsyncFlow:
 
     def __init__(self, lane: Lane) -> None:
         self._flow = Flow(lane)
-        self._stop = lane.runner.bridge.stop
+        self._bridge = lane.runner.bridge
+
+    def _stop(self) -> None:
+        """Unless the whole run is being cancelled, the workflow did this itself, and no resume could repeat it."""
+        hint = "Give the step timeout= instead, and run things side by side with flow.parallel()."
+        self._bridge.stop(InvalidArgument("The workflow cancelled one of its own operations.", hint))
 
     def get(self, path: PathLike, default: Any = REQUIRED, *, schema: Any = None) -> Any:
         return self._flow.get(path, default, schema=schema)
 
+    @overload
+    async def run(self, step: Bindable[P], /, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+    @overload
+    async def run(self, step: Bound, /, *args: Any, **kwargs: Any) -> Any: ...
     async def run(self, step: Runnable, /, *args: Any, **kwargs: Any) -> Any:
         return await off_loop(lambda: self._flow.run(step, *args, **kwargs), self._stop)
 
@@ -107,7 +121,11 @@ class AsyncFlow:
 
 
 def run_to_end(lane: Lane, bound: Bound) -> Any:
-    result = _run(lane, bound)
+    try:
+        result = _run(lane, bound)
+    except (Exception, BaseExceptionGroup, asyncio.CancelledError):
+        lane.check_running()  # the workflow may have turned what stopped it into an error of its own
+        raise
     lane.finish()
     return result
 
@@ -118,12 +136,13 @@ def _run(lane: Lane, bound: Bound) -> Any:
         return run_step(lane, target, bound)
     if target._declared is not lane.runner.declared:
         _add_rules(lane, target._declared.rules)
-    flow = AsyncFlow(lane) if inspect.iscoroutinefunction(target._function) else Flow(lane)
+    flow = AsyncFlow(lane) if is_async(target._function) else Flow(lane)
     return lane.runner.bridge.call(functools.partial(target._function, flow, *bound.args, **bound.kwargs))
 
 
 def _add_rules(lane: Lane, rules: dict[str, str]) -> None:
     """An inner workflow's rules apply to its own merges, where the outer one has none for the same pattern."""
+    lane.check_running()
     lane.bring_up_to_date()
     settings = lane.history.settings(lane.at)
     if lane.is_live and not rules.keys() <= settings.rules.keys():

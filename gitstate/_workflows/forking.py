@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import itertools
-from collections.abc import Mapping
-from typing import Any
+from collections.abc import Iterator, Mapping
+from dataclasses import replace
+from typing import Any, NamedTuple
 
 from gitstate._errors import BranchExists, InvalidArgument, PolicyViolation
 from gitstate._format.commits import Commit
@@ -17,8 +17,28 @@ from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.decisions import DECISIONS
 from gitstate._values.records import StepRecord
-from gitstate._workflows.fanout import lane_commits
+from gitstate._workflows.positions import (
+    ends_fan_out,
+    is_lane,
+    is_within,
+    lane_commits,
+    lane_heads,
+    lane_of,
+    open_lanes,
+    whole_story,
+)
 from gitstate._workflows.shape import Shape
+
+
+class _Source(NamedTuple):
+    """One execution of a workflow: its head, and its unmerged parallel branches by position."""
+
+    head: Commit
+    lanes: dict[str, bytes]
+
+    @property
+    def heads(self) -> list[bytes]:
+        return [self.head.id, *self.lanes.values()]
 
 
 def lay_out_fork(
@@ -29,84 +49,105 @@ def lay_out_fork(
     For a step inside a fan-out, its own parallel branch is cut there and gets the changes; its siblings are kept.
     """
     history = run._history
-    if history.find_head(check_branch(branch)):
-        raise BranchExists(
-            f"Run {run.name!r} already has a branch {branch!r}.", "Choose another name, or resume it.", branch=branch
-        )
+    _check_new(history, branch)
     target, named = (run.at(at)._commit, at._branch) if isinstance(at, Snapshot) else resolve(history, at)
     if not target.parents:
         raise InvalidArgument("A run cannot be forked at its start.", "Fork at its first step, which runs it again.")
-    source = _source_branch(history, target, named)
-    lineage = list(history.lineage(history.head(source), follow_adopted=True))
-    unmerged = {name: id for name, id in history.heads().items() if _is_lane(name, lane_prefix(source, lineage))}
-    position = target.trailer("Position")
-    cuts = _cuts(history, lineage[::-1], target, position, lane_prefix(source, lineage))
+    own = _lane_at(history, target)
+    source = _find_source(history, target, named, own)
+    cuts = _cuts(history, source, own) | {own: _before(history, target)}
 
-    base = cuts[position.rpartition(".")[0]]
-    draft = Draft(history.tree(), history.state(base), history.redact)
+    draft = Draft(history.tree(), history.state(cuts[own]), history.redact)
     writes = apply_edits(draft, set=changes)
     if any(path[:1] in ((), (DECISIONS,)) for path in draft.written):
         raise PolicyViolation("A fork cannot edit the decisions.", "Fork at the step that made the decision.")
-    if writes and history.settings(base).schema == history.settings(lineage[0]).schema:
+    if writes and history.settings(cuts[own]).schema == history.settings(source.head).schema:
         shape.check(lambda: draft.get(()))
 
-    prefix = lane_prefix(branch, list(history.lineage(cuts[""], follow_adopted=True)))
-    meta = {"at": position, "from": [id.hex() for id in (lineage[0].id, *unmerged.values())], "fresh": fresh}
-    name = f"fork at {history.step(target).name}"[:200]
-    for place, commit in sorted(cuts.items(), reverse=True):  # the fork's own branch appears last
-        lane = f"{prefix}.{place}" if place else branch
-        step = StepRecord(name=name, kind="fork", branch=lane, position=place, meta={} if place else meta)
-        if place == position.rpartition(".")[0] and (writes or not place):
-            history.write(draft.tree, [commit], draft.root, StepRecord(**{**vars(step), "writes": writes}))
-        elif not place:
-            history.write(history.tree(), [commit], history.state(commit), step)
+    start = cuts.pop("")
+    prefix = lane_prefix(branch, list(_lineage(history, start)))
+    step = StepRecord(name=f"fork at {history.step(target).name}"[:200], kind="fork")
+    for place, commit in cuts.items():
+        lane = f"{prefix}.{place}"
+        if place == own and writes:
+            history.write(draft.tree, [commit], draft.root, replace(step, branch=lane, position=own, writes=writes))
         elif lane_commits(history, commit, place):
             run.branch(lane, Snapshot(run, commit))
+    # The fork's own branch comes last, so that it never exists without its lanes.
+    meta = {"at": target.trailer("Position"), "from": [id.hex() for id in source.heads], "fresh": fresh}
+    state, writes = (history.state(start), []) if own else (draft.root, writes)
+    history.write(draft.tree, [start], state, replace(step, branch=branch, writes=writes, meta=meta))
 
 
-def _is_lane(name: str, prefix: str) -> bool:
-    return name.startswith(prefix + ".") and name[len(prefix) :].replace(".", "").isdigit()
+def _lineage(history: History, head: Commit) -> Iterator[Commit]:
+    return history.lineage(head, follow_adopted=True)
 
 
-def _source_branch(history: History, target: Commit, named: str | None) -> str:
-    """The branch whose workflow ran the step: the one named, else main, else the one it was committed on."""
-    step = history.step(target)
-    owner = step.branch.removesuffix("." + step.position.rpartition(".")[0])
-    heads = history.heads()
-    if named and not any(_is_lane(named, other) for other in heads):
-        return named
-    if history.is_ancestor(target, history.head(MAIN)):
-        return MAIN
-    return next((name for name in (owner, owner.rpartition("-")[0]) if name in heads), MAIN)
+def _lane_at(history: History, commit: Commit) -> str:
+    """A commit made from outside has no position, and belongs to the lane that it was added to."""
+    positions = (found.trailer("Position") for found in _lineage(history, commit))
+    return lane_of(next(filter(None, positions), ""))
 
 
-def _cuts(history: History, commits: list[Commit], target: Commit, position: str, prefix: str) -> dict[str, Commit]:
-    """Where each branch of the fork starts, by the position of its lane; "" is the fork's own branch."""
-    if not any(commit.id == target.id for commit in commits) and "." not in position:
-        commits = list(history.lineage(target, follow_adopted=True))[::-1]
-    cuts: dict[str, Commit] = {}
-    numbers, place, start = position.split("."), "", commits[0]
-    for size in range(1, len(numbers) + 1, 2):
-        operation = ".".join(numbers[:size])
-        is_last = size == len(numbers)
-        # Cut before the step itself, or before the wait that it answers; not before its earlier failures.
-        made = [c for c in commits if c.trailer("Position") == operation and c.kind != "failure"] if position else []
-        made = made or ([target] if is_last else [c for c in commits if c.trailer("Position") == operation])
-        cuts[place] = history.commit(made[0].parents[0]) if made else (commits or [start])[-1]
-        if is_last:
-            break
-        start, own = cuts[place], ".".join(numbers[: size + 1])
-        for place, head in _lane_heads(history, made, operation, prefix).items():
-            cuts[place] = head
-        place, commits = own, lane_commits(history, cuts.get(own), own)
+def _check_new(history: History, branch: str) -> None:
+    if history.find_head(check_branch(branch)):
+        raise BranchExists(
+            f"Run {history.name!r} already has a branch {branch!r}.",
+            "Choose another name, or resume it.",
+            branch=branch,
+        )
+    if owner := next((name for name in history.heads() if is_lane(branch, name)), None):
+        raise InvalidArgument(f"The name {branch!r} is kept for a parallel branch of {owner!r}.", "Choose another.")
+    if taken := next(iter(lane_heads(history, branch)), None):
+        message = f"Run {history.name!r} has a branch '{branch}.{taken}', a name that a fan-out on {branch!r} needs."
+        raise BranchExists(message, "Choose another name for the fork.", branch=branch)
+
+
+def _find_source(history: History, target: Commit, named: str | None, lane: str) -> _Source:
+    """The execution that made `target`: on the branch named, else on main, else wherever it is found."""
+    made_on = history.step(target).branch
+    branches = [name for name, id in history.heads().items() if not _lane_at(history, history.commit(id))]
+    branches.sort(key=lambda name: (name != named, name != MAIN, not made_on.startswith(name), -len(name)))
+    pending, seen = [(name, history.head(name)) for name in branches], set()
+    for name, head in pending:
+        lineage = list(_lineage(history, head))
+        source = _Source(head, open_lanes(history, lane_prefix(name, lineage), lineage))
+        if any(commit.id == target.id for commit in whole_story(history, source.heads)):
+            return source
+        for adoption in (commit for commit in lineage if commit.kind == "adopt" and commit.id not in seen):
+            seen.add(adoption.id)
+            pending.append((history.step(adoption).branch, history.commit(adoption.parents[0])))
+    if lane:
+        raise InvalidArgument(
+            f"The step is on the parallel branch {made_on!r}, and the branch that it belonged to is gone.",
+            "Fork at a step before that fan-out.",
+        )
+    return _Source(target, {})
+
+
+def _before(history: History, target: Commit) -> Commit:
+    """Where a step starts from. An answer's step began with its wait."""
+    position, lineage = target.trailer("Position"), _lineage(history, target)
+    if "answer" in history.step(target).meta:
+        next(commit for commit in lineage if commit.kind == "wait" and commit.trailer("Position") == position)
+    else:
+        next(lineage)
+    return next(lineage)
+
+
+def _cuts(history: History, source: _Source, lane: str) -> dict[str, Commit]:
+    """Where the lanes around `lane` start, by position: those that hold it before their merge, the others whole."""
+    cuts = {"": source.head}
+    numbers = lane.split(".") if lane else []
+    for size in range(0, len(numbers), 2):
+        outer, fan_out, inner = (".".join(numbers[: size + more]) for more in range(3))
+        at_fan_out = (commit for commit in _lineage(history, cuts[outer]) if commit.trailer("Position") == fan_out)
+        if end := next((commit for commit in at_fan_out if ends_fan_out(history, commit)), None):
+            cuts[outer] = history.commit(end.parents[0])
+            ids = history.step(end).meta["branches"]
+            heads = {f"{fan_out}.{number}": bytes.fromhex(id) for number, id in enumerate(ids, 1)}
+        else:
+            heads = {place: id for place, id in source.lanes.items() if is_within(place, fan_out)}
+        cuts[inner] = cuts[outer]
+        cuts |= {place: history.commit(id) for place, id in heads.items() if not place.startswith(f"{inner}.")}
     return cuts
-
-
-def _lane_heads(history: History, made: list[Commit], operation: str, prefix: str) -> dict[str, Commit]:
-    if made:
-        ids = history.step(made[0]).meta.get("branches", ())
-        return {
-            f"{operation}.{number}": history.commit(bytes.fromhex(id)) for number, id in zip(itertools.count(1), ids)
-        }
-    lanes = {name: id for name, id in history.heads().items() if _is_lane(name, f"{prefix}.{operation}")}
-    return {name.removeprefix(prefix + "."): history.commit(id) for name, id in lanes.items()}

@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import asyncio
 import contextlib
 import threading
 from collections import deque
@@ -23,7 +22,7 @@ from gitstate._values.tagged import dumps
 from gitstate._workflows.creative import CreativeOutput
 from gitstate._workflows.divergence import missing_step, other_step
 from gitstate._workflows.events import Event, EventKind
-from gitstate._workflows.failures import Halt, Suspend, describe, halting, rebuild, traceback_text
+from gitstate._workflows.failures import Halt, Suspend, as_recorded, describe, halting, rebuild, traceback_text
 from gitstate._workflows.remote import Executor
 from gitstate._workflows.runner import Runner
 
@@ -55,24 +54,29 @@ class Lane:
         self.creative: CreativeOutput = CreativeOutput(parent.creative if parent else None)
         self.flow_reads: dict[str, None] = dict(parent.flow_reads) if parent else {}
         self.executor: Executor | None = parent.executor if parent else None
-        self.to_retry: str | None = None
-        """The position of a failure that nothing caught."""
+        self.to_retry: list[Commit] = []
+        """The failures of the next operation, which nothing caught."""
         self.if_caught: Callable[[], object] | None = None
         """What to record if the workflow goes on after the failure that it was just handed."""
+        self._interruption: BaseException | None = None
         self._count = 0
         self._busy = threading.Lock()
         self._ahead = deque(self._mark_operations(commits))
         self._step_over()
 
     def _mark_operations(self, commits: list[Commit]) -> list[tuple[Commit, bool]]:
-        marked, following = [], None
+        """Each commit, with whether an operation passes it. Of an operation's failures only the last can count."""
+        marked = []
+        following: str | None = None
+        has_gone_on = False
         for commit in reversed(commits):
             position = commit.trailer("Position")
             is_operation = position not in ("", self.position)
-            if is_operation and commit.kind == "failure":
-                is_operation = position != following and (following is not None or self._was_caught(commit))
-                self.to_retry = position if following is None and not is_operation else self.to_retry
-            following = position if position not in ("", self.position) else following
+            if is_operation:
+                if commit.kind == "failure":
+                    is_operation = position != following and (following is not None or self._was_caught(commit))
+                has_gone_on, following = has_gone_on or is_operation, position
+                self.to_retry += [] if has_gone_on else [commit]
             marked.append((commit, is_operation))
         return marked[::-1]
 
@@ -97,8 +101,8 @@ class Lane:
             with contextlib.suppress(InvalidState):
                 draft.root = self.runner.shape.migrated(draft.get(()))
         self.flow_reads[format_path(path)] = None
-        value = draft.get(path)
-        self.creative.note_read(path, value)
+        value, at = draft.get(path), self.at
+        self.creative.note_read(path, value, lambda: self.draft(at).get(path))
         return value if value is not MISSING and schema is None else read_path(draft, path, default, schema)
 
     @contextlib.contextmanager
@@ -110,30 +114,38 @@ class Lane:
                 "Run things side by side with flow.parallel(), and never use the flow inside a step.",
             )
         try:
-            self._check_running()
-            self._note_caught()
+            self.check_running()
+            self.note_caught()
             self._count += 1
             yield f"{self.position}.{self._count}".lstrip(".")
+        except BaseException as raised:
+            self._interruption = None if isinstance(raised, Exception) else raised
+            raise
         finally:
             self.flow_reads = {}
             self._busy.release()
 
     def finish(self) -> None:
         """The workflow function has returned."""
-        self._note_caught()
+        self.check_running()
+        self.note_caught()
         if self._ahead:
             raise Halt(missing_step(self.history.step(self._ahead[0][0])))
         self.bring_up_to_date()
 
-    def _note_caught(self) -> None:
+    def note_caught(self) -> None:
+        """The failure that this lane was last handed is final."""
         record, self.if_caught = self.if_caught, None
         if record:
             with halting():
                 record()
 
-    def _check_running(self) -> None:
-        if self.runner.bridge.stopped:
-            raise Halt(asyncio.CancelledError())
+    def check_running(self) -> None:
+        """A workflow that was stopped stays stopped, whatever its `finally` and `except BaseException` blocks do."""
+        if self._interruption is not None:
+            raise self._interruption
+        if reason := self.runner.bridge.stopped:
+            raise Halt(reason)
 
     def describe(self, name: str, position: str, arguments: Any = None, kind: str = "step") -> StepRecord:
         """An operation's identity: its position, its name and its arguments."""
@@ -187,24 +199,28 @@ class Lane:
             raise rebuild(step.error or {})
 
     def commit(self, draft: Draft, step: StepRecord, settings: Settings | None = None) -> Commit:
-        self._check_running()
+        self.check_running()
         with halting():
             return self.committed(self.history.write(draft.tree, [self.at], draft.root, step, settings), step)
 
     def committed(self, commit: Commit, step: StepRecord) -> Commit:
         self._arrive(commit, step)
-        self.runner.budget.check(self.history.tree(), self.history.state(commit), step.name)
+        try:
+            self.runner.budget.check(self.history.tree(), self.history.state(commit), step.name)
+        except Warning as warning:  # the user has made warnings errors, but the step is committed and did not fail
+            raise Halt(warning) from None
         return commit
 
     def _arrive(self, commit: Commit, step: StepRecord) -> None:
         self.at = commit
-        self.runner.note_calls(step.calls)
+        self.runner.reuse.inheritance.use(call["id"] for call in step.calls)
         self.runner.last_model = step.meta.get("model", self.runner.last_model)
         if step.kind != "merge":
             self.creative.note_step(step, self.history.tree(), self.history.state(commit))
 
-    def commit_failure(self, step: StepRecord, error: Exception) -> None:
-        """Keep a failure in the history, with the state as it was."""
+    def commit_failure(self, step: StepRecord, error: BaseException) -> BaseException:
+        """Keep a failure in the history, with the state as it was, and give the error to raise."""
+        self.check_running()
         log, redact = self.runner.log, self.history.redact
         with halting():
             body = {"traceback": traceback_text(error, redact)}
@@ -215,6 +231,7 @@ class Lane:
         if "branches" not in meta:
             self.if_caught = lambda: log.append("caught", f"caught {step.name}", slot, {})
             self.notify("failed", step, f"{type(error).__name__}: {(failure.error or {})['message']}")
+        return as_recorded(error, failure.error or {})
 
     def notify(self, kind: EventKind, step: StepRecord, data: Any = None) -> None:
         self.runner.notify(Event(kind, step.name, self.branch, step.position, data))

@@ -2,9 +2,13 @@
 
 from __future__ import annotations
 
+import asyncio
+import contextlib
+import contextvars
+import re
 import threading
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
 from typing import Any, Literal, Protocol
 
@@ -16,7 +20,13 @@ from gitstate._values.policy import check_temperature
 from gitstate._values.records import Call
 from gitstate._values.redaction import Redactor
 from gitstate._workflows.events import EventKind
-from gitstate._workflows.failures import describe, rebuild
+from gitstate._workflows.failures import as_recorded, describe, rebuild
+
+# By name, since every HTTP client has classes of its own for a request that went out and got no answer.
+_NO_OUTCOME = re.compile(
+    "Timeout|Cancelled|Disconnected|ConnectionReset|ConnectionAborted|BrokenPipe|IncompleteRead|^ReadError|RemoteProtocol"
+)
+_calling: contextvars.ContextVar[Ticket | None] = contextvars.ContextVar("gitstate_calling", default=None)
 
 
 class CallBook(Protocol):
@@ -42,7 +52,14 @@ class CallPolicy:
 
 
 class Recorder:
-    def __init__(self, book: CallBook, policy: CallPolicy, notify: Callable[[EventKind, Any], None]) -> None:
+    def __init__(
+        self,
+        book: CallBook,
+        policy: CallPolicy,
+        notify: Callable[[EventKind, Any], None],
+        is_stopped: Callable[[], bool] = bool,
+    ) -> None:
+        self._is_stopped = is_stopped
         self._book = book
         self._policy = policy
         self._notify = notify
@@ -63,6 +80,11 @@ class Recorder:
     def on_close(self, callback: Callable[[], object]) -> None:
         self._closers.append(callback)
 
+    def current_tool(self) -> str | None:
+        """The name of this step's call whose function is running here."""
+        ticket = _calling.get()
+        return ticket._call.name if ticket and ticket._recorder is self else None
+
     def check_open(self) -> None:
         if self._closed:
             raise InvalidArgument(
@@ -82,6 +104,8 @@ class Recorder:
     ) -> Ticket:
         """Announce a call. If the ticket has a record, use that and send nothing."""
         self.check_open()
+        if self._is_stopped():  # the lease is about to go, and another runner may make this call
+            raise asyncio.CancelledError
         policy = self._policy
         try:
             check_temperature(temperature, step=policy.step, creative=policy.creative, limit=policy.max_temperature)
@@ -114,7 +138,9 @@ class Recorder:
     def summaries(self) -> list[dict[str, Any]]:
         """The answered calls, in the order they began."""
         return [
-            summarise(call) | ({"reused": True} if ticket.recorded else {})
+            summarise(call)
+            | ({"reused": True} if ticket.recorded else {})
+            | ({"inner": True} if ticket.is_inner else {})
             for ticket in self._tickets
             if (call := ticket.recorded or ticket.written)
         ]
@@ -142,6 +168,7 @@ class Ticket:
     def __init__(self, recorder: Recorder, call: Call, recorded: Call | None) -> None:
         self.recorded = recorded
         self.written: Call | None = None
+        self.is_inner = recorder.current_tool() is not None
         self._recorder = recorder
         self._call = call
         self._began = time.monotonic()
@@ -159,11 +186,41 @@ class Ticket:
         self._end(response=plain, input_tokens=input_tokens, output_tokens=output_tokens, complete=complete)
         return to_plain(plain)
 
-    def fail(self, error: Exception) -> None:
-        # After a timeout nobody knows whether an effect happened, so it stays open.
-        if not (self._call.effect and any("Timeout" in kind.__name__ for kind in type(error).__mro__)):
-            self._end(error=describe(error, self._recorder._policy.redact))
+    def fail(self, error: BaseException, *, has_run: bool = False) -> BaseException:
+        """Record an error, and give the one to raise. An effect stays open if it has run, or may have."""
+        record = describe(error, self._recorder._policy.redact)
+        self._end(error=record, complete=not (self._call.effect and (has_run or _leaves_doubt(error))))
+        return as_recorded(error, record)
+
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[None]:
+        """Around a tool's function."""
+        token = _calling.set(self)
+        try:
+            yield
+        except asyncio.CancelledError as error:
+            if self._call.effect:
+                self.fail(error)
+            raise
+        except Exception as error:
+            if (recorded := self.fail(error)) is not error:
+                raise recorded from None
+            raise
+        finally:
+            _calling.reset(token)
 
     def _end(self, **outcome: Any) -> None:
         seconds = round(time.monotonic() - self._began, 3)
         self.written = self._recorder._write(replace(self._call, seconds=seconds, **outcome))
+
+
+def _leaves_doubt(error: BaseException) -> bool:
+    chain = [error]
+    for link in chain:  # SDKs wrap what their transport raises
+        wrapped = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
+        chain += [inner for inner in (wrapped, *_members(link)) if inner is not None and inner not in chain]
+    return any(_NO_OUTCOME.search(kind.__name__) for link in chain for kind in type(link).__mro__)
+
+
+def _members(error: BaseException) -> tuple[BaseException, ...]:
+    return error.exceptions if isinstance(error, BaseExceptionGroup) else ()

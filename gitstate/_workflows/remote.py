@@ -23,6 +23,7 @@ from gitstate._workflows.context import Edit, apply_edit
 from gitstate._workflows.events import EventKind
 from gitstate._workflows.execution import Result, Task, execute
 from gitstate._workflows.failures import Halt, describe, halting, rebuild, traceback_text
+from gitstate._workflows.step import innermost
 
 _pickling = threading.Lock()
 
@@ -127,7 +128,7 @@ def _pickled(job: object, task: Task) -> bytes:
     """Send the code of the step's module along where that is possible: a worker may not have the file."""
     import cloudpickle
 
-    module = sys.modules.get(task.function.__module__)
+    module = sys.modules.get(innermost(task.function).__module__)
     with _pickling:
         if module and module.__name__ not in cloudpickle.list_registry_pickle_by_value():
             cloudpickle.register_pickle_by_value(module)

@@ -2,23 +2,30 @@
 
 from __future__ import annotations
 
+import inspect
+import logging
 import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
 from typing import Any
 
+from gitstate._errors import InvalidArgument
 from gitstate._format.commits import Commit
 from gitstate._store.edits import check_rules
-from gitstate._store.history import stale
+from gitstate._store.history import MAIN, stale
 from gitstate._store.lanes import lane_prefix
 from gitstate._store.progress import record_status
 from gitstate._store.run import Run
+from gitstate._store.snapshot import Snapshot
+from gitstate._values.paths import brief
 from gitstate._values.records import StepRecord
-from gitstate._workflows.books import Inheritance, Reuse
+from gitstate._workflows.books import Reuse
 from gitstate._workflows.bridge import Bridge
 from gitstate._workflows.budget import Budget
 from gitstate._workflows.events import Event
+from gitstate._workflows.inheritance import Inheritance, left_behind
+from gitstate._workflows.positions import lane_heads, open_lanes, whole_story
 from gitstate._workflows.shape import STANDARD_RULES, Shape
 
 
@@ -33,6 +40,11 @@ class Options:
     allow_effects: bool = False
     effects_from: Run | None = None
     replaying: bool = False
+
+    def __post_init__(self) -> None:
+        if self.on_event is not None and (not callable(self.on_event) or inspect.iscoroutinefunction(self.on_event)):
+            hint = "Give a plain function. It is called from any thread, so reach a loop with call_soon_threadsafe."
+            raise InvalidArgument(f"on_event= cannot be {brief(self.on_event)}.", hint)
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -54,14 +66,14 @@ class Runner:
         self.settings = self.history.settings(self.lineage[0])
         self.prefix = lane_prefix(branch, self.lineage)
         self.lock = threading.RLock()
-        self.is_live = self._is_up_to_date = False
+        self.is_live = self._is_up_to_date = self._listener_failed = False
         self.replayed_steps = self.replayed_calls = 0
         self.last_model: str | None = None
         self.answers_taken: set[str] | None = None
         self.forked_at: str | None = None
         self.left_behind: list[Commit] = []
         """The steps of the branch that this one was forked from, after the fork."""
-        self.reuse = Reuse(Inheritance(), options.fresh, options.allow_effects, options.effects_from is not None)
+        self.reuse = Reuse(Inheritance(), [self.prefix], options.fresh, options.allow_effects)
         if not options.replaying:
             self._inherit()
 
@@ -92,35 +104,55 @@ class Runner:
         return True
 
     def notify(self, event: Event) -> None:
-        if self.options.on_event:
-            self.options.on_event(event)
+        """A listener only watches: its trouble must not become a step's failure, or reach the workflow."""
+        try:
+            if self.options.on_event:
+                self.options.on_event(event)
+        except Exception:
+            if not self._listener_failed:
+                self._listener_failed = True
+                logging.getLogger("gitstate").exception("on_event= raised, and run %r goes on.", self.run.name)
 
     def model(self) -> str | None:
         """The model for calls that name none; failing all else, the one that this run has used."""
         return self.options.model or os.environ.get("GITSTATE_MODEL") or self.last_model
 
-    def note_calls(self, calls: list[dict[str, Any]]) -> None:
-        for call in calls:
-            self.reuse.inheritance.account_for(call)
-
     def _inherit(self) -> None:
-        history, inheritance, fresh = self.history, self.reuse.inheritance, self.options.fresh
-        if source := self.options.effects_from:
-            theirs = source._history.story(list(source._history.heads().values()))
-            inheritance.add(source._log, map(source._history.step, theirs), effects_only=True)
+        history = self.history
         turns = [commit for commit in self.lineage if commit.kind in ("fork", "adopt")]
-        own = {commit.id for commit in history.story([self.lineage[0].id], follow_adopted=True)} if turns else set()
-        for commit in turns:
-            meta = history.step(commit).meta
-            is_own_fork = commit is turns[0] and commit.kind == "fork"
-            heads = [bytes.fromhex(id) for id in meta.get("from", ())] or list(commit.parents[:1])
-            # A fork may be shared without the branch that it came from.
-            heads = [id for id in heads if history.repository.find(id.hex())]
-            behind = [found for found in history.story(heads, follow_adopted=True) if found.id not in own]
-            steps = [history.step(found) for found in behind]
-            inheritance.add(self.log, steps, effects_only=fresh or meta.get("fresh", False) or not is_own_fork)
+        if source := self.options.effects_from:
+            self.reuse.inheritance.add_effects(source._log)
+            theirs = source._history.story(list(source._history.heads().values()))
+            self.reuse.inheritance.add_steps(source._log, list(map(source._history.step, theirs)), effects_only=True)
+            self.reuse = self.reuse._replace(is_trial=True)
+        if not turns and self.branch == MAIN:
+            return
+        series = [*(self._continue_adopted(turns[0]) if turns and turns[0].kind == "adopt" else ()), self.prefix]
+        heads = [self.lineage[0].id, *open_lanes(history, self.prefix, self.lineage).values()]
+        own = {commit.id: history.step(commit) for commit in whole_story(history, heads)}
+        inheritance = Inheritance(own.values())
+        inheritance.add_effects(self.log, series)
+        self.reuse = self.reuse._replace(inheritance=inheritance, series=series)
+        for turn in turns:
+            behind, meta = left_behind(history, turn, own), history.step(turn).meta
+            steps = list(map(history.step, behind))
+            is_own_fork = turn is turns[0] and turn.kind == "fork"
+            reuses = is_own_fork and not (self.options.fresh or meta.get("fresh"))
+            inheritance.add_steps(self.log, steps, effects_only=not reuses)
             if is_own_fork:
                 self.reuse = self.reuse._replace(is_trial=True)
-                self.left_behind = [] if fresh or meta.get("fresh") else behind
-                self.forked_at = meta.get("at")
+                self.left_behind, self.forked_at = behind if reuses else [], meta.get("at")
                 self.last_model = next((step.meta["model"] for step in steps if "model" in step.meta), None)
+
+    def _continue_adopted(self, adoption: Commit) -> list[str]:
+        """Take over the unfinished fan-out of a branch that was adopted where it stopped, and give its prefix."""
+        history = self.history
+        source = next(iter((history.step(adoption).merge or {}).get("branches", ())), None)
+        lineage = self.lineage[self.lineage.index(adoption) + 1 :]
+        if source == self.branch or history.heads().get(source or "") != lineage[0].id:
+            return []
+        prefix, present = lane_prefix(source or "", lineage), lane_heads(history, self.prefix)
+        for place, id in open_lanes(history, prefix, self.lineage).items():
+            if place not in present:
+                self.run.branch(f"{self.prefix}.{place}", Snapshot(self.run, history.commit(id)))
+        return [prefix]

@@ -9,7 +9,6 @@ from typing import Any
 from gitstate._errors import InvalidState, PolicyViolation
 from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
-from gitstate._store.call_log import slot_for
 from gitstate._store.calls import load_call
 from gitstate._store.history import state_folder
 from gitstate._store.snapshot import changes_between
@@ -103,8 +102,7 @@ def _run_live(lane: Lane, step: Step[...], bound: Bound, record: StepRecord, arg
             return record
         except InvalidState as error:
             result.error = error
-    lane.commit_failure(record, result.error)
-    raise result.error
+    raise lane.commit_failure(record, result.error)
 
 
 def _execute(lane: Lane, task: Task, record: StepRecord) -> Result:
@@ -117,8 +115,8 @@ def _execute(lane: Lane, task: Task, record: StepRecord) -> Result:
         runner.shape.check(functools.partial(draft.get, ()))
 
     with halting():
-        slot = slot_for("step", runner.prefix, record.position)
-        book = LiveBook(runner.log, slot, record, runner.reuse, failed_before=lane.to_retry == record.position)
+        earlier = [commit for commit in lane.to_retry if commit.trailer("Position") == record.position]
+        book = LiveBook(runner.log, record, runner.reuse, list(map(lane.history.step, earlier)))
     if lane.executor is None:
         return execute(task, lane.draft, book, runner.bridge, notify, check)
     result = run_remotely(lane.executor, task, lane.draft(), book, notify, allow_effects=runner.reuse.allow_effects)
@@ -159,7 +157,9 @@ def _replay(lane: Lane, step: Step[...], bound: Bound, commit: Commit, record: S
     runner, cause = lane.runner, "unrecorded" if record.code == step._code else "code"
     lane.notify("started", record)
     with halting():
-        book = _ReplayBook([load_call(runner.log, call["id"]) for call in record.calls], record, cause)
+        # A tool is not run again, so neither are the calls that it made.
+        calls = [load_call(runner.log, call["id"]) for call in record.calls if not call.get("inner")]
+    book = _ReplayBook(calls, record, cause)
     task = _task(lane, step, bound, record.position, record.meta.get("model") or runner.model())
     result = attempt_step(task, lane.draft(), book, runner.bridge, lambda kind, data: lane.notify(kind, record, data))
     if result.error is not None:

@@ -3,13 +3,14 @@
 from __future__ import annotations
 
 import ast
+import copy
 import functools
 import hashlib
 import inspect
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec, Self, overload
 
 from gitstate._errors import InvalidArgument
 from gitstate._format.names import check_name
@@ -39,7 +40,7 @@ class Bindable(Generic[P]):
 
     def __init__(self, function: Callable[..., Any], name: str) -> None:
         self.name = name
-        self.__doc__, self.__module__ = function.__doc__, function.__module__
+        self.__doc__, self.__module__ = function.__doc__, innermost(function).__module__
         self._function = function
         self._signature = inspect.signature(function)
 
@@ -53,6 +54,16 @@ class Bindable(Generic[P]):
                 f"It is defined as {self.name}{self._signature}, and the runner supplies the first.",
             ) from None
         return Bound(self, args, kwargs)
+
+    def __get__(self, instance: object, owner: type | None = None) -> Self:
+        """One that was defined in a class body is a method."""
+        home = getattr(self._function, "__qualname__", "").rpartition(".")[0]
+        if instance is None or not any(kind.__qualname__ == home for kind in type(instance).__mro__):
+            return self
+        method = copy.copy(self)
+        method._function = self._function.__get__(instance)
+        method._signature = inspect.signature(method._function)
+        return method
 
     def __call__(self, *args: object, **kwargs: object) -> NoReturn:
         raise InvalidArgument(
@@ -80,7 +91,7 @@ class Step(Bindable[P]):
         super().__init__(function, options.name)
         self._options = options
         # Taken now: by the time the step runs, a deploy may have replaced the file.
-        self._code = _code_digest(inspect.unwrap(function))
+        self._code = _code_digest(innermost(function))
 
 
 def as_bound(item: object, *args: Any, **kwargs: Any) -> Bound:
@@ -91,6 +102,18 @@ def as_bound(item: object, *args: Any, **kwargs: Any) -> Bound:
     raise InvalidArgument(
         f"{brief(item)} is not a step or a workflow.", "Decorate it with @gitstate.step, and use .bind() for arguments."
     )
+
+
+def innermost(function: Any) -> Any:
+    """The function that holds the code, behind decorators, partials and callable objects."""
+    function = inspect.unwrap(function)
+    if isinstance(function, functools.partial):
+        return innermost(function.func)
+    return function if inspect.isroutine(function) or inspect.isclass(function) else innermost(type(function).__call__)
+
+
+def is_async(function: Callable[..., Any]) -> bool:
+    return inspect.iscoroutinefunction(function) or inspect.iscoroutinefunction(innermost(function))
 
 
 def _code_digest(function: Any) -> str:
@@ -172,4 +195,7 @@ def function_name(function: object, name: str | None, decorator: str) -> str:
             f"@gitstate.{decorator} cannot be applied to {brief(function)}.",
             "Apply it to a function that does not yield, and give options by keyword.",
         )
-    return check_name(getattr(function, "__name__", None) if name is None else name, f"a {decorator}")
+    while isinstance(function, functools.partial):
+        function = function.func
+    own_name = getattr(function, "__name__", type(function).__name__)
+    return check_name(own_name if name is None else name, f"a {decorator}")

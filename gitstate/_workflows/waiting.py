@@ -53,7 +53,7 @@ def _accept(lane: Lane, record: StepRecord, into: Path | None, returns: Any) -> 
         if into is not None:
             draft.set(into, record.returned)
             lane.runner.shape.check(lambda: draft.get(()))
-            record = replace(record, writes=[format_path(into)])
+            record = replace(record, writes=lane.history.plain([format_path(into)]))
         lane.notify("finished", record, lane.commit(draft, record).id.hex())
     except InvalidState as error:
         lane.commit_failure(record, error)
@@ -74,11 +74,9 @@ def _next_answer(runner: Runner, asking: StepRecord) -> tuple[str, Any] | None:
 
 
 def _answers_taken(runner: Runner) -> set[str]:
+    """On any branch: what an adoption set aside has used its answers up too."""
     history = runner.history
-    heads = [
-        id for name, id in history.heads().items() if name == runner.branch or name.startswith(runner.prefix + ".")
-    ]
-    commits = (commit for commit in history.walk(heads) if commit.kind in ("answer", "failure"))
+    commits = (commit for commit in history.walk(history.heads().values()) if commit.kind in ("answer", "failure"))
     return {step.meta["answer"] for step in map(history.step, commits) if "answer" in step.meta}
 
 
