@@ -59,12 +59,15 @@ class Environment:
         run, revision = self.locate(name)
         return run.at(revision or MAIN)
 
-    def workflow(self, flow: str) -> Workflow[...]:
-        """Load FLOW. With --json, whatever the user's code prints goes to stderr from here on."""
-        from gitstate._cli.flows import load_workflow
+    def workflow(self, flow: str) -> tuple[Workflow[...], Any]:
+        """Load FLOW, and give its deps too. With --json, the user's prints go to stderr from here on."""
+        from gitstate._cli.flows import load_flow
 
         self.divert_prints()
-        return self._closing.enter_context(load_workflow(flow))
+        loaded = self._closing.enter_context(load_flow(flow))
+        if loaded.functions:
+            self.store = self._closing.enter_context(Store(self.store_path, functions=loaded.functions))
+        return loaded.workflow, loaded.deps
 
     def divert_prints(self) -> None:
         """With --json, keep stdout for the command's own output."""

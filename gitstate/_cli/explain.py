@@ -163,7 +163,7 @@ def drift(env: Environment, flow: str, times: int, goal: str | None, input_file:
     from gitstate._workflows import drift as drifting
 
     state = None if goal is None and input_file is None else initial_state(goal, input_file)
-    workflow = env.workflow(flow)
+    workflow, options["deps"] = env.workflow(flow)
     env.note(dim(f"Running it {times} times…"))
     found = drifting.drift(workflow, state, times, store=env.store, **options)
     if env.json:

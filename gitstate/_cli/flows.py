@@ -8,8 +8,9 @@ import importlib.util
 import inspect
 import pathlib
 import sys
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from types import CodeType, FunctionType, ModuleType
+from typing import Any, NamedTuple
 
 from gitstate._cli.tracebacks import flow_files
 from gitstate._errors import InvalidArgument
@@ -18,12 +19,38 @@ from gitstate._workflows.step import Bound
 from gitstate._workflows.workflow import Workflow
 
 
+class LoadedFlow(NamedTuple):
+    """A workflow, with what its file supplies in place of a Python caller."""
+
+    workflow: Workflow[...]
+    functions: Mapping[str, Any]
+    deps: Any
+
+
 @contextlib.contextmanager
-def load_workflow(flow: str) -> Iterator[Workflow[...]]:
+def load_flow(flow: str) -> Iterator[LoadedFlow]:
     """`flow` is file.py or file.py:name."""
     file, name = split_flow(flow)
     with load_module(file) as module:
-        yield _choose(module, file, name)
+        workflow, functions = _choose(module, file, name), getattr(module, "gitstate_functions", {})
+        if not isinstance(functions, Mapping):
+            raise InvalidArgument(f"gitstate_functions in {file} is not a mapping.", "Map rules' names to functions.")
+        with _deps(getattr(module, "gitstate_deps", lambda: None), file) as deps:
+            yield LoadedFlow(workflow, functions, deps)
+
+
+@contextlib.contextmanager
+def _deps(make: Any, file: str) -> Iterator[Any]:
+    if not callable(make) or inspect.iscoroutinefunction(make) or inspect.isasyncgenfunction(make):
+        raise InvalidArgument(
+            f"gitstate_deps in {file} is not a plain function.",
+            "Write `def gitstate_deps():`, and return or yield what steps should get as ctx.deps.",
+        )
+    if inspect.isgeneratorfunction(make):
+        with contextlib.contextmanager(make)() as deps:
+            yield deps
+    else:
+        yield make()
 
 
 def split_flow(flow: str) -> tuple[str, str]:

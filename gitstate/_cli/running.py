@@ -14,7 +14,7 @@ from gitstate._cli.environment import Environment
 from gitstate._cli.inputs import JSON_FILE, assignments, state_file
 from gitstate._cli.progress import Progress
 from gitstate._cli.terminal import colour, count, dim, line, preview, table
-from gitstate._errors import GitStateError, ReplayDivergence, RunExists
+from gitstate._errors import GitStateError, ReplayDivergence, RunExists, StepFailed
 from gitstate._store.history import MAIN
 from gitstate._store.run import Run
 
@@ -45,16 +45,17 @@ def initial_state(goal: str | None, input_file: str | None) -> dict[str, Any]:
 @click.option("--goal", metavar="TEXT", help="Start from this goal.")
 @click.option("--input", "input_file", metavar="FILE", type=JSON_FILE, help="Start from this JSON state; - is stdin.")
 @_model
-def run(env: Environment, flow: str, name: str, goal: str | None, input_file: str | None, model: str | None) -> None:
+def run(env: Environment, flow: str, name: str, goal: str | None, input_file: str | None, **options: Any) -> None:
     """Run the workflow FLOW as a new run, until it is done or waits for an answer.
 
     FLOW is file.py or file.py:name. Without a name, it is the one workflow in the file that no other one uses.
+    The file may define gitstate_deps(), which gives ctx.deps, and gitstate_functions, a dict of merge functions.
     Progress goes to stderr. A run that stops to wait exits with 0.
     """
     state = initial_state(goal, input_file)
-    workflow = env.workflow(flow)
+    workflow, options["deps"] = env.workflow(flow)
     try:
-        _execute(env, name, flow, MAIN, lambda seen: workflow.start(env.store, name, state, on_event=seen, model=model))
+        _execute(env, name, flow, MAIN, lambda seen: workflow.start(env.store, name, state, on_event=seen, **options))
     except RunExists as error:
         if error.details.get("run") == name:
             error.hint = f"Choose another --id, or go on with: {env.command_line('resume', name, flow)}"
@@ -74,7 +75,7 @@ def resume(env: Environment, run: str, flow: str, branch: str, **options: Any) -
     Steps that finished and calls that were answered are not made again.
     """
     env.store.open(run)
-    workflow = env.workflow(flow)
+    workflow, options["deps"] = env.workflow(flow)
     _execute(
         env, run, flow, branch, lambda seen: workflow.resume(env.store, run, branch=branch, on_event=seen, **options)
     )
@@ -100,7 +101,7 @@ def fork(env: Environment, run: str, flow: str, branch: str, values: tuple[str, 
     """
     options["set"] = assignments(values, "--set") or None
     env.store.open(run)
-    workflow = env.workflow(flow)
+    workflow, options["deps"] = env.workflow(flow)
     _execute(
         env, run, flow, branch, lambda seen: workflow.fork(env.store, run, branch=branch, on_event=seen, **options)
     )
@@ -117,9 +118,9 @@ def replay(env: Environment, run: str, flow: str, branch: str) -> None:
     and its likely cause, and exits with 1.
     """
     env.store.open(run)
-    workflow = env.workflow(flow)
+    workflow, deps = env.workflow(flow)
     with Progress(branch, quiet=True) as progress:
-        replayed = workflow.replay(env.store, run, branch=branch, on_event=progress)
+        replayed = workflow.replay(env.store, run, branch=branch, deps=deps, on_event=progress)
     if env.json:
         env.print_json({"run": run, "branch": branch, "steps": replayed.steps, "calls": replayed.calls})
     else:
@@ -137,6 +138,9 @@ def _execute(env: Environment, name: str, flow: str, branch: str, work: Callable
         if progress.counts:
             env.note(f"\nInterrupted. The steps that finished are kept. Go on with: {resume_line}")
         raise click.Abort from None
+    except SystemExit as leaving:  # left alone, a step's sys.exit(0) would pass for success
+        hint = f"The steps that finished are kept. Go on with: {resume_line}"
+        raise StepFailed(f"The workflow called sys.exit({leaving.code!r}).", hint, type="SystemExit") from None
     except Exception as error:
         began = progress.counts or not isinstance(error, GitStateError)
         if began and not isinstance(error, ReplayDivergence) and _has_failed(env, name, branch):
