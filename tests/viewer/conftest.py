@@ -40,7 +40,7 @@ def tab(browser):
 @pytest.fixture
 def page(tab):
     """A page that must end with no script error, no breach of its policy, and no request to anywhere else."""
-    faults = tab.faults = []
+    faults = tab.faults = []  # a test that provokes one clears it
     listeners = {
         "pageerror": lambda error: faults.append(error.stack),
         "console": lambda line: "Failed to load resource" in line.text or faults.append(line.text),

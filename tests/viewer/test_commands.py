@@ -123,6 +123,6 @@ def test_a_report_grows_as_the_run_does_not_as_its_states_and_prompts_do(store):
 def test_a_diff_of_long_text_is_short_and_shows_the_change():
     before = "a" * 100_000 + " cat " + "z" * 100_000
     [removed, added] = line_diff(before, before.replace("cat", "dog"))
-    assert " cat " in removed[2] and " dog " in added[2] and len(added[2]) < 1100
+    assert " cat " in removed[2] and " dog " in added[2] and len(added[2]) < 2100
     rewritten = list(line_diff("old\n" * 50_000, "new\n" * 50_000))
     assert len(rewritten) < 400 and "further on" in rewritten[-1][2]

@@ -2,6 +2,8 @@
 
 import re
 import subprocess
+import threading
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from playwright.sync_api import expect
@@ -9,6 +11,7 @@ from playwright.sync_api import expect
 import gitstate
 from support.browser import Viewer
 from support.cli import cli
+from support.git import git
 from support.model import mock_model
 
 MARKUP = '</script><img src=x onerror="document.title=1"><b>\'&amp;'
@@ -173,8 +176,8 @@ def test_keys_walk_the_steps_and_the_address_follows(page, show, trip):
     assert trip.at("settle").id in page.url
     page.keyboard.press("g")
     expect(page.locator("[data-command=git] button")).to_have_text("Copied")
-    git = page.evaluate("navigator.clipboard.readText()")
-    assert git.endswith(f"/trip.git show {trip.at('settle').id[:10]}")
+    copied = page.evaluate("navigator.clipboard.readText()")
+    assert copied.endswith(f"/trip.git show {trip.at('settle').id[:10]}")
 
     def background():
         return page.evaluate("getComputedStyle(document.body).backgroundColor")
@@ -241,6 +244,24 @@ def test_new_steps_and_runs_appear_as_they_happen(page, viewer, runs):
     expect(page.locator(".step-heading .name")).to_have_text("start")
 
 
+def test_a_running_workflow_is_followed_to_its_end(page, show_live, runs):
+    began, may_end = threading.Event(), threading.Event()
+
+    @gitstate.step
+    def linger(ctx):
+        began.set()
+        may_end.wait(60)
+
+    with ThreadPoolExecutor() as threads:
+        threads.submit(gitstate.workflow(lambda flow: flow.run(linger)).start, runs, "lingering")
+        assert began.wait(60)
+        show_live("lingering")
+        expect(page.locator(".standing .status")).to_have_text("running")
+        may_end.set()
+    expect(page.locator(".standing .status")).to_have_text("done")
+    expect(page.locator(".step-heading .name")).to_have_text("linger")
+
+
 def test_a_long_run_is_drawn_a_screen_at_a_time(page, show, runs):
     if "long" not in runs:
         run = runs.create("long", {"n": 0})
@@ -292,6 +313,20 @@ def test_empty_and_error_states_say_what_to_do(page, store):
         viewer.stop()
         expect(page.get_by_text("disconnected")).to_be_visible()
         expect(page.locator(".row")).to_have_count(1)
+
+
+def test_a_malformed_edit_made_with_git_hides_nothing_else(page, show, runs, tmp_path, request):
+    run = runs.create(f"edited-{request.node.callspec.id}", {"goal": "Go"})
+    git(tmp_path, "clone", run.path, "copy")
+    for name, text in [("goal.txt", "Stay\n"), ("cost.json", "{oops")]:
+        (tmp_path / "copy/state" / name).write_text(text)
+        git(tmp_path / "copy", "add", "state")
+        git(tmp_path / "copy", "commit", "-m", f"edit {name}")
+    git(tmp_path / "copy", "push")
+    show(run.name)
+    expect(page.get_by_role("alert")).to_contain_text("cost.json")
+    page.keyboard.press("j")
+    expect(page.locator(".side .value")).to_have_text(["Go", "Stay"])
 
 
 def test_a_report_without_calls_says_so(page, show_report, trip):

@@ -18,7 +18,7 @@ _SHORT_TEXT = 80
 _CONTEXT = 2
 _MOST_LINES_COMPARED = 2000  # difflib is quadratic
 _MOST_LINES_SHOWN = 300
-_LONGEST_LINE = 1000
+_LONGEST_LINE = 2000
 
 
 def changes(tree: Tree, old: Node, new: Node, show: Show) -> Document:

@@ -16,6 +16,7 @@ from gitstate_daemon.viewer.outlines import Document, Show, spelling
 
 _KEPT_BY_RUNNER = "current_step"
 _MOST_WRITES_IN_ROW = 4
+_TOKENS = ("input_tokens", "output_tokens")
 _STALE_READ = ("step", "branch", "path", "changed_by", "changed_on")
 
 
@@ -58,9 +59,9 @@ def details(snapshot: Snapshot, show: Show) -> Document:
         "position": step.position,
         "creative": step.creative,
         "reads": step.reads,
-        "flow_reads": step.meta.get("flow_reads", []),
+        "flow_reads": _texts(step.meta.get("flow_reads")),
         "writes": [parse_path(path) for path in step.writes],
-        "calls": step.calls,
+        "calls": [_call(call) for call in step.calls],
         "error": step.error and error_text(step.error)[:2000],
         "merge": step.merge and _merge(step.merge),
         "record": [[name, show(tree, value)] for name, value in record_values(snapshot).items()],
@@ -89,7 +90,7 @@ def record_values(snapshot: Snapshot) -> dict[str, Any]:
 
 def tokens(calls: Iterable[Mapping[str, Any]]) -> int:
     """Those that were paid for: a reused call cost none."""
-    counts = (call.get(way) for call in calls if not call.get("reused") for way in ("input_tokens", "output_tokens"))
+    counts = (call.get(way) for call in calls if not call.get("reused") for way in _TOKENS)
     return sum(count for count in counts if type(count) is int)
 
 
@@ -121,13 +122,30 @@ def _note(step: StepRecord) -> str:
     if step.kind == "answer":
         return f"answered: {preview(step.returned)}"
     writes = [path or "the whole state" for path in step.writes if path != _KEPT_BY_RUNNER]
+    if not writes:
+        return "changed nothing" if step.returned is None else f"returned: {preview(step.returned)}"
     return preview(writes[:_MOST_WRITES_IN_ROW] + ["…"] * (len(writes) > _MOST_WRITES_IN_ROW))
+
+
+def _texts(items: Any) -> list[str]:
+    """A run may come from anyone, so the page is given text wherever it expects text."""
+    return list(map(str, items)) if type(items) is list else []
+
+
+def _call(call: Mapping[str, Any]) -> Document:
+    temperature = call.get("temperature")
+    return {
+        **{name: str(call[name]) for name in ("id", "kind", "name", "model") if name in call},
+        **{name: call[name] for name in _TOKENS if type(call.get(name)) is int},
+        **{name: True for name in ("effect", "reused") if call.get(name)},
+        "temperature": None if temperature is None else preview(temperature).removesuffix(".0"),
+    }
 
 
 def _merge(merge: Mapping[str, Any]) -> Document:
     return {
-        "branches": merge.get("branches", []),
-        "rules": [[path, rule, parse_path(path)] for path, rule in merge.get("rules", {}).items()],
+        "branches": _texts(merge.get("branches")),
+        "rules": [[path, str(rule), parse_path(path)] for path, rule in merge.get("rules", {}).items()],
         "resolved": [[path, parse_path(path)] for path in merge.get("resolved", ())],
-        "stale_reads": [{name: read.get(name) for name in _STALE_READ} for read in merge.get("stale_reads", ())],
+        "stale_reads": [{name: str(read.get(name)) for name in _STALE_READ} for read in merge.get("stale_reads", ())],
     }

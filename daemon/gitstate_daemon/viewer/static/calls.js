@@ -1,5 +1,5 @@
 // A step's context: what each model saw and said, and what each tool was given and gave.
-import { empty, h, inParts, load, problem } from "./dom.js";
+import { empty, fill, h, inParts, load, problem } from "./dom.js";
 import { source } from "./source.js";
 import { below, memberOf, textBlock, valueTree } from "./values.js";
 import { badge, count, duration, figure } from "./words.js";
@@ -22,7 +22,7 @@ function callCard(place, call) {
     const found = await source.ask("call", { run: place.run, id: call.id });
     if (found.seconds !== null) facts.append(badge(duration(found.seconds)));
     if (!found.complete) facts.append(badge("left before its end", "waiting"));
-    return found.seen || found.said ? conversation(place, found) : bodies(place, found, ["given", "gave"]);
+    return found.seen || found.said ? conversation(place, found) : bodies(place, found, ["input", "result"]);
   });
   return h(".card.call", h("header", h("strong", call.model ?? call.name), facts), body);
 }
@@ -39,7 +39,7 @@ const turn = (tone, title, ...content) => h(`.turn.${tone}`, h("span.role", titl
 
 function bodies(place, found, [asked, answered]) {
   return [
-    turn("", asked, textBlock(below(place, "request"), found.request)),
+    found.request.size > 0 && turn("", asked, textBlock(below(place, "request"), found.request)),
     !found.error && turn("answer", answered, textBlock(below(place, "response"), found.response)),
     failure(place, found),
   ];
@@ -52,7 +52,7 @@ function failure(place, { error }) {
 async function conversation(place, found) {
   const { seen, said, tools, finish_reason: reason } = found;
   const raw = h("div");
-  const ontoggle = () => raw.hasChildNodes() || raw.append(...bodies(place, found, ["sent", "got"]).filter(Boolean));
+  const ontoggle = () => raw.hasChildNodes() || fill(raw, bodies(place, found, ["request", "response"]));
   return [
     tools.length > 0 && turn("", "tools", tools.join(", ")),
     seen && (await messagesBefore(below(place, "seen"), seen, seen.size)),
@@ -78,7 +78,8 @@ async function messagesBefore(place, seen, end) {
 
 function message(place, outline, title) {
   const [role, text, calls] = ["role", "text", "tool_calls"].map((name) => memberOf(outline, name));
-  const asked = async () => valueTree(below(place, "tool_calls"), await source.more(below(place, "tool_calls"), calls, 0));
+  const inCalls = below(place, "tool_calls");
+  const asked = async () => valueTree(inCalls, await source.more(inCalls, calls, 0));
   return turn(
     title ?? (ROLES.includes(role.text) ? role.text : ""),
     title ?? role.text,

@@ -3,6 +3,7 @@ import { h, inParts } from "./dom.js";
 import { valueTree } from "./values.js";
 import { pathName, pointer } from "./words.js";
 
+const [MOST_LINES_MARKED, MOST_WORD_PAIRS] = [60, 100_000];
 const SIGNS = { "+": "added", "-": "removed", " ": "kept", "@": "gap" };
 
 /** The runner notes the current step in every state. That is no news. */
@@ -50,7 +51,7 @@ function lineDiff(lines) {
       `.diff-line.${SIGNS[sign]}`,
       h("span.line-number", number),
       h("span.sign", sign === "@" ? "" : sign.replace("-", "−")),
-      h("span.words", marked(text, counterpart(lines, index))),
+      h("span.words", index < MOST_LINES_MARKED ? marked(text, counterpart(lines, index), sign === "-") : text),
     );
   return h(".diff", lines.map(row));
 }
@@ -70,15 +71,35 @@ function counterpart(lines, index) {
   return stretch(index + way * ahead, way, other) === length ? lines[index + way * length][2] : null;
 }
 
-/** A line, with the words marked in which it differs from its counterpart. */
-function marked(text, other) {
+/** A line, with the words marked that its counterpart lacks. Prose is often one long line, edited in many places. */
+function marked(text, other, isOld) {
   if (other === null) return text;
-  const [mine, theirs] = [text, other].map((line) => line.match(/[\p{L}\p{N}]+|[^]/gu) ?? []);
-  const most = Math.min(mine.length, theirs.length);
-  let [start, ending] = [0, 0];
-  while (start < most && mine[start] === theirs[start]) start++;
-  while (start + ending < most && mine.at(-1 - ending) === theirs.at(-1 - ending)) ending++;
-  if (start + ending < 2) return text;
-  const words = (from, to) => mine.slice(from, to).join("");
-  return [words(0, start), h("mark", words(start, mine.length - ending)), words(mine.length - ending)];
+  const [mine, theirs] = [text, other].map((line) => line.match(/[\p{L}\p{N}]+ ?|[^] ?/gu) ?? []);
+  if (mine.length * theirs.length > MOST_WORD_PAIRS) return text;
+  const shared = isOld ? sharedWords(mine, theirs)[0] : sharedWords(theirs, mine)[1];
+  if (shared.size < mine.length / 4) return text;
+  const stretches = [];
+  for (const [index, word] of mine.entries()) {
+    const isShared = shared.has(index);
+    if (stretches.at(-1)?.isShared !== isShared) stretches.push({ isShared, words: "" });
+    stretches.at(-1).words += word;
+  }
+  return stretches.map(({ isShared, words }) => (isShared ? words : h("mark", words)));
+}
+
+/** The places of a longest common subsequence, on each side. */
+function sharedWords(old, now) {
+  const longest = Array.from({ length: old.length + 1 }, () => new Uint16Array(now.length + 1));
+  for (let i = old.length - 1; i >= 0; i--) {
+    for (let j = now.length - 1; j >= 0; j--) {
+      longest[i][j] = old[i] === now[j] ? longest[i + 1][j + 1] + 1 : Math.max(longest[i + 1][j], longest[i][j + 1]);
+    }
+  }
+  const places = [new Set(), new Set()];
+  for (let [i, j] = [0, 0]; i < old.length && j < now.length; ) {
+    if (old[i] === now[j]) [i++, j++].forEach((place, side) => places[side].add(place));
+    else if (longest[i + 1][j] >= longest[i][j + 1]) i++;
+    else j++;
+  }
+  return places;
 }

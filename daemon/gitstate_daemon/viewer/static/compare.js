@@ -51,7 +51,7 @@ export class CompareView {
     }
     const sides = { run, at, other, other_at: place.other_at ?? (other === run ? (fork ?? at) : "main") };
     if (href(sides) === this.#sides) return this.#showDifference();
-    const theirs = other === run ? own : await branchNames(other);
+    const theirs = other === run ? own : await branchNames(other).catch(() => []);
     [this.sides, this.#sides, this.#found] = [sides, href(sides), null];
     const result = load(h(".result"), async () => {
       const found = await source.ask("compare", sides);
@@ -74,6 +74,7 @@ export class CompareView {
 
   #pickers(names, own, theirs) {
     const { run, at, other, other_at } = this.sides;
+    const rivals = theirs.filter((name) => other !== run || name !== at);
     const choose = (changes) => go(this.#placeOf({ difference: null, ...changes }));
     return h(
       ".toolbar",
@@ -81,7 +82,7 @@ export class CompareView {
       picker("Branch of a", source.isReport ? ["main"] : own, at, (name) => choose({ at: name })),
       [h("span.dim", "against"), h("span.letter.b", "b")],
       picker("Run b", names, other, (name) => choose({ other: name, other_at: null })),
-      picker("Branch of b", theirs.filter((name) => other !== run || name !== at), other_at, (name) => choose({ other_at: name })),
+      picker("Branch of b", rivals, other_at, (name) => choose({ other_at: name })),
     );
   }
 
@@ -95,7 +96,8 @@ export class CompareView {
     this.list = h("nav.pairs", inParts(found.rows, (row) => this.#pair(row), 200));
     this.panel = h("article.step");
     this.#showDifference();
-    const verdict = `${figure(found.differences.length)} of ${count(found.steps, "step")} differ. They end in ${states}.`;
+    const differing = `${figure(found.differences.length)} of ${count(found.steps, "step")}`;
+    const verdict = `${differing} differ. They end in ${states}.`;
     return h(".split", h("aside", h(".verdict", h("p", verdict), notes), this.list), this.panel);
   }
 
@@ -118,7 +120,8 @@ export class CompareView {
     }
     this.list.querySelector("[aria-current=true]")?.scrollIntoView({ block: "nearest" });
     const found = differences[index];
-    load(this.panel, () => this.#difference(found, this.place.tab ?? (IN_CALLS.test(found.cause) ? "calls" : "changes")));
+    const tab = this.place.tab ?? (IN_CALLS.test(found.cause) ? "calls" : "changes");
+    load(this.panel, () => this.#difference(found, tab));
   }
 
   async #difference(found, tab) {

@@ -49,7 +49,7 @@ function decisionCards(run, { at, decisions }) {
   const entry = ({ place, value, why, step, in_force }) =>
     h(
       `.decision.${in_force ? "" : "superseded"}`,
-      h(".what", textBlock(place, value), why && h("p.dim", why)),
+      h(".what", textBlock(place, value), why && h("p.dim", `Why: ${why}`)),
       h(".who", in_force ? badge("in force", "done") : badge("superseded"), stepLink(run, step)),
     );
   const card = ([name, made]) => h(".card", h("header", h("strong", name)), inParts(made.reverse(), entry, 10));

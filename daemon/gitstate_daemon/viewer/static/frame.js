@@ -85,9 +85,9 @@ export class RunPage {
     const summary = this.#summary;
     if (this.#counting || !summary || this.counted === summary) return;
     this.#counting = true;
-    const totals = await source.ask("totals", { run: this.run }).catch(() => null);
+    const { steps, tokens } = await source.ask("totals", { run: this.run }).catch(() => ({}));
     [this.#counting, this.counted] = [false, summary];
-    if (totals) fill(this.totals, count(totals.steps, "step"), totals.tokens > 0 && ` · ${count(totals.tokens, "token")}`);
+    if (steps) fill(this.totals, count(steps, "step"), tokens > 0 && ` · ${count(tokens, "token")}`);
     this.#count();
   }
 }

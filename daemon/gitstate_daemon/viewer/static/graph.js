@@ -112,7 +112,8 @@ function lanePicture({ row, lane, pass, arrive, leave }, width) {
   const bend = (each, y) => {
     const turn = Math.min(Math.abs(x(each) - x(lane)), 12);
     const [across, along] = [Math.sign(lane - each) * turn, Math.sign(y - MIDDLE) * turn];
-    return line(each, `M${x(each)} ${y}V${MIDDLE + along}Q${x(each)} ${MIDDLE} ${x(each) + across} ${MIDDLE}H${x(lane)}`);
+    const corner = `Q${x(each)} ${MIDDLE} ${x(each) + across} ${MIDDLE}`;
+    return line(each, `M${x(each)} ${y}V${MIDDLE + along}${corner}H${x(lane)}`);
   };
   const outermostFirst = (lanes) => [...lanes].sort((one, other) => other - one);
   const look = { class: `mark lane-${lane}`, transform: `translate(${x(lane)} ${MIDDLE})` };

@@ -6,9 +6,8 @@ import { TABS } from "./step.js";
 const HELP = [
   [["j", "k"], "Next and previous run, step or difference; so are ↓ and ↑"],
   [["1", "2", "3"], "A step's changes, state and calls"],
-  [["s", "d", "c"], "Steps, decisions and compare"],
+  [["s", "d", "c"], "Steps, from the newest; decisions; compare"],
   [["f", "g"], "Copy the fork command, or the git command"],
-  [["n"], "Follow the newest step"],
   [["u"], "Up to the runs"],
   [["/"], "Filter the runs"],
   [["t"], "Light or dark"],
@@ -33,7 +32,6 @@ export function listenToKeys(page, more) {
     j: whileTyping.ArrowDown,
     k: whileTyping.ArrowUp,
     s: inRun({}),
-    n: inRun({}),
     d: inRun({ view: "decisions" }),
     c: inRun({ view: "compare" }),
     f: copy(":first-child"),

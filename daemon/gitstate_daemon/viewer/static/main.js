@@ -24,7 +24,8 @@ function topBar() {
     h("a.brand", { href: "#" }, logo, "gitstate"),
     source.isReport ? h("span.dim", `Report of ${moment(source.data.made)}`) : h("a.dim", { href: "#" }, "All runs"),
     h("span.spacer"),
-    !source.isReport && [h("span.when-online", badge("live", "status.done")), h("span.when-offline", badge("disconnected", "status.failed"))],
+    !source.isReport && h("span.when-online", badge("live", "status.done")),
+    h("span.when-offline", badge("disconnected", "status.failed")),
     h("button.small", { onclick: switchTheme }, "Theme"),
     h("button.small", { onclick: () => help.showModal() }, "Keys"),
   );

@@ -75,6 +75,8 @@ export class StepsView {
 
   async #showStep(scroll) {
     const { run, place } = this;
+    const [[, main]] = this.#history.branches;
+    if (!place.at && !this.graph.has(main)) await this.#read(main); // a wide fan-out can fill the first rows
     const [at, tab] = [place.at ?? this.#newest(), place.tab ?? "changes"];
     this.graph.select(this.#shown?.at === at ? this.#shown.id : at, { scroll });
     if (this.#shown?.at === at && this.#shown.tab === tab) return;

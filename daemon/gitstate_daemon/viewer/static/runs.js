@@ -17,8 +17,8 @@ export class RunsPage {
   #drawn = "";
 
   constructor() {
-    const oninput = () => this.#draw();
-    this.filter = h("input", { type: "search", placeholder: "Filter by name, goal or status", "aria-label": "Filter", oninput });
+    const [placeholder, oninput] = ["Filter by name, goal or status", () => this.#draw()];
+    this.filter = h("input", { type: "search", "aria-label": "Filter", placeholder, oninput });
     this.caption = h("p.dim");
     this.list = h(".list", { "aria-busy": "true" });
     this.element = h("main.page.wide", h(".title", h("div", h("h1", "Runs"), this.caption), this.filter), this.list);
@@ -79,7 +79,8 @@ export class RunsPage {
     if (drawn === this.#drawn) return;
     this.#drawn = drawn;
     const onclick = () => ((this.#most += RUNS_AT_ONCE), this.#draw());
-    const table = h(".card.runs", h(".run.heads", COLUMNS.map((name) => h("span", name))), rows.map((run) => this.#row(run)));
+    const heads = h(".run.heads", COLUMNS.map((name) => h("span", name)));
+    const table = h(".card.runs", heads, rows.map((run) => this.#row(run)));
     const more = fitting.length > rows.length && h("button.more", { onclick }, "Show more");
     fill(this.list, rows.length ? [table, more] : this.#nothing()).removeAttribute("aria-busy");
   }

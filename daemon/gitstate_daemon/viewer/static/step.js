@@ -16,6 +16,7 @@ const RECORD_TITLES = { traceback: "Traceback", ask: "Asked", arguments: "Argume
 
 export function stepHeading(step) {
   const [kind, tone] = KINDS[step.kind] ?? [step.kind, "accent"];
+  const needsKind = step.kind !== "step" && !step.name.startsWith(kind);
   const facts = [
     h("code", revision(step)),
     h("code", { title: step.id }, step.id.slice(0, 8)),
@@ -25,7 +26,7 @@ export function stepHeading(step) {
   ];
   return h(
     "header.step-heading",
-    h("h2", stepTitle(step), step.kind !== "step" && badge(kind, tone), step.creative && badge("creative", "accent")),
+    h("h2", stepTitle(step), needsKind && badge(kind, tone), step.creative && badge("creative", "accent")),
     h("p.dim.dotted", facts.map((fact) => fact && h("span", fact))),
   );
 }
@@ -56,7 +57,8 @@ function overview(run, step) {
       .filter(([name]) => names.includes(name))
       .map(([name, value]) => {
         const title = name === "returned" && step.kind === "answer" ? "Answer" : RECORD_TITLES[name];
-        return section(title, h(`.card.padded.${name}`, textBlock({ run, at: step.id, part: "record", path: [name] }, value)));
+        const place = { run, at: step.id, part: "record", path: [name] };
+        return section(title, h(`.card.padded.${name}`, textBlock(place, value)));
       });
   return [
     step.error && h(".notice.failed", step.error),
