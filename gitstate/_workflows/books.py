@@ -101,7 +101,7 @@ class LiveBook:
         if name in self._dropped:
             return "an earlier try made it, and this copy of the run lacks the record"
         if earlier:
-            return f"step {earlier.step!r} began it before this branch parted ways, and no record fits this request"
+            return f"step {earlier.step!r} has already begun one of that name, and no record fits this request"
         if any(known.effect and known.whole and known.name == name for known in self._unused):
             return "it was already made with another request"
         return "this is a fork or a drift run, and there is no record to reuse" if self._reuse.is_trial else None

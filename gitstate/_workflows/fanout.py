@@ -19,7 +19,7 @@ from gitstate._workflows.bridge import Outcome, attempt, in_thread
 from gitstate._workflows.divergence import divergence
 from gitstate._workflows.failures import Halt, Suspend, halting, rebuild
 from gitstate._workflows.lane import Lane
-from gitstate._workflows.positions import lane_commits
+from gitstate._workflows.positions import is_within, lane_commits, lane_heads
 from gitstate._workflows.remote import Executor
 from gitstate._workflows.running import arguments_of, check_same_state
 from gitstate._workflows.step import Bound, Step
@@ -155,12 +155,25 @@ class FanOut:
                 "Rename that branch with `git branch -m`, or fork the run at an earlier step.",
                 branch=name,
             )
-        if head and branch.to_retry and not lane.runner.options.replaying and not history.is_ancestor(lane.at, head):
+        is_behind = head and not lane.runner.options.replaying and not history.is_ancestor(lane.at, head)
+        if head and is_behind and (branch.to_retry or self._fails_within(branch, head)):
             update = StepRecord(name=f"update from {lane.branch}"[:200], branch=name, position=branch.position)
             merge = Merge(history, [(name, head), (lane.branch, lane.at)])
             if not merge.conflicts:
                 return self._branch(record, index, merge.commit(update, "record", history.settings(lane.at)))
         return branch
+
+    def _fails_within(self, branch: Lane, head: Commit) -> bool:
+        """Whether the branch has stopped at a failure in a fan-out of its own."""
+        inner = [place for place in self._failed_lanes if place.startswith(f"{branch.position}.")]
+        commits = lane_commits(self._history, head, branch.position) if inner else []
+        passed = {commit.trailer("Position") for commit in commits} - {branch.position}
+        return any(not any(is_within(place, operation) for operation in passed) for place in inner)
+
+    @functools.cached_property
+    def _failed_lanes(self) -> list[str]:
+        heads = lane_heads(self._history, self._lane.runner.prefix)
+        return [place for place, id in heads.items() if self._history.commit(id).kind == "failure"]
 
     def _run_all(self, branches: list[Lane], limit: int) -> list[Outcome]:
         """Every branch runs to its end, whatever its siblings do."""

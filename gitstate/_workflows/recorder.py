@@ -57,7 +57,7 @@ class Recorder:
         book: CallBook,
         policy: CallPolicy,
         notify: Callable[[EventKind, Any], None],
-        is_stopped: Callable[[], bool] = bool,
+        is_stopped: Callable[[], bool],
     ) -> None:
         self._is_stopped = is_stopped
         self._book = book
@@ -106,6 +106,8 @@ class Recorder:
         self.check_open()
         if self._is_stopped():  # the lease is about to go, and another runner may make this call
             raise asyncio.CancelledError
+        if self.fatal:
+            raise self.fatal
         policy = self._policy
         try:
             check_temperature(temperature, step=policy.step, creative=policy.creative, limit=policy.max_temperature)
@@ -153,8 +155,6 @@ class Recorder:
         return self._guarded(self._book.write, call) if call.effect or not self._closed else None
 
     def _guarded(self, use_book: Callable[[Call], Call | None], call: Call) -> Call | None:
-        if self.fatal and not call.effect:
-            raise self.fatal
         try:
             return use_book(call)
         except GitStateError as error:

@@ -10,7 +10,7 @@ import inspect
 import textwrap
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec, Self, overload
+from typing import TYPE_CHECKING, Any, Concatenate, Generic, NoReturn, ParamSpec, Protocol, Self, overload
 
 from gitstate._errors import InvalidArgument
 from gitstate._format.names import check_name
@@ -139,8 +139,17 @@ def _code_text(code: Any) -> str:
         return repr((code.co_code, code.co_names, constants))
 
 
+class _StepDecorator(Protocol):
+    @overload
+    def __call__(self, function: Callable[Concatenate[Context, P], Any], /) -> Step[P]: ...
+    @overload
+    def __call__(self, method: Callable[Concatenate[Any, Context, P], Any], /) -> Step[P]: ...
+
+
 @overload
 def step(function: Callable[Concatenate[Context, P], Any], /) -> Step[P]: ...
+@overload
+def step(method: Callable[Concatenate[Any, Context, P], Any], /) -> Step[P]: ...
 @overload
 def step(
     *,
@@ -152,7 +161,7 @@ def step(
     retries: int = 0,
     timeout: float | None = None,
     returns: Any = None,
-) -> Callable[[Callable[Concatenate[Context, P], Any]], Step[P]]: ...
+) -> _StepDecorator: ...
 def step(
     function: Callable[..., Any] | None = None,
     /,

@@ -5,7 +5,7 @@ from __future__ import annotations
 import asyncio
 import contextlib
 from collections.abc import Callable, Mapping
-from typing import Any, Concatenate, ParamSpec, overload
+from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, overload
 
 from gitstate._errors import GitStateError, InvalidArgument, ReplayDivergence, RunBusy
 from gitstate._store.history import MAIN, check_branch
@@ -20,7 +20,7 @@ from gitstate._workflows.bridge import Bridge, off_loop
 from gitstate._workflows.budget import DEFAULT_BUDGET
 from gitstate._workflows.events import Event, Replay
 from gitstate._workflows.failures import Halt, Suspend, describe
-from gitstate._workflows.flow import run_to_end
+from gitstate._workflows.flow import AsyncFlow, Flow, run_to_end
 from gitstate._workflows.forking import lay_out_fork
 from gitstate._workflows.lane import Lane
 from gitstate._workflows.runner import Declared, Options, Runner
@@ -242,8 +242,21 @@ def _raised_in_replay(workflow: str, error: Exception) -> ReplayDivergence:
     )
 
 
+_Function: TypeAlias = Callable[Concatenate[Flow, P], Any] | Callable[Concatenate[AsyncFlow, P], Any]
+_Method: TypeAlias = Callable[Concatenate[Any, Flow, P], Any] | Callable[Concatenate[Any, AsyncFlow, P], Any]
+
+
+class _WorkflowDecorator(Protocol):
+    @overload
+    def __call__(self, function: _Function[P], /) -> Workflow[P]: ...
+    @overload
+    def __call__(self, method: _Method[P], /) -> Workflow[P]: ...
+
+
 @overload
-def workflow(function: Callable[Concatenate[Any, P], Any], /) -> Workflow[P]: ...
+def workflow(function: _Function[P], /) -> Workflow[P]: ...
+@overload
+def workflow(method: _Method[P], /) -> Workflow[P]: ...
 @overload
 def workflow(
     *,
@@ -253,7 +266,7 @@ def workflow(
     migrate: Migration | None = None,
     max_temperature: float = DEFAULT_MAX_TEMPERATURE,
     budget: int | None = DEFAULT_BUDGET,
-) -> Callable[[Callable[Concatenate[Any, P], Any]], Workflow[P]]: ...
+) -> _WorkflowDecorator: ...
 def workflow(
     function: Callable[..., Any] | None = None,
     /,

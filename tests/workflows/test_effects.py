@@ -172,3 +172,16 @@ def test_a_fork_reuses_an_error_that_a_finished_step_got_past(store):
 
     run = single(charge).start(store, "r", deps=0)
     assert single(charge).fork(store, "r", at="s", branch="alt", deps=1).head("alt").state == run.head().state
+
+
+def test_a_step_that_swallows_a_blocked_effect_makes_no_other(store):
+    sent = []
+
+    def careless(ctx):
+        for name, tool in [("pay", timed_out), ("pay", timed_out), ("email", lambda: sent.append(1))]:
+            with contextlib.suppress(Exception):
+                ctx.call(name, tool, effect=True)
+
+    with pytest.raises(gitstate.EffectBlocked):
+        single(careless).start(store, "r")
+    assert sent == []

@@ -159,3 +159,16 @@ def test_branches_wait_separately(store):
     assert both.replay(store, "r").steps == 0
     run.send("legal", 2)
     assert (both.resume(store, "r").status(), run.head().get("outputs")) == ("done", {"legal": 2, "finance": 1})
+
+
+def test_a_correction_reaches_a_failure_in_a_nested_fan_out(store):
+    first = step(name="first")(lambda ctx: ctx.set("outputs/first", 1))
+    needy = step(name="needy")(lambda ctx: ctx.set("outputs/copy", ctx.get("extra")))
+    inner = workflow(name="inner")(lambda flow: [flow.run(first), flow.parallel([needy])])
+    outer = workflow(name="w")(lambda flow: flow.parallel([inner]))
+    with pytest.raises(gitstate.PathNotFound):
+        outer.start(store, "r")
+    run = store.open("r")
+    run.commit(run.head(), "correct", set={"extra": 2})
+    assert outer.resume(store, "r").head().get("outputs") == {"first": 1, "copy": 2}
+    assert outer.replay(store, "r").steps == 2
