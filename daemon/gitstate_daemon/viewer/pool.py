@@ -7,7 +7,8 @@ A value is the index of its entry, so equal values have equal indices. An entry 
     ["list", rope]
     ["object", rope]              keys and values by turns
     ["object", rope, list]        a wide one, whose keys have an order of their own
-    [type, rope]                  any other scalar, or a long text, by the pieces of its spelling
+    [type, "spelling"]            any other short scalar
+    [type, rope]                  a long scalar, by the pieces of its spelling
 """
 
 from __future__ import annotations
@@ -55,8 +56,8 @@ class Pool:
         if type(node) is list:
             return self._keep(("list", self._rope([self._value(tree, item) for item in node])))
         kind, text = spelling(node)
-        if kind == "text" and len(text) <= _SHORT_TEXT:
-            return self._keep(text)
+        if len(text) <= _SHORT_TEXT:
+            return self._keep(text if kind == "text" else (kind, text))
         return self._keep((kind, self._rope(map(self._keep, _PIECE.findall(text)))))
 
     def _stored(self, tree: Tree, node: Stored) -> int:
@@ -98,7 +99,9 @@ class Pool:
         return self._read[key]
 
     def _members(self, tree: Tree, members: Mapping[str, Node]) -> int:
-        return self._rope([self._keep((self._keep(key), self._value(tree, node))) for key, node in members.items()])
+        return self._rope(
+            [each for key, node in members.items() for each in (self._keep(key), self._value(tree, node))]
+        )
 
     def _rope(self, values: Iterable[int]) -> int:
         """Strands end where the values say, not at fixed counts, so a row that shifted still shares them."""

@@ -8,7 +8,9 @@ export function branchByBranch(rows, main) {
   const byId = new Map(rows.map((row) => [row.id, row]));
   const children = new Map();
   for (const parent of rows.flatMap((row) => row.parents)) children.set(parent, (children.get(parent) ?? 0) + 1);
-  const tips = rows.filter((row) => !children.has(row.id)).reverse();
+  // A fan-out's branches stand as its merge will have them, so that they do not jump when it comes.
+  const { compare } = new Intl.Collator("en", { numeric: true });
+  const tips = rows.filter((row) => !children.has(row.id)).sort((one, other) => compare(one.branch, other.branch));
   const ready = [...tips.filter((row) => row.id !== main), ...tips.filter((row) => row.id === main)];
   const ordered = [];
   while (ready.length) {

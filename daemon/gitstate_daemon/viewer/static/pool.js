@@ -50,7 +50,8 @@ export class Pool {
 
   #text(value) {
     const entry = this.entries[value];
-    return typeof entry === "string" ? entry : this.#row(entry[1]).map((piece) => this.entries[piece]).join("");
+    const spelling = typeof entry === "string" ? entry : entry[1];
+    return typeof spelling === "string" ? spelling : this.#row(spelling).map((piece) => this.entries[piece]).join("");
   }
 
   #members(object) {
