@@ -3,6 +3,43 @@
 The names in `__all__`, and the modules in `gitstate.integrations`, are the whole public interface.
 """
 
+# Modules load on first use, so that `gitstate --help` does not wait for libgit2, pydantic and httpx.
+_EXPORTS = {
+    "_analysis.bisect": "bisect",
+    "_analysis.blame": "blame decision_history",
+    "_analysis.compare": "compare",
+    "_analysis.results": "Bisection Blame Comparison Contribution Decision Difference Drift StepDrift StepRef",
+    "_client.store": "connect",
+    "_errors": """GitStateError InvalidArgument InvalidState RunNotFound RevisionNotFound AmbiguousRevision
+        PathNotFound CallNotFound RunExists BranchExists StaleSnapshot MergeConflict StaleRead RunBusy
+        PolicyViolation ReplayDivergence EffectBlocked StepFailed StepTimeout ModelError StorageError
+        TransferFailed BranchDiverged SecretFound CorruptRun UnsupportedFormat DaemonUnavailable
+        AccessDenied""",
+    "_sharing.bundles": "export_run import_run",
+    "_sharing.cleaning": "clean_copy",
+    "_sharing.exchange": "pull push",
+    "_sharing.reconcile": "Transfer",
+    "_sharing.retention": "drop_calls expire pin",
+    "_sharing.scan": "Secret find_secrets",
+    "_store.run": "Run",
+    "_store.snapshot": "Snapshot",
+    "_store.store": "Store",
+    "_store.usage": "Usage",
+    "_store.verify": "Verification",
+    "_values.exchanges": "ToolCall",
+    "_values.paths": "MISSING",
+    "_values.records": "Call Change Conflict MergePreview StepRecord Wait",
+    "_workflows.context": "Context",
+    "_workflows.drift": "drift",
+    "_workflows.events": "Event Replay StateBudgetWarning",
+    "_workflows.flow": "AsyncFlow Flow",
+    "_workflows.models.chat": "Stream",
+    "_workflows.models.reply": "Reply",
+    "_workflows.step": "Step step",
+    "_workflows.workflow": "Workflow workflow",
+}
+_MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
+
 TYPE_CHECKING = False
 if TYPE_CHECKING:
     from gitstate._analysis.bisect import bisect as bisect
@@ -19,7 +56,34 @@ if TYPE_CHECKING:
     from gitstate._analysis.results import StepDrift as StepDrift
     from gitstate._analysis.results import StepRef as StepRef
     from gitstate._client.store import connect as connect
-    from gitstate._errors import *  # noqa: F403
+    from gitstate._errors import AccessDenied as AccessDenied
+    from gitstate._errors import AmbiguousRevision as AmbiguousRevision
+    from gitstate._errors import BranchDiverged as BranchDiverged
+    from gitstate._errors import BranchExists as BranchExists
+    from gitstate._errors import CallNotFound as CallNotFound
+    from gitstate._errors import CorruptRun as CorruptRun
+    from gitstate._errors import DaemonUnavailable as DaemonUnavailable
+    from gitstate._errors import EffectBlocked as EffectBlocked
+    from gitstate._errors import GitStateError as GitStateError
+    from gitstate._errors import InvalidArgument as InvalidArgument
+    from gitstate._errors import InvalidState as InvalidState
+    from gitstate._errors import MergeConflict as MergeConflict
+    from gitstate._errors import ModelError as ModelError
+    from gitstate._errors import PathNotFound as PathNotFound
+    from gitstate._errors import PolicyViolation as PolicyViolation
+    from gitstate._errors import ReplayDivergence as ReplayDivergence
+    from gitstate._errors import RevisionNotFound as RevisionNotFound
+    from gitstate._errors import RunBusy as RunBusy
+    from gitstate._errors import RunExists as RunExists
+    from gitstate._errors import RunNotFound as RunNotFound
+    from gitstate._errors import SecretFound as SecretFound
+    from gitstate._errors import StaleRead as StaleRead
+    from gitstate._errors import StaleSnapshot as StaleSnapshot
+    from gitstate._errors import StepFailed as StepFailed
+    from gitstate._errors import StepTimeout as StepTimeout
+    from gitstate._errors import StorageError as StorageError
+    from gitstate._errors import TransferFailed as TransferFailed
+    from gitstate._errors import UnsupportedFormat as UnsupportedFormat
     from gitstate._sharing.bundles import export_run as export_run
     from gitstate._sharing.bundles import import_run as import_run
     from gitstate._sharing.cleaning import clean_copy as clean_copy
@@ -57,56 +121,19 @@ if TYPE_CHECKING:
     from gitstate._workflows.step import step as step
     from gitstate._workflows.workflow import Workflow as Workflow
     from gitstate._workflows.workflow import workflow as workflow
+else:
+    __all__ = sorted(_MODULES)
+
+    def __getattr__(name):
+        import importlib
+
+        if name not in _MODULES:
+            raise AttributeError(f"module 'gitstate' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"gitstate.{_MODULES[name]}"), name)
+        return value
+
+    def __dir__():
+        return __all__
+
+
 del TYPE_CHECKING
-
-# Modules load on first use, so that `gitstate --help` does not wait for libgit2, pydantic and httpx.
-_EXPORTS = {
-    "_analysis.bisect": "bisect",
-    "_analysis.blame": "blame decision_history",
-    "_analysis.compare": "compare",
-    "_analysis.results": "Bisection Blame Comparison Contribution Decision Difference Drift StepDrift StepRef",
-    "_client.store": "connect",
-    "_errors": """GitStateError InvalidArgument InvalidState RunNotFound RevisionNotFound AmbiguousRevision
-        PathNotFound CallNotFound RunExists BranchExists StaleSnapshot MergeConflict StaleRead RunBusy
-        PolicyViolation ReplayDivergence EffectBlocked StepFailed StepTimeout ModelError StorageError
-        TransferFailed BranchDiverged SecretFound
-        CorruptRun UnsupportedFormat DaemonUnavailable AccessDenied""",
-    "_sharing.bundles": "export_run import_run",
-    "_sharing.cleaning": "clean_copy",
-    "_sharing.exchange": "pull push",
-    "_sharing.reconcile": "Transfer",
-    "_sharing.retention": "drop_calls expire pin",
-    "_sharing.scan": "Secret find_secrets",
-    "_store.run": "Run",
-    "_store.snapshot": "Snapshot",
-    "_store.store": "Store",
-    "_store.usage": "Usage",
-    "_store.verify": "Verification",
-    "_values.exchanges": "ToolCall",
-    "_workflows.drift": "drift",
-    "_workflows.models.chat": "Stream",
-    "_workflows.models.reply": "Reply",
-    "_values.paths": "MISSING",
-    "_values.records": "Call Change Conflict MergePreview StepRecord Wait",
-    "_workflows.context": "Context",
-    "_workflows.events": "Event Replay StateBudgetWarning",
-    "_workflows.flow": "AsyncFlow Flow",
-    "_workflows.step": "Step step",
-    "_workflows.workflow": "Workflow workflow",
-}
-_MODULES = {name: module for module, names in _EXPORTS.items() for name in names.split()}
-
-__all__ = sorted(_MODULES)
-
-
-def __getattr__(name: str) -> object:
-    import importlib
-
-    if name not in _MODULES:
-        raise AttributeError(f"module 'gitstate' has no attribute {name!r}")
-    value = globals()[name] = getattr(importlib.import_module(f"gitstate.{_MODULES[name]}"), name)
-    return value
-
-
-def __dir__() -> list[str]:
-    return __all__
