@@ -7,7 +7,8 @@ from collections.abc import Callable
 
 from gitstate._analysis.results import Bisection
 from gitstate._analysis.steps import last_snapshot, own_writes, step_ref
-from gitstate._errors import InvalidArgument, PathNotFound
+from gitstate._errors import CorruptRun, InvalidArgument, PathNotFound
+from gitstate._store.history import is_malformed_edit
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import brief
@@ -18,7 +19,7 @@ def bisect(run: Run | Snapshot, check: Callable[[Snapshot], object], *, monotoni
 
     Every snapshot is checked in order, parallel branches before their merge, so a fault that comes and goes is
     found too. `monotonic=True` promises that a fault stays once it is there, and halves the search instead.
-    A snapshot is skipped if the check raises `PathNotFound` on it.
+    A snapshot is skipped if the check raises `PathNotFound` on it, or if it is a malformed edit.
     """
     if not callable(check):
         raise InvalidArgument(f"The check {brief(check)} is not a function.", "Give a function of one snapshot.")
@@ -41,7 +42,7 @@ class _Search:
         self._check = check
         self._snapshots = {snapshot.id: snapshot for snapshot in last.run.log(last)}
         self.verdicts: dict[str, bool | None] = {}
-        self.unreadable: PathNotFound | None = None
+        self.unreadable: PathNotFound | CorruptRun | None = None
 
     def scan(self) -> Snapshot | None:
         seen = set[str]()
@@ -84,7 +85,9 @@ class _Search:
     def _judge(self, snapshot: Snapshot) -> bool | None:
         try:
             verdict = self._check(snapshot)
-        except PathNotFound as error:
+        except (PathNotFound, CorruptRun) as error:
+            if isinstance(error, CorruptRun) and not is_malformed_edit(error):
+                raise
             self.unreadable = error
             return None
         if inspect.iscoroutine(verdict):

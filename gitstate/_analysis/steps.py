@@ -114,12 +114,11 @@ class Step:
 
     @functools.cached_property
     def after(self) -> Node:
-        return self.run._history.state(self.commit)
+        return self.run._history.readable_state(self.commit)
 
     @functools.cached_property
     def before(self) -> Node:
-        parent = self.run._history.parent(self.commit)
-        return self.run._history.state(parent) if parent else {}
+        return self.run._history.readable_state(self.run._history.parent(self.commit))
 
     @functools.cached_property
     def writes(self) -> list[Path]:

@@ -10,6 +10,7 @@ from gitstate._cli.environment import Environment
 from gitstate._cli.snapshots import headline
 from gitstate._cli.terminal import dim
 from gitstate._errors import GitStateError
+from gitstate._format.nodes import Node
 from gitstate._format.tree import Tree
 from gitstate._store.snapshot import Snapshot, changes_between
 from gitstate._values.records import Change
@@ -27,9 +28,11 @@ def diff(env: Environment, first: str, second: str | None) -> int:
     if second is None:
         new = env.snapshot(first)
         old = new.run.at(new.parents[0]) if new.parents else None
+        before = new._history.readable_state(old._commit if old else None)
     else:
         old, new = env.snapshot(first), env.snapshot(second)
-    changes = _changes(old, new)
+        before = old._history.state(old._commit)
+    changes = _changes(old, before, new)
     if env.json:
         env.print_json(changes)
     elif not changes:
@@ -40,7 +43,7 @@ def diff(env: Environment, first: str, second: str | None) -> int:
     return int(bool(changes))
 
 
-def _changes(old: Snapshot | None, new: Snapshot) -> list[Change]:
+def _changes(old: Snapshot | None, before: Node, new: Snapshot) -> list[Change]:
     def read(id: bytes, type: int) -> bytes:
         # Objects are named by their content, so either run may supply one, and what the two share is never read.
         try:
@@ -48,4 +51,4 @@ def _changes(old: Snapshot | None, new: Snapshot) -> list[Change]:
         except GitStateError:
             return (old or new)._history.repository.read(id, type)
 
-    return changes_between(Tree(read), old._history.state(old._commit) if old else {}, new._history.state(new._commit))
+    return changes_between(Tree(read), before, new._history.state(new._commit))

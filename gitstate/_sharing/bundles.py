@@ -17,7 +17,14 @@ from gitstate._sharing.local import require_local
 from gitstate._sharing.reconcile import Transfer, hashes
 from gitstate._sharing.refs import Shelf, parse_heads, shelves
 from gitstate._sharing.scan import stop_at_secrets
-from gitstate._sharing.workspace import Workspace, branch_refs, heads_of, staged_workspace, temporary_workspace
+from gitstate._sharing.workspace import (
+    Workspace,
+    branch_refs,
+    heads_of,
+    staged_workspace,
+    stop_at_malformed_heads,
+    temporary_workspace,
+)
 from gitstate._storage import disk
 from gitstate._store.history import MAIN
 from gitstate._store.run import Run
@@ -43,6 +50,7 @@ def export_run(
     """
     require_local(run, Run)
     heads = heads_of(run._history, with_calls=not without_calls)
+    stop_at_malformed_heads(run._history, heads)
     if not allow_secrets:
         stop_at_secrets(run._history, heads, ())
     refs = {"HEAD": heads[MAIN], **branch_refs(heads)}

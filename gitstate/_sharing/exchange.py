@@ -15,7 +15,15 @@ from gitstate._sharing.reconcile import Plan, Transfer, hashes
 from gitstate._sharing.refs import Shelf, run_prefix
 from gitstate._sharing.remote import Remote
 from gitstate._sharing.scan import stop_at_secrets
-from gitstate._sharing.workspace import Heads, Workspace, heads_of, settings_at, staged_workspace, temporary_workspace
+from gitstate._sharing.workspace import (
+    Heads,
+    Workspace,
+    heads_of,
+    settings_at,
+    staged_workspace,
+    stop_at_malformed_heads,
+    temporary_workspace,
+)
 from gitstate._store.history import CALLS_BRANCH, MAIN, nearest
 from gitstate._store.run import Run
 from gitstate._store.store import Store
@@ -40,6 +48,7 @@ def push(
     with temporary_workspace() as workspace:
         held = workspace.borrow_run(run._history)
         ours = {branch: id for branch, id in held.items() if not (without_calls and branch == CALLS_BRANCH)}
+        stop_at_malformed_heads(run._history, ours)
         shelf = _shelf_for(run, run.name if name is None else check_name(name, "a run"), target, workspace)
         with refusing(f"the copy of {run.name!r} at {target.label}"):
             spellings = shelf.spellings()

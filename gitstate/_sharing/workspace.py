@@ -33,6 +33,13 @@ def heads_of(history: History, *, with_calls: bool = True) -> Heads:
     return {**heads, CALLS_BRANCH: calls} if calls else heads
 
 
+def stop_at_malformed_heads(history: History, heads: Heads) -> None:
+    """Every receiver would refuse the whole run for one such edit."""
+    for branch, id in heads.items():
+        if branch != CALLS_BRANCH and (commit := history.commit(id)).by_hand:
+            history.state(commit)
+
+
 def branch_refs(heads: Heads) -> dict[str, bytes]:
     return {f"refs/heads/{branch_ref(branch)}": id for branch, id in heads.items()}
 

@@ -147,9 +147,24 @@ class History:
             return self.files(commit)["state"]
         id, state = self._last_by_hand
         if id != commit.id:
-            state = self._read_by_hand(commit)
+            try:
+                state = self._read_by_hand(commit)
+            except CorruptRun as error:
+                if not error.details:  # the disk's fault names no file of the snapshot
+                    raise
+                raise _malformed_edit(error, commit) from None
             self._last_by_hand = commit.id, state
         return state
+
+    def readable_state(self, commit: Commit | None) -> Node:
+        """For looking back through history, where a malformed edit counts as having changed nothing."""
+        for earlier in self.lineage(commit):
+            try:
+                return self.state(earlier)
+            except CorruptRun as error:
+                if not is_malformed_edit(error):
+                    raise
+        return {}
 
     def _read_by_hand(self, commit: Commit) -> Any:
         schema = self.settings(commit).schema
@@ -164,16 +179,16 @@ class History:
             check_state(check_schema(schema), self.tree(), state)
         except (InvalidState, InvalidArgument) as error:
             message = f"Commit {commit.id.hex()[:12]} was made with git and cannot be used. {error.message}"
-            raise CorruptRun(message, "Correct it in a new commit.", **error.details) from None
+            raise CorruptRun(message, **{"path": "", **error.details}) from None
         return state
 
     def step(self, commit: Commit) -> StepRecord:
         if not commit.by_hand:
             return decode_step(self.repository.read(self.files(commit)["step"].id, BLOB))
-        parent = self.parent(commit)
         try:
-            writes = self.changed_paths(self.tree(), self.state(parent) if parent else {}, self.state(commit))
-        except CorruptRun:  # a malformed edit must not hide the log, or the commit that corrects it
+            state = self.state(commit)
+            writes = self.changed_paths(self.tree(), self.readable_state(self.parent(commit)), state)
+        except CorruptRun:  # a malformed edit must not hide the log
             writes = [""]
         return StepRecord(name=commit.subject, kind="manual", agent=commit.author, writes=writes)
 
@@ -301,6 +316,20 @@ class History:
                 raise stale(step.branch, base.id, update.head)
             update.commit(objects[-1].id, objects)
         return parse_commit(objects[-1].id, objects[-1].data)
+
+
+def _malformed_edit(error: CorruptRun, commit: Commit) -> CorruptRun:
+    return CorruptRun(
+        error.message,
+        f"It was edited with git, in commit {commit.id.hex()[:8]}. Push a commit that corrects it, "
+        "or go back to an earlier snapshot with `gitstate adopt RUN REV`.",
+        **error.details,
+        edit=commit.id.hex(),
+    )
+
+
+def is_malformed_edit(error: CorruptRun) -> bool:
+    return "edit" in error.details
 
 
 def stale(branch: str, base: bytes, head: bytes) -> StaleSnapshot:

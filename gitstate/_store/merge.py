@@ -133,7 +133,7 @@ class Merge:
         if len(commit.parents) != 1:
             return False
         tree, history = self.tree, self._history
-        old, new = (tree.at(history.state(c), path) for c in (history.commit(commit.parents[0]), commit))
+        old, new = (tree.at(history.readable_state(c), path) for c in (history.commit(commit.parents[0]), commit))
         return tree.is_list(old) and not (tree.is_list(new) and common_prefix(tree, old, new) == tree.length(old))
 
     def _conflict(self, path: Path, base: Node, reason: str) -> Conflict:
@@ -177,5 +177,5 @@ class Merge:
         return stale
 
     def _changed(self, commit: Commit, path: Path) -> bool:
-        states = (self._history.state(c) for c in (self._history.commit(commit.parents[0]), commit))
+        states = (self._history.readable_state(c) for c in (self._history.commit(commit.parents[0]), commit))
         return not self.tree.same(*(self.tree.at(state, path) for state in states))

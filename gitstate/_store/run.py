@@ -203,7 +203,7 @@ class Run:
 
         def write(head: Commit) -> Commit:
             tree, state = history.tree(), history.state(chosen)
-            writes = history.changed_paths(tree, history.state(head), state)
+            writes = history.changed_paths(tree, history.readable_state(head), state)
             step = replace(record, kind="adopt", merge={"branches": [name]}, writes=writes)
             parents = [head] if head.id == chosen.id else [head, chosen]
             return history.write(tree, parents, state, step, history.settings(chosen))
