@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, Self
 import click
 
 from gitstate._cli.terminal import CONTROLS, quoted
-from gitstate._errors import InvalidArgument
+from gitstate._errors import InvalidArgument, RunNotFound
 from gitstate._store.history import MAIN
 from gitstate._store.store import Store
 from gitstate._values.paths import MISSING
@@ -37,6 +37,7 @@ class Environment:
         self.store_path = store_path
         self._stdout = sys.stdout
         self._closing = contextlib.ExitStack()
+        self._located: Run | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -52,7 +53,14 @@ class Environment:
         """Split RUN[@REV]. Both may hold an "@", so the longest name of an existing run wins."""
         ends = [len(name), *(at.start() for at in reversed(list(re.finditer("@", name[:1000]))) if at.start())]
         end = next((end for end in ends if self._has_run(name[:end])), ends[min(1, len(ends) - 1)])
-        return self.store.open(name[:end]), name[end + 1 :] or None
+        try:
+            self._located = self.store.open(name[:end])
+        except RunNotFound as error:
+            if self._located is None or name not in self._located.branches():
+                raise
+            hint = f"For that branch, write {quoted(f'{self._located.name}@{name}')}."
+            raise RunNotFound(error.message, hint, **error.details) from None
+        return self._located, name[end + 1 :] or None
 
     def snapshot(self, name: str) -> Snapshot:
         """The snapshot that RUN[@REV] names: without a revision, the head of main."""

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import re
 import traceback
 from collections.abc import Iterator
 
@@ -17,6 +18,7 @@ from gitstate._errors import (
     MergeConflict,
     PathNotFound,
     ReplayDivergence,
+    RunNotFound,
     StaleRead,
     StepFailed,
     StorageError,
@@ -76,6 +78,8 @@ def _in_command_terms(error: GitStateError) -> GitStateError:
     """The library's advice names Python's arguments."""
     if isinstance(error, PathNotFound):
         return PathNotFound(error.message, error.hint.replace(", or give a default", ""), **error.details)
+    if isinstance(error, RunNotFound) and re.search(r"\.py(:\w+)?\Z", error.details.get("run", "")):
+        return RunNotFound(error.message, "The run's name comes first, then the workflow's file.", **error.details)
     if isinstance(error, MergeConflict) and (conflicts := error.details.get("conflicts")):
         example = quoted(f"{conflicts[0].path}=JSON")
         return MergeConflict(

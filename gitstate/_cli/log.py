@@ -15,13 +15,12 @@ from gitstate._cli.changes import path_name
 from gitstate._cli.command import SNAPSHOT, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.graph import Graph
-from gitstate._cli.snapshots import arguments_of, error_line, revision_of
+from gitstate._cli.snapshots import arguments_of, error_line, note_failure, revision_of
 from gitstate._cli.terminal import bold, colour, count, dim, line, pad, preview, short
 from gitstate._client.wire import snapshot_document
 from gitstate._format.commits import Commit
 from gitstate._store.history import MAIN, History
 from gitstate._store.lanes import lane_prefix
-from gitstate._store.progress import last_report
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import MISSING, Path, parse_path
 from gitstate._values.records import StepRecord
@@ -57,17 +56,9 @@ def log(env: Environment, run: str, everything: bool, limit: int | None, path: s
         linked = path is None
         env.print("\n".join(_lines(_branch_by_branch(snapshots, tip) if linked else snapshots, heads, linked=linked)))
         if linked and not any(snapshot.step.error for snapshot in snapshots):
-            _note_failure(env, tip)
+            note_failure(env, tip)
     elif path is not None:
         env.note(f"No step changed {path_name(path)}.")
-
-
-def _note_failure(env: Environment, tip: Snapshot) -> None:
-    """A workflow that raised between steps, or was killed, has left no commit to say so."""
-    run, branch = tip.run, tip.branch
-    if run._history.find_head(branch) == tip._commit and run.status(branch) == "failed":
-        error = last_report(run._history, run._log, branch).get("error")
-        env.note(f"{line(branch)} has failed: {error_line(error, 400) if error else 'its runner was stopped.'}")
 
 
 def _parallel_heads(tip: Snapshot, heads: dict[str, bytes]) -> list[bytes]:
@@ -89,8 +80,8 @@ def _unmerged(history: History, tip: Commit, ids: Sequence[bytes]) -> list[bytes
 def _changed(history: History, commit: Commit, path: Path) -> bool:
     """As in git, a merge counts only if it differs from every parent."""
     tree = history.tree()
-    now = tree.at(history.state(commit), path)
-    before = [tree.at(history.state(history.commit(parent)), path) for parent in commit.parents] or [MISSING]
+    now = tree.at(history.readable_state(commit), path)
+    before = [tree.at(history.readable_state(history.commit(id)), path) for id in commit.parents] or [MISSING]
     return not any(tree.same(now, value) for value in before)
 
 

@@ -70,6 +70,8 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
     },
 }
 COMMANDS = {name: entry for job in JOBS.values() for name, entry in job.items()}
+# What people type who know the Python methods, or git.
+_MEANT = {"start": "run", "create": "init", "list": "ls", "status": "ls", "remove": "rm", "clone": "pull"}
 
 
 class _LazyGroup(click.Group):
@@ -89,7 +91,8 @@ class _LazyGroup(click.Group):
         if args[0] not in COMMANDS and not args[0].startswith("-") and not ctx.resilient_parsing:
             import difflib
 
-            close = " or ".join(map(repr, difflib.get_close_matches(args[0], COMMANDS, n=2)))
+            meant = [_MEANT[args[0]]] if args[0] in _MEANT else difflib.get_close_matches(args[0], COMMANDS, n=2)
+            close = " or ".join(map(repr, meant))
             ctx.fail(f"There is no command {args[0]!r}." + (f" Did you mean {close}?" if close else ""))
         return super().resolve_command(ctx, args)
 

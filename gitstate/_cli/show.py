@@ -10,7 +10,7 @@ from gitstate._cli.calls import call_lines
 from gitstate._cli.changes import path_name, stale_read_lines, whole
 from gitstate._cli.command import SNAPSHOT, command
 from gitstate._cli.environment import Environment
-from gitstate._cli.snapshots import arguments_of, error_line, headline
+from gitstate._cli.snapshots import arguments_of, error_line, headline, note_failure
 from gitstate._cli.terminal import dim, line, preview, short, table, text
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.records import StepRecord
@@ -35,6 +35,8 @@ def show(env: Environment, run: str, path: str | None, calls: bool) -> None:
         env.print(whole(snapshot.get(path)).removesuffix("\n"))
     else:
         env.print("\n".join(_calls(snapshot) if calls else _snapshot(snapshot)))
+        if not snapshot.step.error:
+            note_failure(env, snapshot)
 
 
 def _calls(snapshot: Snapshot) -> Iterator[str]:

@@ -9,6 +9,7 @@ from gitstate._cli.environment import Environment
 from gitstate._cli.terminal import bold, colour, line, short
 from gitstate._client.wire import snapshot_document
 from gitstate._store.history import MAIN
+from gitstate._store.progress import last_report
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.records import StepRecord
 
@@ -42,3 +43,11 @@ def announce(env: Environment, snapshot: Snapshot) -> None:
         env.print_json(snapshot_document(snapshot))
     else:
         env.print(headline(snapshot))
+
+
+def note_failure(env: Environment, tip: Snapshot) -> None:
+    """A workflow that raised between steps or in a parallel branch, or was killed, has left no commit here."""
+    run, branch = tip.run, tip.branch
+    if run._history.find_head(branch) == tip._commit and run.status(branch) == "failed":
+        error = last_report(run._history, run._log, branch).get("error")
+        env.note(f"{line(branch)} has failed: {error_line(error, 400) if error else 'its runner was stopped.'}")

@@ -116,12 +116,22 @@ def read_path(draft: Draft, path: Path, default: Any, schema: Any) -> Any:
         if (child := tree.child(parent, key)) is MISSING:
             break
         parent = child
-    siblings = tree.keys(parent)[:1000] if tree.is_object(parent) else []
     raise PathNotFound(
         f"The state has nothing at {describe_path(path)}.",
-        nearest(key, siblings) + "Check the path, or give a default.",
+        _nearby(tree, parent, key) + "Check the path, or give a default.",
         path=format_path(path),
     )
+
+
+def _nearby(tree: Tree, parent: Node, key: str) -> str:
+    """A hint's first sentence, for a key that `parent` lacks."""
+    if tree.is_list(parent):
+        length = tree.length(parent)
+        return f"That list's items are numbered 0 to {length - 1}. " if length else "That list is empty. "
+    siblings = tree.keys(parent)[:1000] if tree.is_object(parent) else []
+    if key.partition(".")[0] in siblings:
+        return f"Keys are joined by '/', as in {key.replace('.', '/')!r}. "
+    return nearest(key, siblings)
 
 
 def changes_between(tree: Tree, old: Node, new: Node) -> list[Change]:

@@ -1,0 +1,36 @@
+"""What people type on their first day gets a message that says what to type instead."""
+
+import pytest
+
+import gitstate
+from support.cli import cli
+
+
+@pytest.mark.parametrize(
+    ("words", "status", "said"),
+    [
+        ("status trip", 2, "Did you mean 'ls'?"),
+        ("create other", 2, "Did you mean 'init'?"),
+        ("compare trip cheaper", 1, "write trip@cheaper."),
+        ("diff trip cheaper", 1, "write trip@cheaper."),
+        ("diff trip nowhere", 1, "`gitstate ls` lists the runs."),
+        ("resume trip.py trip", 1, "The run's name comes first"),
+        ("show trip outputs.notes", 1, "as in 'outputs/notes'"),
+        ("show trip outputs/notes/-1", 1, "numbered 0 to 1."),
+        ("show trip empty/0", 1, "That list is empty."),
+    ],
+)
+def test_the_hint_puts_it_right(store, words, status, said):
+    store.create("trip", {"outputs": {"notes": ["inn", "rail"]}, "empty": []}).branch("cheaper", "main")
+    assert said in cli(store, *words.split(), status=status).err
+
+
+def test_show_says_that_a_parallel_step_failed(store):
+    @gitstate.step
+    def fetch(ctx):
+        raise ConnectionError("search is down")
+
+    with pytest.raises(ConnectionError):
+        gitstate.workflow(lambda flow: flow.parallel([fetch.bind()]), name="research").start(store, "r")
+    assert "main has failed: ConnectionError: search is down" in cli(store, "show", "r").err
+    assert cli(store, "show", "r@fetch").err == ""
