@@ -5,13 +5,14 @@ from __future__ import annotations
 import functools
 import itertools
 from collections import deque
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
 from gitstate._errors import BranchExists, InvalidArgument, InvalidState, MergeConflict, StaleRead
 from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
+from gitstate._store.history import History
 from gitstate._store.merge import Merge
 from gitstate._values.records import StepRecord
 from gitstate._workflows.arguments import private
@@ -27,6 +28,26 @@ from gitstate._workflows.step import Bound, Step
 DEFAULT_LIMIT = 64
 
 _NAMES_IN_SUBJECT = 3
+
+
+class _AsAdopted(History):
+    """A history without what its adoptions set aside.
+
+    A fork keeps sibling branches that the original has merged. Once the fork is adopted, that old merge is an
+    ancestor, and plain ancestry would take the siblings' changes for merged already and lose them.
+    """
+
+    def __init__(self, history: History) -> None:
+        vars(self).update(vars(history))
+
+    def commit(self, id: bytes) -> Commit:
+        commit = super().commit(id)
+        return commit._replace(parents=commit.parents[-1:]) if commit.kind == "adopt" else commit
+
+
+def _merge_lanes(history: History, sides: Iterable[tuple[str, Commit]]) -> Merge:
+    history = _AsAdopted(history)
+    return Merge(history, [(name, history.commit(commit.id)) for name, commit in sides])
 
 
 def _unshared(item: Bound) -> Bound:
@@ -120,7 +141,7 @@ class FanOut:
 
     def _merge(self, branches: list[Lane], outcomes: list[Outcome]) -> Merge:
         succeeded = (branch for branch, outcome in zip(branches, outcomes, strict=True) if outcome.error is None)
-        return Merge(self._history, [(side.branch, side.at) for side in (self._lane, *succeeded)])
+        return _merge_lanes(self._history, [(side.branch, side.at) for side in (self._lane, *succeeded)])
 
     def _first_error(self, outcomes: list[Outcome]) -> Exception | None:
         errors = (outcome.error for outcome in outcomes if isinstance(outcome.error, Exception))
@@ -158,7 +179,7 @@ class FanOut:
         is_behind = head and not lane.runner.options.replaying and not history.is_ancestor(lane.at, head)
         if head and is_behind and (branch.to_retry or self._fails_within(branch, head)):
             update = StepRecord(name=f"update from {lane.branch}"[:200], branch=name, position=branch.position)
-            merge = Merge(history, [(name, head), (lane.branch, lane.at)])
+            merge = _merge_lanes(history, [(name, head), (lane.branch, lane.at)])
             if not merge.conflicts:
                 return self._branch(record, index, merge.commit(update, "record", history.settings(lane.at)))
         return branch

@@ -217,3 +217,19 @@ def test_a_bad_fork_leaves_no_branch(store, run):
         with pytest.raises(error):
             report.fork(store, "r", **options)
     assert run.branches() == before
+
+
+def test_a_fork_adopted_in_mid_fan_out_keeps_the_work_of_its_siblings(store):
+    add = step(name="add")(lambda ctx, text: ctx.append("outputs/notes", text))
+    asks = workflow(name="asks")(lambda flow: flow.run(add, flow.wait("word")))
+    flow = workflow(name="w", rules={"outputs/notes": "append"})(lambda flow: flow.parallel([add.bind("kept"), asks]))
+    run = flow.start(store, "r")
+    run.send("word", "old")
+    flow.resume(store, "r")
+    flow.fork(store, "r", at="word", branch="alt")
+    run.adopt("alt")
+    run.send("word", "new")
+    events = []
+    head = flow.resume(store, "r", on_event=events.append).head()
+    assert (head.get("outputs/notes"), flow.replay(store, "r").steps) == (["kept", "new"], 2)
+    assert [event.position for event in events if event.kind == "started"] == ["1.2.2"]
