@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from gitstate._errors import InvalidArgument
 from gitstate._format.commits import Commit
 from gitstate._format.names import check_name
 from gitstate._store.call_log import CallLog, slot_for
@@ -59,7 +60,12 @@ def inbox(branch: str, name: str) -> str:
 
 
 def send(history: History, log: CallLog, branch: str, name: str, value: Any, request_id: str | None) -> None:
-    history.head(branch)
+    head = history.step(history.head(branch))
+    if head.branch == branch and branch.endswith("." + head.position.rpartition(".")[0]) and "." in head.position:
+        raise InvalidArgument(
+            f"{branch!r} is a parallel branch, and nothing would read an answer sent there.",
+            "Send it to the branch that the workflow runs on, which is main unless it is a fork.",
+        )
     name = history.plain(check_name(name, "an answer"))  # redacted, as the wait's name is
     slot = inbox(branch, name)
     # Entries with one id count once, so a retry is harmless even when it races the first try.

@@ -154,6 +154,8 @@ def test_branches_wait_separately(store):
     both = workflow(name="both")(lambda flow: flow.parallel([ask.bind("legal"), ask.bind("finance")]))
     run = both.start(store, "r")
     assert run.waits() == [gitstate.Wait("legal", "legal?"), gitstate.Wait("finance", "finance?")]
+    with pytest.raises(gitstate.InvalidArgument, match="parallel branch"):
+        run.send("finance", 1, branch="main.1.2")
     run.send("finance", 1)
     assert [wait.name for wait in both.resume(store, "r").waits()] == ["legal"]
     assert both.replay(store, "r").steps == 0
