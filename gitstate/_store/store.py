@@ -65,7 +65,8 @@ class Store:
                 raise InvalidArgument(
                     f"functions= cannot use {name!r}.", "Map a name that is no built-in rule's to a function."
                 )
-        self._redact = make_redactor([*filter(None, [make_redactor(() if redact is None else redact)]), *store_redactions(self._path)])
+        given = make_redactor(() if redact is None else redact)
+        self._redact = make_redactor([*([given] if given else []), *store_redactions(self._path)])
         self._lock = threading.Lock()
         self._open: OrderedDict[str, Run] = OrderedDict()
         self._written: dict[pathlib.Path, Repository] = {}
