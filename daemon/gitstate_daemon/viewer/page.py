@@ -8,11 +8,13 @@ import hashlib
 import importlib.resources
 import json
 import re
+from collections.abc import Sequence
 from typing import Any
 
 # The scripts are ordinary modules. They are joined into one, since a file opened from disk can import nothing;
 # so their top-level names must differ, and the two that act as they load come last.
 _LAST = {"source.js": 1, "main.js": 2}
+_ENTRIES_A_SHEET = 2048
 _MODULE_SYNTAX = re.compile(r"^import [^;]+;\n|^export ", re.MULTILINE)
 
 
@@ -25,10 +27,16 @@ def live_page() -> bytes:
     return _page(live_policy(), "")
 
 
-def report_page(data: Any) -> bytes:
+def report_page(answers: Any, pool: Sequence[Any]) -> bytes:
+    """The pool comes in sheets, so that the browser parses only those that are looked at."""
+    sheets = [pool[start : start + _ENTRIES_A_SHEET] for start in range(0, len(pool), _ENTRIES_A_SHEET)]
+    return _page(_policy(), "".join(map(_embedded, [answers, *sheets])))
+
+
+def _embedded(data: Any) -> str:
     # With no "<" left in it, nothing in the data can end its element.
     text = json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
-    return _page(_policy(), f'<script type="application/json" id="report">{text}</script>')
+    return f'<script type="application/json">{text}</script>\n'
 
 
 def _page(policy: str, data: str) -> bytes:

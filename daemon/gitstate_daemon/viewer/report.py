@@ -30,14 +30,15 @@ def make_report(run: Run, *, without_calls: bool = False, allow_secrets: bool = 
     if without_calls:
         run = Run(history)
         run._log = calls.WithoutCalls(history)
-    data = _answers(run, {name: heads[name] for name in (MAIN, *heads) if name != CALLS_BRANCH}, without_calls)
+    pool = Pool()
+    data = _answers(run, pool, {name: heads[name] for name in (MAIN, *heads) if name != CALLS_BRANCH}, without_calls)
     if not allow_secrets and (later := heads_of(history, with_calls=not without_calls)) != heads:
         stop_at_secrets(history, later, heads.values())  # the summary and comparisons may quote newer steps
-    return report_page(data)
+    return report_page(data, pool.entries)
 
 
-def _answers(run: Run, heads: dict[str, bytes], without_calls: bool) -> Document:
-    history, pool = run._history, Pool()
+def _answers(run: Run, pool: Pool, heads: dict[str, bytes], without_calls: bool) -> Document:
+    history = run._history
     snapshots = [Snapshot(run, commit) for commit in history.walk(heads.values())]
     made = [call for snapshot in snapshots for call in snapshot.step.calls]
     entries = filter(None, map(run._log.find, dict.fromkeys(call["id"] for call in reversed(made))))
@@ -61,7 +62,6 @@ def _answers(run: Run, heads: dict[str, bytes], without_calls: bool) -> Document
         "calls": [[entry.id, calls.call_document(run, read_call(run._log, entry), pool.show)] for entry in entries],
         "decisions": [[name, _or_problem(decisions, tip)] for name, tip in tips.items()],
         "comparisons": [[name, _or_problem(against_main, tip)] for name, tip in tips.items() if name != MAIN],
-        "pool": pool.entries,
     }
 
 

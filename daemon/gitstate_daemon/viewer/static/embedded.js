@@ -8,9 +8,9 @@ const ASK_THE_STORE = "`gitstate ui` shows it, where the run itself is at hand."
 export class EmbeddedSource {
   isReport = true;
 
-  constructor(data) {
+  constructor(data, sheets) {
     this.data = data;
-    this.pool = new Pool(data.pool);
+    this.pool = new Pool(sheets);
     this.steps = new Map(data.steps.map((step) => [step.id, step]));
     this.rows = [...data.steps].reverse();
     this.calls = new Map(data.calls);

@@ -5,26 +5,37 @@ const [FIRST_CHARACTERS, MORE_CHARACTERS] = [1500, 30_000];
 
 export class Pool {
   #lengths = new Map();
+  #parsed = [];
 
-  constructor(entries) {
-    this.entries = entries;
+  /** `sheets` are the elements that hold the entries, as many in each. One is parsed when it is first needed. */
+  constructor(sheets) {
+    this.sheets = sheets;
+    this.sheetLength = this.#sheet(0).length;
+  }
+
+  #sheet(number) {
+    return (this.#parsed[number] ??= JSON.parse(this.sheets[number]?.textContent ?? "[]"));
+  }
+
+  #entry(value) {
+    return value === undefined ? value : this.#sheet(Math.floor(value / this.sheetLength))[value % this.sheetLength];
   }
 
   type(value) {
-    const entry = this.entries[value];
+    const entry = this.#entry(value);
     return typeof entry === "string" ? "text" : entry?.[0];
   }
 
   /** A list's items. */
   items(list) {
-    return this.#row(this.entries[list][1]);
+    return this.#row(this.#entry(list)[1]);
   }
 
   /** The member or item that a key names, or undefined. */
   child(value, key) {
     if (this.type(value) === "object") return this.#members(value).get(key);
     if (this.type(value) !== "list" || !/^(0|[1-9]\d*)$/.test(key)) return undefined;
-    return this.#nth(this.entries[value][1], Number(key));
+    return this.#nth(this.#entry(value)[1], Number(key));
   }
 
   at(value, path) {
@@ -40,7 +51,7 @@ export class Pool {
       return { type, value, size: text.length, text: text.slice(start, end), next: end < text.length ? end : null };
     }
     const members = type === "object" && this.#members(value);
-    const size = members ? members.size : this.#length(this.entries[value][1]);
+    const size = members ? members.size : this.#length(this.#entry(value)[1]);
     const end = Math.min(start + (MEMBERS_BY_LEVEL[level] ?? 0), size);
     const keys = members ? this.#keys(value, members).slice(start, end) : [];
     for (let index = start; !members && index < end; index++) keys.push(String(index));
@@ -49,24 +60,25 @@ export class Pool {
   }
 
   #text(value) {
-    const entry = this.entries[value];
+    const entry = this.#entry(value);
     const spelling = typeof entry === "string" ? entry : entry[1];
-    return typeof spelling === "string" ? spelling : this.#row(spelling).map((piece) => this.entries[piece]).join("");
+    if (typeof spelling === "string") return spelling;
+    return this.#row(spelling).map((piece) => this.#entry(piece)).join("");
   }
 
   #members(object) {
-    const [row, members] = [this.#row(this.entries[object][1]), new Map()];
-    for (let index = 0; index < row.length; index += 2) members.set(this.entries[row[index]], row[index + 1]);
+    const [row, members] = [this.#row(this.#entry(object)[1]), new Map()];
+    for (let index = 0; index < row.length; index += 2) members.set(this.#entry(row[index]), row[index + 1]);
     return members;
   }
 
   #keys(object, members) {
-    const order = this.entries[object][2];
+    const order = this.#entry(object)[2];
     return order === undefined ? [...members.keys()] : this.items(order).map((key) => this.#text(key));
   }
 
   #strands(value) {
-    const entry = this.entries[value];
+    const entry = this.#entry(value);
     return typeof entry !== "string" && typeof entry[0] !== "string" ? entry : null;
   }
 

@@ -2,6 +2,6 @@
 import { EmbeddedSource } from "./embedded.js";
 import { LiveSource } from "./live.js";
 
-const embedded = document.getElementById("report");
+const [embedded, ...poolSheets] = document.querySelectorAll("script[type='application/json']");
 
-export const source = embedded ? new EmbeddedSource(JSON.parse(embedded.textContent)) : new LiveSource();
+export const source = embedded ? new EmbeddedSource(JSON.parse(embedded.textContent), poolSheets) : new LiveSource();
