@@ -8,7 +8,7 @@ A value is the index of its entry, so equal values have equal indices. An entry 
     ["object", rope]              keys and values by turns
     ["object", rope, list]        a wide one, whose keys have an order of their own
     [type, "spelling"]            any other short scalar
-    [type, rope]                  a long scalar, by the pieces of its spelling
+    [type, rope, length]          a long scalar: the pieces of its spelling, and their length as JavaScript counts
 """
 
 from __future__ import annotations
@@ -58,7 +58,8 @@ class Pool:
         kind, text = spelling(node)
         if len(text) <= _SHORT_TEXT:
             return self._keep(text if kind == "text" else (kind, text))
-        return self._keep((kind, self._rope(map(self._keep, _PIECE.findall(text)))))
+        length = len(text.encode("utf-16-le", "surrogatepass")) // 2
+        return self._keep((kind, self._rope(map(self._keep, _PIECE.findall(text))), length))
 
     def _stored(self, tree: Tree, node: Stored) -> int:
         """Follows the pages of a long list or a wide object, so that a step costs what it changed."""

@@ -45,10 +45,10 @@ export class Pool {
   outline(value, start = 0, level = 0) {
     const type = this.type(value);
     if (type !== "object" && type !== "list") {
-      const text = this.#text(value);
       let end = start + (start ? MORE_CHARACTERS : FIRST_CHARACTERS);
+      const [text, size] = this.#text(value, end + 1);
       if (text.codePointAt(end - 1) > 0xffff) end += 1;
-      return { type, value, size: text.length, text: text.slice(start, end), next: end < text.length ? end : null };
+      return { type, value, size, text: text.slice(start, end), next: end < size ? end : null };
     }
     const members = type === "object" && this.#members(value);
     const size = members ? members.size : this.#length(this.#entry(value)[1]);
@@ -59,11 +59,18 @@ export class Pool {
     return { type, value, size, members: keys.map(member), next: end < size ? end : null };
   }
 
-  #text(value) {
+  /** A scalar's spelling, read at least as far as `end`, and the length of all of it. */
+  #text(value, end = Infinity) {
     const entry = this.#entry(value);
     const spelling = typeof entry === "string" ? entry : entry[1];
-    if (typeof spelling === "string") return spelling;
-    return this.#row(spelling).map((piece) => this.#entry(piece)).join("");
+    if (typeof spelling === "string") return [spelling, spelling.length];
+    let text = "";
+    for (const unread = [spelling]; unread.length && text.length < end; ) {
+      const next = this.#entry(unread.pop());
+      if (typeof next === "string") text += next;
+      else unread.push(...next.toReversed());
+    }
+    return [text, entry[2]];
   }
 
   #members(object) {
@@ -74,7 +81,7 @@ export class Pool {
 
   #keys(object, members) {
     const order = this.#entry(object)[2];
-    return order === undefined ? [...members.keys()] : this.items(order).map((key) => this.#text(key));
+    return order === undefined ? [...members.keys()] : this.items(order).map((key) => this.#text(key)[0]);
   }
 
   #strands(value) {
