@@ -1,3 +1,7 @@
+import resource
+import sys
+from pathlib import Path
+
 import pytest
 from hypothesis import HealthCheck, settings
 
@@ -30,3 +34,14 @@ def model():
     """A mock model server that `ctx.llm` uses, in this process and its children."""
     with mock_model() as model:
         yield model
+
+
+@pytest.fixture
+def capped_memory():
+    """For fuzzing: a reader that asks for 256 MB more than the process has gets MemoryError. Linux only."""
+    limits = resource.getrlimit(resource.RLIMIT_AS)
+    if sys.platform == "linux":
+        used = int(Path("/proc/self/statm").read_text().split()[0]) * resource.getpagesize()
+        resource.setrlimit(resource.RLIMIT_AS, (used + 256 * 2**20, limits[1]))
+    yield
+    resource.setrlimit(resource.RLIMIT_AS, limits)

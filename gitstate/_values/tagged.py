@@ -27,6 +27,8 @@ _MAX_LITERAL_BITS = 1024
 _compact = json.JSONEncoder(ensure_ascii=False, check_circular=False, allow_nan=False).encode
 _indented = json.JSONEncoder(ensure_ascii=False, check_circular=False, allow_nan=False, indent=2).encode
 _sorted = json.JSONEncoder(ensure_ascii=False, check_circular=False, sort_keys=True).encode
+_untagged = json.JSONDecoder().decode
+_tagged = json.JSONDecoder(object_hook=lambda data: untag_object(data)).decode
 
 
 def has_surrogate(text: str) -> bool:
@@ -115,7 +117,7 @@ def dumps_indented(value: Any) -> bytes:
 
 def loads(data: bytes) -> Any:
     """Read what `dumps` wrote. Text that a person wrote goes through `documents.read_json`."""
-    return json.loads(data, object_hook=untag_object if b'"$' in data else None)
+    return (_tagged if b"$" in data else _untagged)(data.decode())
 
 
 def fingerprint(value: Any) -> str:

@@ -20,6 +20,8 @@ from gitstate._values.documents import read_json
 from gitstate._values.rules import RuleSet
 from support.values import AWKWARD_VALUES, shrink_thresholds
 
+pytestmark = [pytest.mark.usefixtures("capped_memory"), pytest.mark.timeout(60)]
+
 PIECES = [b"", b"[]", b"{}", b"null", b"1", b'"', b",\n  ", b"\xff\xfe", b"\0", b'{"$int": 1}', b"[" * 3000, b'["a"]']
 NAMES = [
     ".list",

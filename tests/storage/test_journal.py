@@ -37,6 +37,8 @@ def test_records_come_back_exactly_from_a_journal_that_had_to_grow(tmp_path):
 
 
 @pytest.mark.parametrize("seed", range(4))
+@pytest.mark.usefixtures("capped_memory")
+@pytest.mark.timeout(60)
 def test_fuzz_the_reader_keeps_exactly_the_records_before_the_damage(seed, tmp_path):
     random = Random(seed)
     records = [random_record(random) for _ in range(12)]

@@ -47,6 +47,8 @@ def test_a_snapshot_of_another_run_is_no_base(store, run):
         run.commit(store.create("other").head(), "s", branch="new")
 
 
+@pytest.mark.usefixtures("capped_memory")
+@pytest.mark.timeout(60)
 def test_random_revisions_and_paths_raise_only_our_errors(run):
     rng = random.Random(0)
     pieces = ["main", "alt", "v", "1", "9" * 30, "#", ":", "/", "..", "~", "~1", "\0", "\ud800", "n", "abcd", "%", "-"]
