@@ -19,7 +19,8 @@ _CAUSES = {
     "Use the code that made the run, or fork the run at this step.",
     "code": "The step's code has changed since the run was recorded. If that is intended, fork the run at this step.",
     "unrecorded": "The step's own code is unchanged, so it probably uses the clock, randomness, a global, or a helper "
-    "or file that has changed. Use ctx.now(), ctx.random(), ctx.uuid() or ctx.call() for such things.",
+    "or file that has changed. Use ctx.now(), ctx.random(), ctx.uuid() or ctx.call() for such things, "
+    "and give a model's SDK ctx.http_client().",
     "rule": "A merge function has changed, or depends on more than its arguments.",
 }
 

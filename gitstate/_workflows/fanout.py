@@ -114,7 +114,11 @@ class FanOut:
             lane.go_live(record)
             try:
                 commit = self._commit(record, branches, outcomes)
-            except (MergeConflict, StaleRead, InvalidState) as refusal:
+            except MergeConflict as conflict:
+                example = {conflict.details["conflicts"][0].path: "append"}
+                hint = f"Give the workflow a rule for each path, as in @workflow(rules={example}), and resume."
+                error = MergeConflict(conflict.message, hint, **conflict.details)
+            except (StaleRead, InvalidState) as refusal:
                 error = refusal
             except Exception as trouble:
                 raise Halt(trouble) from None

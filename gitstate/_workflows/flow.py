@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import asyncio
 import functools
-from collections.abc import Iterable
+import inspect
+from collections.abc import Callable, Coroutine, Iterable
 from dataclasses import replace
 from typing import Any, Literal, ParamSpec, overload
 
@@ -22,6 +23,7 @@ from gitstate._workflows.waiting import wait
 
 P = ParamSpec("P")
 Runnable = Bindable[...] | Bound
+Operation = Coroutine[Any, Any, Any]
 
 
 class Flow:
@@ -86,6 +88,26 @@ class AsyncFlow:
     def __init__(self, lane: Lane) -> None:
         self._flow = Flow(lane)
         self._bridge = lane.runner.bridge
+        self._unstarted: list[tuple[str, Operation]] = []
+
+    def _operation(self, method: str, work: Callable[[], Any]) -> Operation:
+        async def perform() -> Any:
+            self._refuse_unawaited(before=operation)
+            return await off_loop(work, self._stop)
+
+        operation = perform()
+        self._unstarted.append((method, operation))
+        return operation
+
+    def _refuse_unawaited(self, before: Operation | None = None) -> None:
+        """Python only warns of these, and `if flow.wait("approval"):` would pass for a yes."""
+        while self._unstarted:
+            method, operation = self._unstarted.pop(0)
+            if operation is before:
+                return
+            if inspect.getcoroutinestate(operation) == inspect.CORO_CREATED:
+                operation.close()
+                raise InvalidArgument(f"flow.{method}() was never awaited.", f"Write `await flow.{method}(...)`.")
 
     def _stop(self) -> None:
         """Unless the whole run is being cancelled, the workflow did this itself, and no resume could repeat it."""
@@ -96,13 +118,13 @@ class AsyncFlow:
         return self._flow.get(path, default, schema=schema)
 
     @overload
-    async def run(self, step: Bindable[P], /, *args: P.args, **kwargs: P.kwargs) -> Any: ...
+    def run(self, step: Bindable[P], /, *args: P.args, **kwargs: P.kwargs) -> Operation: ...
     @overload
-    async def run(self, step: Bound, /, *args: Any, **kwargs: Any) -> Any: ...
-    async def run(self, step: Runnable, /, *args: Any, **kwargs: Any) -> Any:
-        return await off_loop(lambda: self._flow.run(step, *args, **kwargs), self._stop)
+    def run(self, step: Bound, /, *args: Any, **kwargs: Any) -> Operation: ...
+    def run(self, step: Runnable, /, *args: Any, **kwargs: Any) -> Operation:
+        return self._operation("run", lambda: self._flow.run(step, *args, **kwargs))
 
-    async def parallel(
+    def parallel(
         self,
         items: Iterable[Runnable],
         *,
@@ -110,14 +132,14 @@ class AsyncFlow:
         on_error: Literal["raise", "collect"] = "raise",
         on_stale: Literal["record", "fail"] = "record",
         executor: Executor | None = None,
-    ) -> list[Any]:
-        return await off_loop(
+    ) -> Coroutine[Any, Any, list[Any]]:
+        return self._operation(
+            "parallel",
             lambda: self._flow.parallel(items, limit=limit, on_error=on_error, on_stale=on_stale, executor=executor),
-            self._stop,
         )
 
-    async def wait(self, name: str, *, ask: Any = None, into: PathLike | None = None, returns: Any = None) -> Any:
-        return await off_loop(lambda: self._flow.wait(name, ask=ask, into=into, returns=returns), self._stop)
+    def wait(self, name: str, *, ask: Any = None, into: PathLike | None = None, returns: Any = None) -> Operation:
+        return self._operation("wait", lambda: self._flow.wait(name, ask=ask, into=into, returns=returns))
 
 
 def run_to_end(lane: Lane, bound: Bound) -> Any:
@@ -137,7 +159,10 @@ def _run(lane: Lane, bound: Bound) -> Any:
     if target._declared is not lane.runner.declared:
         _add_rules(lane, target._declared.rules)
     flow = AsyncFlow(lane) if is_async(target._function) else Flow(lane)
-    return lane.runner.bridge.call(functools.partial(target._function, flow, *bound.args, **bound.kwargs))
+    result = lane.runner.bridge.call(functools.partial(target._function, flow, *bound.args, **bound.kwargs))
+    if isinstance(flow, AsyncFlow):
+        flow._refuse_unawaited()
+    return result
 
 
 def _add_rules(lane: Lane, rules: dict[str, str]) -> None:

@@ -34,3 +34,13 @@ def test_show_says_that_a_parallel_step_failed(store):
         gitstate.workflow(lambda flow: flow.parallel([fetch.bind()]), name="research").start(store, "r")
     assert "main has failed: ConnectionError: search is down" in cli(store, "show", "r").err
     assert cli(store, "show", "r@fetch").err == ""
+
+
+def test_a_missing_rule_is_spelt_out(store, tmp_path):
+    (tmp_path / "flow.py").write_text(
+        "import gitstate\n"
+        "note = gitstate.step(lambda ctx, text: ctx.append('outputs/notes', text), name='note')\n"
+        "both = gitstate.workflow(lambda flow: flow.parallel([note.bind('a'), note.bind('b')]), name='both')\n"
+    )
+    said = cli(store, "run", str(tmp_path / "flow.py"), "--id", "r", "--goal", "g", status=1).err
+    assert "@workflow(rules={'outputs/notes': 'append'})" in said
