@@ -327,6 +327,13 @@ def test_a_malformed_edit_made_with_git_hides_nothing_else(page, show, runs, tmp
     expect(page.get_by_role("alert")).to_contain_text("cost.json")
     page.keyboard.press("j")
     expect(page.locator(".side .value")).to_have_text(["Go", "Stay"])
+    (tmp_path / "copy/state/cost.json").write_text("12")
+    git(tmp_path / "copy", "commit", "-am", "correct cost.json")
+    git(tmp_path / "copy", "push")
+    (tmp_path / "report.html").unlink(missing_ok=True)
+    page.goto("about:blank")
+    show(run.name, at=run.head().id)
+    expect(page.locator(".side .value")).to_have_text(["12"])
 
 
 def test_a_report_without_calls_says_so(page, show_report, trip):

@@ -69,7 +69,7 @@ def details(snapshot: Snapshot, show: Show) -> Document:
     try:
         state = history.state(snapshot._commit)
         document["state"] = show(tree, state)
-        document |= changes(tree, history.state(parent) if parent else {}, state, show)
+        document |= changes(tree, history.readable_state(parent), state, show)
     except GitStateError as error:  # a malformed edit by hand must not hide the rest of the step
         document["problem"] = {"message": error.message, "hint": error.hint}
     return document
