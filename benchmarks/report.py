@@ -49,7 +49,7 @@ def print_table(title: str, rows: Iterable[Row]) -> bool:
 
 def _cells(row: Row) -> list[str]:
     unit = f" {row.unit}".rstrip()
-    times = "x faster" if row.speedup else "x"
+    times = "x the speed" if row.speedup else "x"
     bounds = {"at least": row.at_least, "at most": row.at_most}
     target_unit = unit if row.peer is None else times
     return [
