@@ -9,7 +9,7 @@ from typing import Any
 from gitstate._errors import InvalidArgument, InvalidState
 from gitstate._format.nodes import Node
 from gitstate._format.tree import Tree
-from gitstate._values.paths import MISSING, Path, brief, describe_path, format_path, list_index, parse_path
+from gitstate._values.paths import MISSING, Path, brief, describe_path, format_path, is_within, list_index, parse_path
 from gitstate._values.plain import invalid_at, to_plain, type_name
 from gitstate._values.redaction import Redactor
 
@@ -124,7 +124,7 @@ class Draft:
             value = self.tree.load(self._existing(source))
             if name == "copy":
                 self._add(path, value)
-            elif path[: len(source)] != source:
+            elif not is_within(path, source):
                 self.delete(source)
                 self._add(path, value)
             elif path != source:

@@ -10,6 +10,7 @@ from urllib.parse import unquote_to_bytes
 
 from gitstate._errors import InvalidArgument
 from gitstate._values.paths import brief
+from gitstate._values.plain import utf8
 
 MAX_NAME_LENGTH = 200
 HASH_MARK = "~"
@@ -27,10 +28,6 @@ _DEVICE = re.compile(r"(?ai)(?:CON|PRN|AUX|NUL|CONIN\$|CONOUT\$|COM[0-9]|LPT[0-9
 _PIECE = re.compile("%..|.")
 _LONGEST_STEM, _LONGEST_FOLDER, _KEPT_CHARACTERS = 120, 240, 24
 _REF_CONTINUES = "+/"
-
-
-def utf8(text: str) -> bytes:
-    return text.encode(errors="surrogatepass")
 
 
 def _escape(match: re.Match[str]) -> str:

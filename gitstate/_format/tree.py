@@ -12,7 +12,7 @@ from collections.abc import Iterator, Mapping
 from typing import Any
 
 from gitstate._format import lists, wide
-from gitstate._format.names import HASH_MARK, key_stems, utf8
+from gitstate._format.names import HASH_MARK, key_stems
 from gitstate._format.nodes import (
     BYTES,
     JSON,
@@ -30,6 +30,7 @@ from gitstate._format.nodes import (
 from gitstate._format.pages import LARGEST_LINE
 from gitstate._format.reading import TreeReader
 from gitstate._values.paths import MISSING
+from gitstate._values.plain import utf8
 from gitstate._values.tagged import dumps, dumps_indented, has_surrogate
 
 LARGEST_LIST_FILE = 4096

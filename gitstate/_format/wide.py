@@ -11,9 +11,9 @@ from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from typing import TypeAlias
 
-from gitstate._format.names import utf8
 from gitstate._format.nodes import FOLDER, JSON, KEY_ORDER, WIDE_MARK, Objects, Stored, malformed
 from gitstate._format.pages import join_lines, parse_items, split_lines
+from gitstate._values.plain import utf8
 
 MOST_NARROW_KEYS = 128
 BUCKET_BYTES = 16384

@@ -14,6 +14,7 @@ import time
 from contextlib import suppress
 
 from gitstate._storage import disk
+from gitstate._values.plain import utf8
 
 CLAIM_PREFIX = "gitstate-claim-"
 
@@ -92,7 +93,7 @@ def create_marked(root: str, path: str) -> None:
 
 
 def claim_path(root: str, name: str) -> str:
-    digest = hashlib.sha256(name.encode(errors="surrogatepass")).hexdigest()
+    digest = hashlib.sha256(utf8(name)).hexdigest()
     return f"{root}/{CLAIM_PREFIX}{digest[:32]}"
 
 

@@ -5,7 +5,8 @@ from __future__ import annotations
 import hashlib
 
 from gitstate._format.commits import Commit
-from gitstate._format.names import MAX_NAME_LENGTH, utf8
+from gitstate._format.names import MAX_NAME_LENGTH
+from gitstate._values.plain import utf8
 
 _ROOM_FOR_POSITION = 60
 

@@ -30,12 +30,11 @@ class Merge:
         history: History,
         sides: Sequence[tuple[str, Commit]],
         resolutions: Mapping[Any, Any] | None = None,
-        rules: Mapping[str, str] | None = None,
     ) -> None:
         self._history = history
         self._names = [name for name, _ in sides]
         self._commits = [commit for _, commit in sides]
-        self._rules = RuleSet(history.settings(self._commits[0]).rules if rules is None else rules)
+        self._rules = RuleSet(history.settings(self._commits[0]).rules)
         self._shared: dict[tuple[bytes, ...], Node] = {}
         self._altering: dict[Path, set[int]] = {}
         self._ancestry = Ancestry(history, self._commits)

@@ -16,7 +16,7 @@ from gitstate._errors import InvalidArgument, RunExists, RunNotFound
 from gitstate._format.draft import Draft
 from gitstate._format.merging import MergeFunction
 from gitstate._format.metadata import Settings, encode_settings
-from gitstate._format.names import HASH_MARK, check_name, run_folder, unescape, utf8
+from gitstate._format.names import HASH_MARK, check_name, run_folder, unescape
 from gitstate._format.nodes import JSON
 from gitstate._format.tree import Tree
 from gitstate._storage.disk import explained, make_folders
@@ -30,6 +30,7 @@ from gitstate._store.run import Run
 from gitstate._store.schemas import check_schema, check_state
 from gitstate._store.verify import Verification, verify
 from gitstate._values.paths import brief
+from gitstate._values.plain import utf8
 from gitstate._values.policy import DEFAULT_MAX_TEMPERATURE, check_number
 from gitstate._values.records import StepRecord
 from gitstate._values.redaction import Redactor, make_redactor

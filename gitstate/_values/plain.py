@@ -42,7 +42,7 @@ class _Copier:
         kind = type(value)
         if kind is str:
             if len(value) > MAX_VALUE_BYTES // 4:
-                self.check_size(len(value) if value.isascii() else len(_utf8(value)))
+                self.check_size(len(value) if value.isascii() else len(utf8(value)))
             return self.redact(value) if self.redact else value
         if kind in _UNBOUNDED_SCALARS:
             return value
@@ -135,12 +135,13 @@ class _Copier:
         return _invalid(self.path, problem, hint)
 
 
-def _utf8(text: str) -> bytes:
+def utf8(text: str) -> bytes:
+    """UTF-8 that also carries lone surrogates."""
     return text.encode(errors="surrogatepass")
 
 
 def _check_key(key: str, parent: list[str | int]) -> None:
-    if len(key) > MAX_KEY_BYTES // 4 and len(_utf8(key[: MAX_KEY_BYTES + 1])) > MAX_KEY_BYTES:
+    if len(key) > MAX_KEY_BYTES // 4 and len(utf8(key[: MAX_KEY_BYTES + 1])) > MAX_KEY_BYTES:
         raise _invalid(parent, f"has a key longer than 4 KiB, {brief(key, 40)}", "Use a digest as the key.")
 
 

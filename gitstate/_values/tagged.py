@@ -19,6 +19,7 @@ from typing import Any
 
 from gitstate._errors import InvalidState
 from gitstate._values.paths import brief
+from gitstate._values.plain import utf8
 
 _TAGS = frozenset({"$bytes", "$float", "$int", "$str", "$object"})
 _SURROGATE = re.compile("[\ud800-\udfff]")
@@ -39,7 +40,7 @@ def tag(value: Any) -> Any:
     """A plain value as data that any JSON encoder can write."""
     kind = type(value)
     if kind is str:
-        return {"$str": _base64(value.encode(errors="surrogatepass"))} if has_surrogate(value) else value
+        return {"$str": _base64(utf8(value))} if has_surrogate(value) else value
     if kind is dict:
         if (len(value) == 1 and next(iter(value)) in _TAGS) or has_surrogate("".join(value)):
             return {"$object": [[tag(key), tag(item)] for key, item in value.items()]}

@@ -11,8 +11,8 @@ from typing import Any, NamedTuple
 
 from gitstate._errors import StaleSnapshot
 from gitstate._format.commits import Commit
-from gitstate._format.names import utf8
 from gitstate._store.history import MAIN, History
+from gitstate._values.plain import utf8
 from gitstate._values.records import StepRecord
 
 META = "langgraph"
