@@ -2,14 +2,23 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 BENCHMARKS := store workflows determinism daemon langgraph_saver viewer
+LOWEST_TESTS := tests/store/test_commits.py tests/store/test_schemas.py tests/cli/test_running.py \
+	tests/daemon/test_contract.py tests/daemon/test_watch.py tests/models/test_llm.py tests/release/test_version_1.py
 
-.PHONY: demo test soak lint bench docs
+.PHONY: demo test test-lowest soak lint bench docs
 
 demo: $(VENV)/.installed
 	@$(BIN)/python sample_runs/demo.py
 
 test: $(VENV)/.installed-dev
 	$(BIN)/python -m pytest -q -n auto --dist worksteal
+
+# A quick subset, on the lowest version of each dependency that pyproject.toml allows.
+test-lowest: $(VENV)/.installed-dev
+	$(BIN)/uv venv --quiet --allow-existing --python $(BIN)/python $(VENV)/lowest
+	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct --editable .
+	$(BIN)/uv pip install --quiet --python $(VENV)/lowest hypothesis pytest pytest-timeout pytest-xdist
+	$(VENV)/lowest/bin/python -m pytest -q -n auto $(LOWEST_TESTS)
 
 soak: $(VENV)/.installed-dev
 	GITSTATE_SOAK_ROUNDS=1000 $(BIN)/python -m pytest -q tests/storage -k at_random -o tmp_path_retention_policy=failed

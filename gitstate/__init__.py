@@ -26,15 +26,15 @@ _EXPORTS = {
     "_store.store": "Store",
     "_store.usage": "Usage",
     "_store.verify": "Verification",
-    "_values.exchanges": "ToolCall",
+    "_recording.protocols.messages": "ToolCall",
     "_values.paths": "MISSING",
     "_values.records": "Call Change Conflict MergePreview StepRecord Wait",
     "_workflows.context": "Context",
     "_workflows.drift": "drift",
     "_workflows.events": "Event Replay StateBudgetWarning",
     "_workflows.flow": "AsyncFlow Flow",
-    "_workflows.models.chat": "Stream",
-    "_workflows.models.reply": "Reply",
+    "_recording.chat.client": "Stream",
+    "_recording.chat.reply": "Reply",
     "_workflows.step": "Step step",
     "_workflows.workflow": "Workflow workflow",
 }
@@ -84,6 +84,9 @@ if TYPE_CHECKING:
     from gitstate._errors import StorageError as StorageError
     from gitstate._errors import TransferFailed as TransferFailed
     from gitstate._errors import UnsupportedFormat as UnsupportedFormat
+    from gitstate._recording.chat.client import Stream as Stream
+    from gitstate._recording.chat.reply import Reply as Reply
+    from gitstate._recording.protocols.messages import ToolCall as ToolCall
     from gitstate._sharing.bundles import export_run as export_run
     from gitstate._sharing.bundles import import_run as import_run
     from gitstate._sharing.cleaning import clean_copy as clean_copy
@@ -100,7 +103,6 @@ if TYPE_CHECKING:
     from gitstate._store.store import Store as Store
     from gitstate._store.usage import Usage as Usage
     from gitstate._store.verify import Verification as Verification
-    from gitstate._values.exchanges import ToolCall as ToolCall
     from gitstate._values.paths import MISSING as MISSING
     from gitstate._values.records import Call as Call
     from gitstate._values.records import Change as Change
@@ -115,8 +117,6 @@ if TYPE_CHECKING:
     from gitstate._workflows.events import StateBudgetWarning as StateBudgetWarning
     from gitstate._workflows.flow import AsyncFlow as AsyncFlow
     from gitstate._workflows.flow import Flow as Flow
-    from gitstate._workflows.models.chat import Stream as Stream
-    from gitstate._workflows.models.reply import Reply as Reply
     from gitstate._workflows.step import Step as Step
     from gitstate._workflows.step import step as step
     from gitstate._workflows.workflow import Workflow as Workflow

@@ -32,6 +32,7 @@ GitStateError
 
 from __future__ import annotations
 
+import sys
 from typing import Any, ClassVar
 
 
@@ -219,3 +220,8 @@ class UnsupportedFormat(GitStateError):
     """The run was written by a newer gitstate, and was left untouched."""
 
     code = "unsupported_format"
+
+
+def require_posix() -> None:
+    if sys.platform == "win32":
+        raise StorageError("gitstate does not run on Windows itself.", "Install and use it inside WSL.")

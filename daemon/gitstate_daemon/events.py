@@ -22,11 +22,11 @@ from gitstate._errors import GitStateError
 from gitstate._values.documents import read_json
 from gitstate._values.paths import parse_path
 from gitstate._values.tagged import dumps
-from gitstate_daemon import bodies, operations, shapes
+from gitstate_daemon import operations, requests, responses
 from gitstate_daemon.routing import ExactRoute, RunName
 from gitstate_daemon.service import Service, service
 
-router = APIRouter(prefix="/v1", route_class=ExactRoute, responses=shapes.ERRORS)
+router = APIRouter(prefix="/v1", route_class=ExactRoute, responses=responses.ERRORS)
 
 _PAGE = 64
 _BEGINNING = "start"
@@ -53,7 +53,7 @@ async def watch(
 
 
 @router.post("/runs/{run}/watch", response_class=Response, responses=_STREAM)
-async def watch_from(request: Request, run: RunName, body: bodies.Watch) -> Response:
+async def watch_from(request: Request, run: RunName, body: requests.Watch) -> Response:
     """The same stream, for a cursor that is too long for a URL."""
     return await _open(service(request), run, body.after, body.branch, body.path, body.timeout)
 

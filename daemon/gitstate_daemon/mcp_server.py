@@ -15,7 +15,7 @@ from gitstate._format.names import check_name
 from gitstate._store.history import MAIN
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
-from gitstate._values.decisions import DECISIONS, decision_entry
+from gitstate._values.decisions import DECISIONS, decision_entry, overwrites_decisions
 from gitstate._values.paths import describe_path, parse_path
 from gitstate._values.tagged import dumps, tag, untag
 from gitstate_daemon.operations import log_page
@@ -105,7 +105,7 @@ class _Tools:
         if not (set or append or delete):
             raise InvalidArgument("The commit has no changes.", "Give set, append or delete.")
         paths = [*(set or ()), *(append or ()), *(delete or ())]
-        if any(parse_path(path)[:1] in ((), (DECISIONS,)) for path in paths):
+        if overwrites_decisions(*map(parse_path, paths)):
             raise PolicyViolation(
                 f"A commit cannot change {DECISIONS!r}, or the whole state at once.",
                 "Name each path, and use the decide tool to make or supersede a decision.",

@@ -10,10 +10,12 @@ from gitstate._analysis import blame as blaming
 from gitstate._analysis import compare as comparing
 from gitstate._client.wire import conflict_document, document, snapshot_document
 from gitstate._errors import BranchExists, InvalidArgument, RunExists
+from gitstate._format.entries import BRANCH
 from gitstate._format.names import check_name
 from gitstate._store import watch
 from gitstate._store.call_log import slot_for
 from gitstate._store.history import check_branch
+from gitstate._store.interface import call_log_of, commit_of, create_run, history_of, replace_rules, replace_schema
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
@@ -32,9 +34,9 @@ def list_runs(store: Store, _: str) -> bytes:
 def create(store: Store, name: str, request_id: str | None, fields: dict[str, Any]) -> bytes:
     origin = {} if request_id is None else {"request_id": check_name(request_id, "a request")}
     try:
-        store._create(name, origin=origin, **fields)
+        create_run(store, name, origin=origin, **fields)
     except RunExists:
-        history = store.open(name)._history
+        history = history_of(store.open(name))
         if request_id is None or history.settings(history.head("main")).origin.get("request_id") != request_id:
             raise
     return describe(store, name)
@@ -78,9 +80,9 @@ def log_page(run: Run, revision: str, limit: int, cursor: str | None) -> dict[st
         if not (match := _LOG_CURSOR.fullmatch(cursor)):
             raise InvalidArgument(f"{brief(cursor)} is not a log's cursor.", "Give the one from the page before.")
         revision, passed = match[1], int(match[2])
-    anchor = run.at(revision)._commit.id
+    anchor = commit_of(run.at(revision)).id
     pending, offset, snapshots = {anchor}, 0, list[Snapshot]()
-    for index, commit in enumerate(run._history.walk([anchor])):
+    for index, commit in enumerate(history_of(run).walk([anchor])):
         if len(pending) == 1:
             anchor, offset = commit.id, 0
         if len(snapshots) == limit:
@@ -121,19 +123,19 @@ def commit(store: Store, name: str, fields: dict[str, Any]) -> bytes:
 def branch(store: Store, name: str, new: str, base: str, request_id: str | None) -> bytes:
     """A branch starts without a commit that could hold a request's id, so the call log is told first."""
     run = store.open(name)
-    history, log = run._history, run._log
+    history, log = history_of(run), call_log_of(run)
     if request_id is None:
         return _json(run.branch(new, base))
     check_name(request_id, "a request")
     slot = slot_for("branch", check_branch(new))
     if (existing := history.find_head(new)) is None:
         start = run.at(base)
-        log.append("branch", f"branch {new}", slot, {"branch": new, "base": start.id, "request_id": request_id})
+        log.append(BRANCH, f"branch {new}", slot, {"branch": new, "base": start.id, "request_id": request_id})
         return _json(run.branch(new, start))
     with contextlib.suppress(LookupError):
         intent = log.fields(log.in_slot(slot)[-1])
-        if intent["request_id"] == request_id and history.is_ancestor(run.at(intent["base"])._commit, existing):
-            return _json(Snapshot(run, run.at(intent["base"])._commit, new))
+        if intent["request_id"] == request_id and history.is_ancestor(commit_of(run.at(intent["base"])), existing):
+            return _json(Snapshot(run, commit_of(run.at(intent["base"])), new))
     raise BranchExists(f"Run {name!r} already has a branch {new!r}.", "Choose another name.", branch=new)
 
 
@@ -154,13 +156,13 @@ def adopt(store: Store, name: str, fields: dict[str, Any]) -> bytes:
 
 
 def set_rules(store: Store, name: str, fields: dict[str, Any]) -> bytes:
-    return _json(store.open(name)._set_rules(**fields))
+    return _json(replace_rules(store.open(name), **fields))
 
 
 def set_schema(store: Store, name: str, state: Any, fields: dict[str, Any]) -> bytes:
     if state is not None and fields["base"] is None:
         raise InvalidArgument("A migrated state needs the base that it was made from.", "Give base as well.")
-    return _json(store.open(name)._set_schema(migrate=None if state is None else lambda old: state, **fields))
+    return _json(replace_schema(store.open(name), migrate=None if state is None else lambda old: state, **fields))
 
 
 def send(store: Store, name: str, fields: dict[str, Any]) -> bytes:
@@ -173,14 +175,14 @@ def start_watching(store: Store, name: str, after: Any, branch: str | None) -> t
     run = store.open(name)
     cursor = run.branches() if after is None else watch.check_cursor(after)
     seen = watch.seen_at(cursor, None if branch is None else check_branch(branch))
-    return str(run.path), seen, watch.newest(run._history, seen) if len(seen) > 16 else seen
+    return str(run.path), seen, watch.newest(history_of(run), seen) if len(seen) > 16 else seen
 
 
 def arrivals(
     store: Store, name: str, seen: list[str], branch: str | None, path: str | None
 ) -> tuple[list[tuple[str, list[str], str | None]], list[str]]:
     """Each new snapshot's hash and parents, with its branch if the listener wants it; and what is then seen."""
-    found, seen = watch.arrivals(store.open(name)._history, seen, branch, None if path is None else parse_path(path))
+    found, seen = watch.arrivals(history_of(store.open(name)), seen, branch, None if path is None else parse_path(path))
     return [(c.id.hex(), [id.hex() for id in c.parents], on if wanted else None) for c, on, wanted in found], seen
 
 
@@ -200,7 +202,7 @@ def _merge_arguments(run: Run, fields: dict[str, Any]) -> dict[str, Any]:
 def _side(run: Run, side: Side) -> Snapshot | str:
     if isinstance(side, str):
         return side
-    return Snapshot(run, run.at(side["id"])._commit, check_name(side["branch"], "a branch"))
+    return Snapshot(run, commit_of(run.at(side["id"])), check_name(side["branch"], "a branch"))
 
 
 def _json(value: Any) -> bytes:

@@ -11,11 +11,11 @@ from gitstate._analysis.results import Blame, Comparison, Decision
 from gitstate._store.history import MAIN
 from gitstate._values.records import Call
 from gitstate._values.tagged import dumps
-from gitstate_daemon import operations, shapes
+from gitstate_daemon import operations, responses
 from gitstate_daemon.routing import BranchName, ExactRoute, Revision, RunName, json_response
 from gitstate_daemon.service import service
 
-router = APIRouter(prefix="/v1", route_class=ExactRoute, responses=shapes.ERRORS)
+router = APIRouter(prefix="/v1", route_class=ExactRoute, responses=responses.ERRORS)
 
 _FOR_EVER = "private, max-age=31536000, immutable"
 _CACHED: dict[int | str, dict[str, Any]] = {304: {"description": "The snapshot in If-None-Match is still the one."}}
@@ -24,7 +24,7 @@ _ETAG = re.compile(r'"([0-9a-f]{40})"')
 StatePath = Annotated[str, Query(description="A JSON Pointer; the leading slash is optional.")]
 
 
-@router.get("", response_model=shapes.About)
+@router.get("", response_model=responses.About)
 async def about(request: Request) -> Response:
     """The daemon's version and its store's folder."""
     return json_response(dumps({"version": request.app.version, "store": str(service(request).store)}))
@@ -36,7 +36,7 @@ async def list_runs(request: Request) -> Response:
     return json_response(await service(request).workers.read(operations.list_runs, ""))
 
 
-@router.get("/runs/{run}", response_model=shapes.Run)
+@router.get("/runs/{run}", response_model=responses.Run)
 async def open_run(request: Request, run: RunName) -> Response:
     """A run's name, UUID and repository."""
     return json_response(await service(request).workers.read(operations.describe, run))
@@ -48,13 +48,13 @@ async def branches(request: Request, run: RunName) -> Response:
     return json_response(await service(request).workers.read(operations.branches, run))
 
 
-@router.get("/runs/{run}/branches/{branch}", response_model=shapes.Snapshot)
+@router.get("/runs/{run}/branches/{branch}", response_model=responses.Snapshot)
 async def head(request: Request, run: RunName, branch: BranchName) -> Response:
     """A branch's newest snapshot."""
     return json_response(await service(request).workers.read(operations.head, run, branch))
 
 
-@router.get("/runs/{run}/snapshots/{revision}", response_model=shapes.Snapshot, responses=_CACHED)
+@router.get("/runs/{run}/snapshots/{revision}", response_model=responses.Snapshot, responses=_CACHED)
 async def snapshot(request: Request, run: RunName, revision: Revision) -> Response:
     """A snapshot and the step that made it. By full hash, this and its parts may be cached for ever."""
     return await _part(request, run, revision, "snapshot")
@@ -84,7 +84,7 @@ async def calls(request: Request, run: RunName, revision: Revision) -> Response:
     return json_response(await service(request).workers.search(operations.calls, run, revision))
 
 
-@router.get("/runs/{run}/log", response_model=shapes.Log)
+@router.get("/runs/{run}/log", response_model=responses.Log)
 async def log(
     request: Request,
     run: RunName,
@@ -96,7 +96,7 @@ async def log(
     return json_response(await service(request).workers.search(operations.log, run, revision, limit, cursor))
 
 
-@router.get("/runs/{run}/diff", response_model=list[shapes.Change])
+@router.get("/runs/{run}/diff", response_model=list[responses.Change])
 async def diff(request: Request, run: RunName, old: str, new: str) -> Response:
     """The deepest paths at which the states of two revisions differ."""
     return json_response(await service(request).workers.search(operations.diff, run, old, new))
@@ -127,7 +127,7 @@ async def compare(
     return json_response(await service(request).workers.search(operations.compare, run, a, other, b))
 
 
-@router.get("/runs/{run}/status", response_model=shapes.Status)
+@router.get("/runs/{run}/status", response_model=responses.Status)
 async def status(request: Request, run: RunName, branch: str = MAIN) -> Response:
     """How far the workflow on a branch has come, and what it waits for."""
     return json_response(await service(request).workers.read(operations.status, run, branch))

@@ -14,9 +14,9 @@ from typing import Self
 import uvicorn
 
 from gitstate._store.store import Store
-from gitstate_daemon import doors
+from gitstate_daemon import sockets
 from gitstate_daemon.app import make_app
-from gitstate_daemon.guard import Guard
+from gitstate_daemon.auth import Guard
 from gitstate_daemon.service import Service
 
 _SECONDS_TO_FINISH = 3
@@ -24,7 +24,7 @@ _SECONDS_KEPT_ALIVE = 75
 
 
 class Daemon:
-    """Open its doors, add any further routes to `app`, then `run` it. Leaving the block closes the doors."""
+    """Open its sockets, add any further routes to `app`, then `run` it. Leaving the block closes the sockets."""
 
     def __init__(self, store: Store, *, api: bool = True) -> None:
         """Without `api` it has only the routes that are added, so its token gives no way to write."""
@@ -42,14 +42,14 @@ class Daemon:
         self._closing.close()
 
     def open_socket(self, path: Path) -> None:
-        self._sockets.append(self._closing.enter_context(doors.unix_socket(path)))
+        self._sockets.append(self._closing.enter_context(sockets.unix_socket(path)))
 
     def open_port(self, port: int, token: str) -> str:
         """Listen on loopback TCP, and give the URL. Port 0 is any free one."""
-        listener = self._closing.enter_context(doors.loopback_port(port))
+        listener = self._closing.enter_context(sockets.loopback_port(port))
         self._sockets.append(listener)
         self._token = token
-        return f"http://{doors.LOOPBACK}:{listener.getsockname()[1]}"
+        return f"http://{sockets.LOOPBACK}:{listener.getsockname()[1]}"
 
     def run(self, on_ready: Callable[[], None], *, public: Collection[str] = ()) -> None:
         """Serve until `stop`, or on the main thread until a signal to end. `public` paths need no token."""

@@ -13,6 +13,7 @@ from typing import Any
 from gitstate._client.wire import error_document
 from gitstate._errors import GitStateError
 from gitstate._storage import cache
+from gitstate._store.interface import pack_oldest
 from gitstate._store.store import Store
 from gitstate_daemon import operations
 
@@ -38,12 +39,6 @@ def _answer(store: Store, operation: str, arguments: tuple[Any, ...]) -> bytes:
         return marshal.dumps((None, error_document(unexpected(error))))
 
 
-def _pack_oldest(store: Store) -> None:
-    """A store remembers each run that it wrote until it is closed, and a daemon's is closed rarely."""
-    while len(store._written) > _MOST_RUNS_UNPACKED:
-        store._written.pop(next(iter(store._written))).close()
-
-
 def main(path: str) -> None:
     # A signal to the whole process group must leave the daemon time to finish the requests under way.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
@@ -57,7 +52,7 @@ def main(path: str) -> None:
             answers.write(answer)
             answers.flush()
             del answer
-            _pack_oldest(store)
+            pack_oldest(store, _MOST_RUNS_UNPACKED)
 
 
 if __name__ == "__main__":

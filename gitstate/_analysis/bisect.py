@@ -12,6 +12,7 @@ from gitstate._store.history import is_malformed_edit
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import brief
+from gitstate._values.walks import oldest_first
 
 
 def bisect(run: Run | Snapshot, check: Callable[[Snapshot], object], *, monotonic: bool = False) -> Bisection:
@@ -45,16 +46,8 @@ class _Search:
         self.unreadable: PathNotFound | CorruptRun | None = None
 
     def scan(self) -> Snapshot | None:
-        seen = set[str]()
-        stack = [(self._last, False)]
-        while stack:
-            snapshot, ready = stack.pop()
-            if ready and self._is_good(snapshot) is False:
-                return snapshot
-            if not ready and snapshot.id not in seen:
-                seen.add(snapshot.id)
-                stack += [(snapshot, True), *((parent, False) for parent in reversed(self._parents(snapshot)))]
-        return None
+        snapshots = oldest_first([self._last], self._parents)
+        return next((snapshot for snapshot in snapshots if self._is_good(snapshot) is False), None)
 
     def halve(self) -> Snapshot | None:
         found, tips = None, [self._last]

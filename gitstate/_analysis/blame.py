@@ -9,7 +9,7 @@ from typing import Any
 
 from gitstate._analysis.results import Blame, Contribution, Decision, StepRef
 from gitstate._analysis.steps import Step, appended, last_snapshot
-from gitstate._analysis.stories import story
+from gitstate._analysis.timeline import timeline
 from gitstate._errors import InvalidArgument, PathNotFound
 from gitstate._format.commits import Commit
 from gitstate._format.diff import common_prefix, differences
@@ -17,6 +17,7 @@ from gitstate._format.nodes import Node
 from gitstate._format.tree import Tree
 from gitstate._store.ancestry import Ancestry
 from gitstate._store.history import nearest
+from gitstate._store.interface import commit_of, history_of
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.decisions import DECISIONS
@@ -69,7 +70,7 @@ def blame_at(snapshot: Snapshot, path: str) -> Blame:
 @functools.singledispatch
 def decisions_at(snapshot: Snapshot, name: str | None) -> list[Decision]:
     """The client registers its own snapshots here."""
-    made = [(step, entry) for step in story(snapshot) for entry in _decided(step)]
+    made = [(step, entry) for step in timeline(snapshot) for entry in _decided(step)]
     names = {entry["name"] for _, entry in made}
     if name is not None and name not in names:
         raise PathNotFound(
@@ -111,8 +112,8 @@ def _decided(step: Step) -> list[dict[str, Any]]:
 
 
 def _last_writer(snapshot: Snapshot, path: Path) -> tuple[Step, Path, list[StepRef]]:
-    history, tree = snapshot._history, snapshot._history.tree()
-    commit, merges = snapshot._commit, list[StepRef]()
+    history, tree = history_of(snapshot), history_of(snapshot).tree()
+    commit, merges = commit_of(snapshot), list[StepRef]()
     while True:
         step = Step(snapshot.run, tree, commit)
         if commit.kind == "adopt":
@@ -172,7 +173,7 @@ def _rule(step: Step, path: Path) -> str | None:
 
 def _merged_from(merge: Step, path: Path) -> tuple[Commit, Path] | None:
     """The parent that the value came from; None if the merge made it."""
-    tree, history = merge.tree, merge.run._history
+    tree, history = merge.tree, history_of(merge.run)
     parents = [history.commit(id) for id in merge.commit.parents]
     if any(is_within(path, parse_path(found)) for found in (merge.record.merge or {}).get("resolved", ())):
         return None
@@ -192,7 +193,7 @@ def _merged_from(merge: Step, path: Path) -> tuple[Commit, Path] | None:
 
 def _bases(merge: Step, parents: list[Commit]) -> list[Node]:
     """For each parent, the state that it shares with those before it; for the first, with the second."""
-    history = merge.run._history
+    history = history_of(merge.run)
     ancestry = Ancestry(history, parents)
     shared = [ancestry.bases(number) for number in range(1, len(parents))]
     states: list[Node] = [history.state(bases[0]) if bases else {} for bases in shared]
@@ -211,7 +212,7 @@ def _depth_of_list(tree: Tree, node: Node, path: Path) -> int | None:
 
 def _item_from(merge: Step, parents: list[Commit], path: Path, depth: int) -> tuple[Commit, Path] | None:
     """Equal items are told apart by counting: the target's come first, then what each branch added, in order."""
-    tree, history = merge.tree, merge.run._history
+    tree, history = merge.tree, history_of(merge.run)
     home, index, rest = path[:depth], int(path[depth]), path[depth + 1 :]
 
     def list_in(state: Node) -> Node:
@@ -242,7 +243,7 @@ def _item_from(merge: Step, parents: list[Commit], path: Path, depth: int) -> tu
 
 def _contributors(merge: Step, path: Path) -> list[Contribution]:
     found: list[Contribution] = []
-    for step in story(merge.snapshot):
+    for step in timeline(merge.snapshot):
         tree = step.tree
         old, new = tree.at(step.before, path), tree.at(step.after, path)
         if len(step.commit.parents) > 1 or tree.same(old, new):

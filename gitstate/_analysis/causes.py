@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from gitstate._analysis.calls import REQUEST_CAUSES, call_difference
+from gitstate._analysis.call_comparison import REQUEST_CAUSES, call_difference
 from gitstate._analysis.evidence import Finding, value_diff
 from gitstate._analysis.results import Cause
 from gitstate._analysis.steps import Step, appended, differing_writes, merged_branches

@@ -7,10 +7,10 @@ from typing import NamedTuple
 
 from gitstate._analysis.causes import Pair, describe_error, explain_alone, listed
 from gitstate._analysis.evidence import Finding
+from gitstate._analysis.propagation import Origins, Propagation, earliest
 from gitstate._analysis.results import Comparison, Difference, Relation
-from gitstate._analysis.spread import Origins, Spread, earliest
 from gitstate._analysis.steps import Step, differing_reads, identity, last_snapshot
-from gitstate._analysis.stories import attempts, paired, telling
+from gitstate._analysis.timeline import attempts, paired, without_retries
 from gitstate._errors import InvalidArgument
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
@@ -31,10 +31,10 @@ def compare(a: Run | Snapshot, b: Run | Snapshot) -> Comparison:
 @functools.singledispatch
 def compare_at(a: Snapshot, b: Snapshot) -> Comparison:
     """The client registers its own snapshots here."""
-    if not hasattr(b, "_history"):
+    if not isinstance(b, Snapshot):
         raise InvalidArgument("A local run cannot be compared with a connected one.", "Open both in the same way.")
-    left, retried_a = telling(attempts(a))
-    right, retried_b = telling(attempts(b, list(dict.fromkeys(step.record.branch for step in left))))
+    left, retried_a = without_retries(attempts(a))
+    right, retried_b = without_retries(attempts(b, list(dict.fromkeys(step.record.branch for step in left))))
     rows = paired(left, right)
     tracer = _Tracer()
     for one, other in rows:
@@ -73,38 +73,38 @@ class _Tracer:
     def __init__(self) -> None:
         self.differences: list[Difference] = []
         self.notes: dict[str, None] = {}
-        self._spread = Spread()
+        self._propagation = Propagation()
 
     def take(self, a: Step | None, b: Step | None) -> None:
         step = a or b
         assert step
         if step.is_merge:
-            self._spread.merge(step.lane)
+            self._propagation.merge(step.lane)
         if not (a and b):
             self._alone(step, "a" if a else "b")
         elif a.commit.id != b.commit.id:
             self._together(Pair(a, b))
 
     def _alone(self, step: Step, side: str) -> None:
-        spread, lane = self._spread, step.lane
-        spread.reach_flow(lane, spread.at(lane, step.flow_reads))
-        if step.record.position and spread.in_flow(lane):
-            inputs = _Inputs(spread.in_flow(lane), "The workflow had seen a difference by then.")
+        propagation, lane = self._propagation, step.lane
+        propagation.reach_flow(lane, propagation.at(lane, step.flow_reads))
+        if step.record.position and propagation.in_flow(lane):
+            inputs = _Inputs(propagation.in_flow(lane), "The workflow had seen a difference by then.")
         elif step.record.kind == "merge":
-            inputs = _Inputs(spread.at(lane, step.writes), "It merged branches that differ.")
+            inputs = _Inputs(propagation.at(lane, step.writes), "It merged branches that differ.")
         else:
             inputs = self._through_reads(step, step.reads)
         finding = explain_alone(step, side)
         a, b = (step, None) if side == "a" else (None, step)
         origins = self._report(a, b, finding, _Inputs() if finding.cause == "edit" else inputs, step.writes)
         for path in step.writes:
-            spread.reach(lane, path, origins)
+            propagation.reach(lane, path, origins)
         if step.record.returned is not None or step.record.error:
-            spread.reach_flow(lane, origins)
+            propagation.reach_flow(lane, origins)
 
     def _together(self, pair: Pair) -> None:
-        spread, a, b, lane = self._spread, pair.a, pair.b, pair.a.lane
-        spread.reach_flow(lane, spread.at(lane, differing_reads(a, b, a.flow_reads + b.flow_reads)))
+        propagation, a, b, lane = self._propagation, pair.a, pair.b, pair.a.lane
+        propagation.reach_flow(lane, propagation.at(lane, differing_reads(a, b, a.flow_reads + b.flow_reads)))
         if failed := self._failed_branches(pair):
             self._pass_on(pair, Finding("upstream", ""), _Inputs(failed, "Not the same branches succeeded."))
         elif a.record.kind == b.record.kind == "merge":
@@ -116,9 +116,9 @@ class _Tracer:
             self._pass_on(pair, finding, inputs)
 
     def _merged(self, pair: Pair) -> None:
-        spread, lane = self._spread, pair.a.lane
-        finding = pair.explain_merge([path for path in pair.paths if not spread.at(lane, [path])])
-        inputs = _Inputs(spread.at(lane, pair.paths), f"It merged different values at {listed(pair.paths)}.")
+        propagation, lane = self._propagation, pair.a.lane
+        finding = pair.explain_merge([path for path in pair.paths if not propagation.at(lane, [path])])
+        inputs = _Inputs(propagation.at(lane, pair.paths), f"It merged different values at {listed(pair.paths)}.")
         if finding and finding.cause == "upstream":
             # Each path keeps the origins that its branches brought, unmixed with those of the other paths.
             self._report(pair.a, pair.b, finding, inputs, pair.paths)
@@ -127,33 +127,37 @@ class _Tracer:
 
     def _pass_on(self, pair: Pair, finding: Finding | None, inputs: _Inputs) -> None:
         """Report the step if it differs, and bring up to date what has reached the paths that it wrote."""
-        spread, a, b, lane = self._spread, pair.a, pair.b, pair.a.lane
+        propagation, a, b, lane = self._propagation, pair.a, pair.b, pair.a.lane
         origins = self._report(a, b, finding, inputs, pair.paths) if finding else ()
         for path in a.writes + b.writes:
             left, right = a.wrote(path), b.wrote(path)
             extended = a.is_merge or left.items is not None or right.items is not None
             if left.value == right.value or not extended:
-                spread.overwrite(lane, path)
+                propagation.overwrite(lane, path)
         for path in pair.paths:
-            spread.reach(lane, path, origins)
+            propagation.reach(lane, path, origins)
         if pair.outcomes_differ:
-            spread.reach_flow(lane, origins)
+            propagation.reach_flow(lane, origins)
 
     def _failed_branches(self, pair: Pair) -> Origins:
         """The differences behind a fan-out's results, where a branch was left out of its merge."""
         left_out = any(not set(step.fanned_out) <= set(step.commit.parents) for step in (pair.a, pair.b))
-        return self._spread.in_flow(pair.a.lane) if left_out and pair.results_differ else ()
+        return self._propagation.in_flow(pair.a.lane) if left_out and pair.results_differ else ()
 
     def _inputs(self, pair: Pair) -> _Inputs:
         a, b = pair.a, pair.b
         read = self._through_reads(a, differing_reads(a, b, a.reads + b.reads))
-        given = self._spread.in_flow(a.lane) if pair.arguments_differ else ()
+        given = self._propagation.in_flow(a.lane) if pair.arguments_differ else ()
         way = f"The workflow had seen a difference, and gave it different arguments. {read.way}" if given else read.way
         return _Inputs(earliest(read.origins, given), way.strip())
 
     def _through_reads(self, step: Step, reads: list[Path]) -> _Inputs:
-        met = [path for path in reads if self._spread.at(step.lane, [path])]
-        return _Inputs(self._spread.at(step.lane, met), f"It read a difference at {listed(met)}.") if met else _Inputs()
+        met = [path for path in reads if self._propagation.at(step.lane, [path])]
+        return (
+            _Inputs(self._propagation.at(step.lane, met), f"It read a difference at {listed(met)}.")
+            if met
+            else _Inputs()
+        )
 
     def _note(self, pair: Pair, finding: Finding | None) -> None:
         if pair.code_differs and not finding:

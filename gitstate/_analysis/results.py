@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeAlias
 
-from gitstate._values.records import Status
+from gitstate._values.records import CallSummary, Status
 
 Cause: TypeAlias = Literal[
     "input",
@@ -99,7 +99,7 @@ class Blame:
     written_at: str
     """The path as that step knew it: a list item may have moved since."""
     reads: list[str]
-    calls: list[dict[str, Any]]
+    calls: list[CallSummary]
     """As in `StepRecord.calls`."""
     merges: list[StepRef]
     """The merges and adoptions that brought the value here, oldest first."""

@@ -3,39 +3,35 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Hashable
 from typing import Any, NamedTuple, TypeAlias
 
-from gitstate._analysis.calls import RecordedCall
+from gitstate._analysis.call_comparison import RecordedCall
 from gitstate._analysis.results import StepRef
 from gitstate._errors import InvalidArgument
 from gitstate._format.commits import Commit
 from gitstate._format.diff import common_prefix
 from gitstate._format.nodes import Node
 from gitstate._format.tree import Tree
+from gitstate._store.interface import history_of
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.decisions import DECISIONS
 from gitstate._values.paths import MISSING, Path, brief, parse_path
-from gitstate._values.records import StepRecord
+from gitstate._values.positions import position_numbers
+from gitstate._values.records import CURRENT_STEP, StepRecord
 from gitstate._values.tagged import dumps
 
 Lane: TypeAlias = tuple[int, ...]
 """Which parallel branch a step is in, at each depth of fan-out; () outside any."""
 
-_KEPT_BY_RUNNER = "current_step"
-_POSITION = re.compile(r"[0-9]{1,18}(\.[0-9]{1,18})*")
 
-
+@functools.singledispatch
 def last_snapshot(target: Run | Snapshot) -> Snapshot:
-    """A run stands for the head of its main branch. Those of a connected store pass too."""
-    given: Any = target
-    if hasattr(type(given), "parents"):
-        return given  # type: ignore[no-any-return]
-    if not hasattr(type(given), "preview_merge"):
+    """A run stands for the head of its main branch. The client registers its own runs and snapshots here."""
+    if not isinstance(target, Run | Snapshot):
         raise InvalidArgument(f"{brief(target)} is not a run or a snapshot.", "Give store.open(NAME) or run.at(REV).")
-    return given.head()  # type: ignore[no-any-return]
+    return target.head() if isinstance(target, Run) else target
 
 
 def step_ref(snapshot: Snapshot) -> StepRef:
@@ -53,7 +49,7 @@ def step_ref(snapshot: Snapshot) -> StepRef:
 
 def own_writes(step: StepRecord) -> list[str]:
     """A fan-out's merge also lists the path in which the runner names the current step."""
-    bookkeeping = _KEPT_BY_RUNNER if step.kind == "merge" and step.position else None
+    bookkeeping = CURRENT_STEP if step.kind == "merge" and step.position else None
     return [path for path in step.writes if path != bookkeeping]
 
 
@@ -88,6 +84,7 @@ class Step:
         self.commit = commit
         self.snapshot = Snapshot(run, commit)
         self.record = self.snapshot.step
+        self.merged_within = lane
         self.lane = position_numbers(self.record.position)[1::2] if self.record.position else lane
         self._written: dict[Path, Write] = {}
 
@@ -114,11 +111,11 @@ class Step:
 
     @functools.cached_property
     def after(self) -> Node:
-        return self.run._history.readable_state(self.commit)
+        return history_of(self.run).readable_state(self.commit)
 
     @functools.cached_property
     def before(self) -> Node:
-        return self.run._history.readable_state(self.run._history.parent(self.commit))
+        return history_of(self.run).readable_state(history_of(self.run).parent(self.commit))
 
     @functools.cached_property
     def writes(self) -> list[Path]:
@@ -186,7 +183,3 @@ def differing_reads(a: Step, b: Step, paths: list[Path]) -> list[Path]:
 
 def merged_branches(step: Step) -> list[str]:
     return [str(name) for name in (step.record.merge or {}).get("branches", ())]
-
-
-def position_numbers(position: str) -> tuple[int, ...]:
-    return tuple(map(int, position.split("."))) if _POSITION.fullmatch(position) else ()

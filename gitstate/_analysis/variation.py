@@ -8,25 +8,26 @@ from collections.abc import Callable, Iterator, Sequence
 from gitstate._analysis.causes import Pair
 from gitstate._analysis.results import Cause, Drift, StepDrift, Verdict
 from gitstate._analysis.steps import Step, differing_reads, differing_writes, identity
-from gitstate._analysis.stories import attempts, paired, telling
+from gitstate._analysis.timeline import attempts, paired, without_retries
+from gitstate._store.interface import history_of
 from gitstate._store.run import Run
 
 
 def variation(runs: Sequence[Run], errors: dict[str, str]) -> Drift:
     heads = [run.head() for run in runs]
-    stories = [telling(attempts(head))[0][1:] for head in heads]
+    timelines = [without_retries(attempts(head))[0][1:] for head in heads]
     return Drift(
         runs={run.name: run.status() for run in runs},
         errors=errors,
         final_states=len({head.state_id for head in heads}),
-        steps=[_judge(steps, len(runs)) for steps in _side_by_side(stories) if _worth_listing(steps)],
+        steps=[_judge(steps, len(runs)) for steps in _side_by_side(timelines) if _worth_listing(steps)],
     )
 
 
-def _side_by_side(stories: list[list[Step]]) -> list[list[Step]]:
+def _side_by_side(timelines: list[list[Step]]) -> list[list[Step]]:
     """Each step, as every run that reached it did it."""
     table: list[list[Step]] = []
-    for steps in sorted(stories, key=len, reverse=True):
+    for steps in sorted(timelines, key=len, reverse=True):
         rows = {row[0]: row for row in table}
         table = [[*(rows[known] if known else ()), *([new] if new else ())] for known, new in paired([*rows], steps)]
     return table
@@ -83,7 +84,7 @@ def _same_input(a: Step, b: Step) -> bool:
 
 
 def _merged_states(merge: Step) -> list[object]:
-    history = merge.run._history
+    history = history_of(merge.run)
     commits = map(history.commit, [*merge.commit.parents, *merge.fanned_out])
     return [identity(merge.tree, history.state(commit)) for commit in commits]
 

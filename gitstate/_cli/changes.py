@@ -2,18 +2,17 @@
 
 from __future__ import annotations
 
-import difflib
 import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from gitstate._cli.terminal import bold, colour, dim, indent, line, preview, table, text
+from gitstate._values.line_diff import hunks
 from gitstate._values.paths import MISSING
 from gitstate._values.records import Change, Conflict
 from gitstate._values.tagged import dumps_indented
 
 _ONE_LINE = 100
-_MOST_LINES_MATCHED = 5000
 _MARKS = {"add": ("+", "green"), "remove": ("-", "red"), "replace": ("~", "yellow")}
 _LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
@@ -77,18 +76,8 @@ def _edit(old: Any, new: Any) -> Iterator[str]:
     if not before or not after:
         yield from (*(f"-{row}" for row in before), *(f"+{row}" for row in after))
         return
-    start, end = _shared_ends(before, after)
-    before, after = before[start : len(before) - end], after[start : len(after) - end]
-    if len(before) + len(after) > _MOST_LINES_MATCHED:  # matching lines is quadratic at worst
-        groups = [[("replace", 0, len(before), 0, len(after))]]
-    else:
-        groups = [list(group) for group in difflib.SequenceMatcher(None, before, after).get_grouped_opcodes(2)]
-    for group in groups:
-        yield f"@@ line {start + group[0][3] + 1} @@"
-        for kind, old_from, old_to, new_from, new_to in group:
-            yield from (f"{' ' if kind == 'equal' else '-'}{row}" for row in before[old_from:old_to])
-            if kind != "equal":
-                yield from (f"+{row}" for row in after[new_from:new_to])
+    for number, lines in hunks(before, after):
+        yield from (f"@@ line {number} @@", *(each.sign + each.text for each in lines))
 
 
 def _rows(value: Any, as_text: bool) -> list[str]:
@@ -97,11 +86,3 @@ def _rows(value: Any, as_text: bool) -> list[str]:
     if isinstance(value, str):
         return value.split("\n") if as_text else [json.dumps(value, ensure_ascii=False)]
     return whole(value).split("\n")
-
-
-def _shared_ends(before: list[str], after: list[str], context: int = 2) -> tuple[int, int]:
-    """How many equal lines can be left out at the start and at the end."""
-    most = min(len(before), len(after))
-    start = next((index for index in range(most) if before[index] != after[index]), most)
-    end = next((index for index in range(most - start) if before[~index] != after[~index]), most - start)
-    return max(start - context, 0), max(end - context, 0)

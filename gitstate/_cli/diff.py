@@ -12,6 +12,7 @@ from gitstate._cli.terminal import dim
 from gitstate._errors import GitStateError
 from gitstate._format.nodes import Node
 from gitstate._format.tree import Tree
+from gitstate._store.interface import commit_of, history_of
 from gitstate._store.snapshot import Snapshot, changes_between
 from gitstate._values.records import Change
 
@@ -28,10 +29,10 @@ def diff(env: Environment, first: str, second: str | None) -> int:
     if second is None:
         new = env.snapshot(first)
         old = new.run.at(new.parents[0]) if new.parents else None
-        before = new._history.readable_state(old._commit if old else None)
+        before = history_of(new).readable_state(commit_of(old) if old else None)
     else:
         old, new = env.snapshot(first), env.snapshot(second)
-        before = old._history.state(old._commit)
+        before = history_of(old).state(commit_of(old))
     changes = _changes(old, before, new)
     if env.json:
         env.print_json(changes)
@@ -47,8 +48,8 @@ def _changes(old: Snapshot | None, before: Node, new: Snapshot) -> list[Change]:
     def read(id: bytes, type: int) -> bytes:
         # Objects are named by their content, so either run may supply one, and what the two share is never read.
         try:
-            return new._history.repository.read(id, type)
+            return history_of(new).repository.read(id, type)
         except GitStateError:
-            return (old or new)._history.repository.read(id, type)
+            return history_of(old or new).repository.read(id, type)
 
-    return changes_between(Tree(read), before, new._history.state(new._commit))
+    return changes_between(Tree(read), before, history_of(new).state(commit_of(new)))

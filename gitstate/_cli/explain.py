@@ -19,6 +19,7 @@ from gitstate._cli.inputs import JSON_FILE
 from gitstate._cli.running import initial_state
 from gitstate._cli.terminal import bold, colour, count, dim, indent, line, preview, short, table
 from gitstate._store.history import MAIN
+from gitstate._values.records import CallSummary
 
 _MOST_ROWS = 20
 _CAUSES = {
@@ -245,7 +246,7 @@ def _added(added: Any) -> str:
     return f"{added:+.12g}" if type(added) is float else "+" * (added > 0) + preview(added)
 
 
-def _call(call: dict[str, Any]) -> str:
+def _call(call: CallSummary) -> str:
     if call["kind"] != "model":
         return line(call["name"]) + " (effect)" * bool(call.get("effect"))
     temperature = f"temperature {preview(call['temperature'])}" if "temperature" in call else "unpinned"

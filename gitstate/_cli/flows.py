@@ -15,7 +15,7 @@ from typing import Any, NamedTuple
 from gitstate._cli.tracebacks import flow_files
 from gitstate._errors import InvalidArgument
 from gitstate._store.history import nearest
-from gitstate._workflows.step import Bound
+from gitstate._workflows.step import Bound, function_of
 from gitstate._workflows.workflow import Workflow
 
 
@@ -118,7 +118,7 @@ def _choose(module: ModuleType, file: str, name: str) -> Workflow[...]:
 
 def _used_by(workflow: Workflow[...]) -> Iterator[Workflow[...]]:
     """The other workflows that its code names, itself or through the functions and tables of its file."""
-    pending: list[object] = [inspect.unwrap(workflow._function)]
+    pending: list[object] = [inspect.unwrap(function_of(workflow))]
     seen = {id(workflow)}
     while pending:
         item = pending.pop()

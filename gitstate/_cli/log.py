@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import itertools
-import re
 import sys
 from collections import Counter
 from collections.abc import Iterator, Sequence
@@ -15,19 +14,19 @@ from gitstate._cli.changes import path_name
 from gitstate._cli.command import SNAPSHOT, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.graph import Graph
-from gitstate._cli.snapshots import arguments_of, error_line, note_failure, revision_of
+from gitstate._cli.snapshots import error_line, note_failure, revision_of
 from gitstate._cli.terminal import bold, colour, count, dim, line, pad, preview, short
 from gitstate._client.wire import snapshot_document
 from gitstate._format.commits import Commit
 from gitstate._store.history import MAIN, History
-from gitstate._store.lanes import lane_prefix
+from gitstate._store.interface import commit_of, history_of
+from gitstate._store.lanes import lanes_of
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import MISSING, Path, parse_path
-from gitstate._values.records import StepRecord
+from gitstate._values.records import CURRENT_STEP, StepRecord, own_arguments
 
 _MARKS = {"failure": ("✗", "red"), "wait": ("○", "yellow"), "merge": ("◆", "magenta"), "adopt": ("◆", "magenta")}
 _MOST_NAMED = 3
-_POSITION = re.compile(r"(\.\d+)+\Z")
 
 
 @command("gitstate log trip", "gitstate log trip --all -n 20", "gitstate log trip@cheaper --path outputs/plan")
@@ -42,10 +41,10 @@ def log(env: Environment, run: str, everything: bool, limit: int | None, path: s
     that were never merged, such as those that failed, are shown with the branch that started them.
     """
     opened, revision = env.locate(run)
-    history, tip = opened._history, opened.at(revision or MAIN)
+    history, tip = history_of(opened), opened.at(revision or MAIN)
     heads = history.heads()
-    others = list(heads.values()) if everything else _parallel_heads(tip, heads)
-    commits = history.walk([tip._commit.id, *_unmerged(history, tip._commit, others)])
+    others = list((heads if everything else lanes_of(history, tip.branch, commit_of(tip))).values())
+    commits = history.walk([commit_of(tip).id, *_unmerged(history, commit_of(tip), others)])
     if path is not None:
         keys = parse_path(path)
         commits = (commit for commit in commits if _changed(history, commit, keys))
@@ -59,14 +58,6 @@ def log(env: Environment, run: str, everything: bool, limit: int | None, path: s
             note_failure(env, tip)
     elif path is not None:
         env.note(f"No step changed {path_name(path)}.")
-
-
-def _parallel_heads(tip: Snapshot, heads: dict[str, bytes]) -> list[bytes]:
-    numbered = {name: id for name, id in heads.items() if _POSITION.search(name)}
-    if not numbered or heads.get(tip.branch) != tip._commit.id:
-        return []
-    prefix = lane_prefix(tip.branch, list(tip._history.lineage(tip._commit, follow_adopted=True)))
-    return [id for name, id in numbered.items() if name.startswith(prefix) and _POSITION.fullmatch(name, len(prefix))]
 
 
 def _unmerged(history: History, tip: Commit, ids: Sequence[bytes]) -> list[bytes]:
@@ -86,7 +77,7 @@ def _changed(history: History, commit: Commit, path: Path) -> bool:
 
 
 def _branch_by_branch(snapshots: Sequence[Snapshot], tip: Snapshot) -> list[Snapshot]:
-    """Children still come before parents, but each branch is told whole, which keeps lanes few and short."""
+    """Children still come before parents, but each branch is listed whole, which keeps lanes few and short."""
     by_id = {snapshot.id: snapshot for snapshot in snapshots}
     children = Counter(parent for snapshot in snapshots for parent in snapshot.parents)
     ready = sorted((each for each in reversed(snapshots) if not children[each.id]), key=lambda each: each == tip)
@@ -131,7 +122,7 @@ def _mark(step: StepRecord) -> str:
 
 def _arguments(step: StepRecord) -> str:
     """Recorded by name, and shown by value alone: enough to tell a fan-out's steps apart."""
-    args = arguments_of(step)
+    args = own_arguments(step)
     values = args.values() if isinstance(args, dict) else [] if args is None else [args]
     return f"({line(', '.join(preview(value, 40) for value in values), 40)})" if values else ""
 
@@ -147,7 +138,7 @@ def _outcome(step: StepRecord) -> str:
         parts.append("made with git")
     if step.merge:
         parts.append("of " + _some([line(str(name), 40) for name in step.merge.get("branches", ())]))
-    if writes := [line(path_name(path), 40) for path in step.writes if path != "current_step"]:
+    if writes := [line(path_name(path), 40) for path in step.writes if path != CURRENT_STEP]:
         parts.append("→ " + _some(writes))
     if stale_reads := (step.merge or {}).get("stale_reads"):
         parts.append(colour(f"({count(len(stale_reads), 'stale read')})", "yellow"))

@@ -10,6 +10,7 @@ from gitstate._cli.command import command
 from gitstate._cli.environment import Environment, as_json
 from gitstate._cli.terminal import colour, dim, line, pad
 from gitstate._errors import GitStateError
+from gitstate._store.summary import summarise_run
 
 _WIDEST_NAME = 40
 _COLOURS = {"running": "cyan", "waiting": "yellow", "failed": "red", "done": "green", "damaged": "red"}
@@ -39,10 +40,9 @@ def ls(env: Environment) -> None:
 
 def _describe(env: Environment, name: str) -> dict[str, Any]:
     try:
-        run = env.store.open(name)
-        head = run.head()
+        head, status, *_ = summarise_run(env.store.open(name))
         last = {"head": head.id, "number": head.number, "step": head.step.name, "time": head.time}
-        return {"name": name, "status": run.status(), **last}
+        return {"name": name, "status": status, **last}
     except GitStateError as error:
         return {"name": name, "status": "damaged", "error": {"code": error.code, "message": error.message}}
 

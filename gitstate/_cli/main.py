@@ -10,6 +10,7 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
+
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
@@ -36,7 +37,7 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
         "show": ("show:show", "Show a snapshot, a value, or what the model saw and said."),
         "diff": ("diff:diff", "Show what changed between two snapshots."),
         "blame": ("explain:blame", "Name the step that wrote a value or made a decision."),
-        "du": ("keep:du", "Show the disk that runs take, by state path."),
+        "du": ("maintenance:du", "Show the disk that runs take, by state path."),
     },
     "Explain": {
         "replay": ("running:replay", "Check a workflow's code against a recorded run."),
@@ -53,13 +54,13 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
         "hooks": ("share:hooks", "Guard the history on a shared remote."),
     },
     "Keep": {
-        "verify": ("keep:verify", "Check runs for damage, and repair it."),
-        "gc": ("keep:gc", "Repack runs, and drop what no branch reaches."),
-        "rm": ("retain:rm", "Remove a run."),
-        "expire": ("retain:expire", "Remove old runs."),
-        "pin": ("retain:pin", "Keep a run from expiring."),
-        "drop-calls": ("retain:drop_calls", "Erase a run's prompts and answers."),
-        "clean": ("retain:clean", "Copy a run without a leaked value, or without its history."),
+        "verify": ("maintenance:verify", "Check runs for damage, and repair it."),
+        "gc": ("maintenance:gc", "Repack runs, and drop what no branch reaches."),
+        "rm": ("retention:rm", "Remove a run."),
+        "expire": ("retention:expire", "Remove old runs."),
+        "pin": ("retention:pin", "Keep a run from expiring."),
+        "drop-calls": ("retention:drop_calls", "Erase a run's prompts and answers."),
+        "clean": ("retention:clean", "Copy a run without a leaked value, or without its history."),
     },
     "Serve": {
         "serve": ("serve:serve", "Share the store with local agents, over HTTP."),
@@ -144,6 +145,12 @@ def execute(arguments: Sequence[str]) -> int:
 
 
 def main() -> NoReturn:
+    from gitstate._errors import GitStateError, require_posix
+
+    try:
+        require_posix()
+    except GitStateError as error:  # the modules that render errors cannot be imported there
+        sys.exit(f"error: {error.message}\nhint: {error.hint}")
     if "_GITSTATE_COMPLETE" in os.environ:
         importlib.import_module("gitstate._cli.bash")
     status = execute(sys.argv[1:])

@@ -14,6 +14,7 @@ from gitstate._cli.inputs import assignments
 from gitstate._cli.snapshots import announce
 from gitstate._cli.terminal import colour, count, dim, line
 from gitstate._store.history import MAIN, stale
+from gitstate._store.interface import commit_of
 from gitstate._values.records import MergePreview
 
 _into = click.option("--into", type=BRANCH, default=MAIN, help="The branch that moves. Default: main.")
@@ -59,7 +60,7 @@ def merge(
     if preview:
         head = opened.head(into)
         if options["base"] is not None and (base := opened.at(options["base"])) != head:
-            raise stale(into, base._commit.id, head._commit.id)
+            raise stale(into, commit_of(base).id, commit_of(head).id)
         foreseen = opened.preview_merge(branches, into, resolutions=resolutions)
         if env.json:
             env.print_json(foreseen)

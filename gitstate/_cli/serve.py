@@ -14,6 +14,7 @@ from gitstate._cli.terminal import colour, dim, line, short
 from gitstate._client.address import default_socket
 from gitstate._client.wire import snapshot_document
 from gitstate._errors import GitStateError
+from gitstate._store.interface import prepare_store
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.documents import read_json
 from gitstate._values.tagged import tag
@@ -32,12 +33,12 @@ def serve(env: Environment, socket: Path | None, port: int | None) -> None:
     It prints where it listens once it is ready, and runs until Ctrl-C or SIGTERM. The token for --port is kept in
     STORE/.daemon/token.
     """
-    from gitstate_daemon import doors
+    from gitstate_daemon import sockets
     from gitstate_daemon.server import Daemon
 
-    env.store._prepare()
+    prepare_store(env.store)
     if socket is None:
-        doors.daemon_folder(env.store)
+        sockets.daemon_folder(env.store)
     socket = socket or default_socket(env.store.path)
     facts = {"store": str(env.store.path), "socket": str(socket.absolute())}
 
@@ -50,8 +51,8 @@ def serve(env: Environment, socket: Path | None, port: int | None) -> None:
     with Daemon(env.store) as daemon:
         daemon.open_socket(socket)
         if port is not None:
-            token_file = doors.daemon_folder(env.store) / "token"
-            facts |= {"url": daemon.open_port(port, doors.kept_token(token_file)), "token_file": str(token_file)}
+            token_file = sockets.daemon_folder(env.store) / "token"
+            facts |= {"url": daemon.open_port(port, sockets.kept_token(token_file)), "token_file": str(token_file)}
         daemon.run(announce)
 
 

@@ -6,14 +6,15 @@ from collections.abc import Iterator
 
 import click
 
-from gitstate._cli.calls import call_lines
 from gitstate._cli.changes import path_name, stale_read_lines, whole
 from gitstate._cli.command import SNAPSHOT, command
 from gitstate._cli.environment import Environment
-from gitstate._cli.snapshots import arguments_of, error_line, headline, note_failure
+from gitstate._cli.snapshots import error_line, headline, note_failure
 from gitstate._cli.terminal import dim, line, preview, short, table, text
+from gitstate._cli.transcript import call_lines
+from gitstate._store.interface import call_log_of
 from gitstate._store.snapshot import Snapshot
-from gitstate._values.records import StepRecord
+from gitstate._values.records import StepRecord, own_arguments
 
 
 @command("gitstate show trip", "gitstate show trip@v2 outputs/plan --json", "gitstate show trip@plan --calls")
@@ -59,9 +60,9 @@ def _snapshot(snapshot: Snapshot) -> Iterator[str]:
     ]
     yield headline(snapshot)
     yield from table([dim(name), fact] for name, fact in facts if fact)
-    entry = snapshot.run._log.find(str(step.meta["traceback"])) if "traceback" in step.meta else None
+    entry = call_log_of(snapshot.run).find(str(step.meta["traceback"])) if "traceback" in step.meta else None
     if entry:
-        yield "\n" + text(str(snapshot.run._log.body(entry, "traceback"))).rstrip()
+        yield "\n" + text(str(call_log_of(snapshot.run).body(entry, "traceback"))).rstrip()
     yield "\n" + whole(snapshot.state)
 
 
@@ -69,7 +70,7 @@ def _facts(step: StepRecord) -> Iterator[tuple[str, str]]:
     yield "kind", line(("" if step.kind == "step" else step.kind) or ("creative step" if step.creative else ""))
     yield "agent", "" if step.agent == "gitstate" else line(step.agent)
     yield "position", line(step.position)
-    yield "arguments", "" if arguments_of(step) is None else preview(step.args, 200)
+    yield "arguments", "" if own_arguments(step) is None else preview(step.args, 200)
     yield "read", ", ".join(map(path_name, step.reads))
     yield "wrote", ", ".join(map(path_name, step.writes))
     yield "returned", "" if step.returned is None else preview(step.returned, 200)

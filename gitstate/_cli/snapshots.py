@@ -9,9 +9,9 @@ from gitstate._cli.environment import Environment
 from gitstate._cli.terminal import bold, colour, line, short
 from gitstate._client.wire import snapshot_document
 from gitstate._store.history import MAIN
-from gitstate._store.progress import last_report
+from gitstate._store.interface import commit_of, history_of
 from gitstate._store.snapshot import Snapshot
-from gitstate._values.records import StepRecord
+from gitstate._store.summary import summarise_run
 
 
 def revision_of(snapshot: Snapshot) -> str:
@@ -20,11 +20,6 @@ def revision_of(snapshot: Snapshot) -> str:
     if not branch:
         return snapshot.id[:8]
     return f"v{snapshot.number}" if branch == MAIN else f"{branch}:v{snapshot.number}"
-
-
-def arguments_of(step: StepRecord) -> Any:
-    """None for a fan-out, whose arguments are only those of its branches over again."""
-    return None if step.merge or "branches" in step.meta else step.args
 
 
 def error_line(error: Mapping[str, Any], limit: int | None = None) -> str:
@@ -47,7 +42,10 @@ def announce(env: Environment, snapshot: Snapshot) -> None:
 
 def note_failure(env: Environment, tip: Snapshot) -> None:
     """A workflow that raised between steps or in a parallel branch, or was killed, has left no commit here."""
-    run, branch = tip.run, tip.branch
-    if run._history.find_head(branch) == tip._commit and run.status(branch) == "failed":
-        error = last_report(run._history, run._log, branch).get("error")
+    branch = tip.branch
+    if (
+        history_of(tip).find_head(branch) == commit_of(tip)
+        and (summary := summarise_run(tip.run, branch)).status == "failed"
+    ):
+        error = summary.error
         env.note(f"{line(branch)} has failed: {error_line(error, 400) if error else 'its runner was stopped.'}")

@@ -29,7 +29,7 @@ def ui(env: Environment, run: str | None, port: int, no_browser: bool) -> None:
 
     It listens on 127.0.0.1 until Ctrl-C. The address that it prints holds a token, which is new each time.
     """
-    from gitstate_daemon import doors
+    from gitstate_daemon import sockets
     from gitstate_daemon.server import Daemon
     from gitstate_daemon.viewer.routes import PUBLIC, make_router
 
@@ -37,7 +37,7 @@ def ui(env: Environment, run: str | None, port: int, no_browser: bool) -> None:
     if run is not None:
         opened, revision = env.locate(run)
         place = {"run": opened.name, **({"at": opened.at(revision).id} if revision else {})}
-    token = doors.new_token()
+    token = sockets.new_token()
     with Daemon(env.store, api=False) as daemon:
         # In the fragment, which a browser neither sends nor passes on.
         url = f"{daemon.open_port(port, token)}/#{urlencode({'token': token, **place}, errors='replace')}"

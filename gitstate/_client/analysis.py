@@ -5,6 +5,8 @@ from __future__ import annotations
 from gitstate._analysis.blame import blame_at, decisions_at
 from gitstate._analysis.compare import compare_at
 from gitstate._analysis.results import Blame, Comparison, Decision
+from gitstate._analysis.steps import last_snapshot
+from gitstate._client.run import RemoteRun
 from gitstate._client.snapshot import RemoteSnapshot
 from gitstate._client.wire import record
 from gitstate._errors import InvalidArgument
@@ -30,3 +32,7 @@ def _compare(a: RemoteSnapshot, b: object) -> Comparison:
             "A connected run can be compared only with another of the same daemon.", "Open both in the same way."
         )
     return record(Comparison, a.run._get("/compare", a=a.id, b=b.id, b_run=b.run.name))
+
+
+last_snapshot.register(RemoteRun, lambda run: run.head())
+last_snapshot.register(RemoteSnapshot, lambda snapshot: snapshot)

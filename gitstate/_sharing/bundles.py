@@ -10,13 +10,13 @@ from typing import IO
 
 from gitstate._errors import CorruptRun, InvalidArgument, UnsupportedFormat
 from gitstate._format.names import check_name
-from gitstate._sharing.admission import refusing
-from gitstate._sharing.arrival import admit, original_name
 from gitstate._sharing.git import Progress, git
+from gitstate._sharing.install import admit, original_name
 from gitstate._sharing.local import require_local
 from gitstate._sharing.reconcile import Transfer, hashes
 from gitstate._sharing.refs import Shelf, parse_heads, shelves
 from gitstate._sharing.scan import stop_at_secrets
+from gitstate._sharing.validate import refusing
 from gitstate._sharing.workspace import (
     Workspace,
     branch_refs,
@@ -27,6 +27,7 @@ from gitstate._sharing.workspace import (
 )
 from gitstate._storage import disk
 from gitstate._store.history import MAIN
+from gitstate._store.interface import history_of
 from gitstate._store.run import Run
 from gitstate._store.store import Store
 
@@ -49,13 +50,13 @@ def export_run(
     and answers; every hash stays the same.
     """
     require_local(run, Run)
-    heads = heads_of(run._history, with_calls=not without_calls)
-    stop_at_malformed_heads(run._history, heads)
+    heads = heads_of(history_of(run), with_calls=not without_calls)
+    stop_at_malformed_heads(history_of(run), heads)
     if not allow_secrets:
-        stop_at_secrets(run._history, heads, ())
+        stop_at_secrets(history_of(run), heads, ())
     refs = {"HEAD": heads[MAIN], **branch_refs(heads)}
     with temporary_workspace() as workspace, replacing(os.fspath(file)) as output:
-        workspace.borrow_run(run._history)
+        workspace.borrow_run(history_of(run))
         output.write(_SIGNATURES[0] + "".join(f"{id.hex()} {ref}\n" for ref, id in refs.items()).encode() + b"\n")
         output.flush()
         workspace.pack(heads.values(), (), output, on_progress)
@@ -132,7 +133,7 @@ def _what_it_is(first_line: bytes) -> str:
 
 def _borrow_prerequisites(workspace: Workspace, store: Store, name: str | None, ids: list[bytes], path: str) -> None:
     if name is not None and name in store:
-        workspace.borrow_run(store.open(name)._history)
+        workspace.borrow_run(history_of(store.open(name)))
     if workspace.lacking(ids):
         raise InvalidArgument(
             f"{path!r} holds only the steps after {ids[0].hex()[:12]}.",

@@ -11,28 +11,31 @@ from typing import Any
 
 from gitstate._errors import CorruptRun, EffectBlocked, InvalidArgument, InvalidState, RunExists
 from gitstate._format.commits import Commit, parse_commit
+from gitstate._format.entries import entry_kind
 from gitstate._format.metadata import Settings, encode_settings, encode_step, step_subject, step_trailers
 from gitstate._format.names import check_name
 from gitstate._format.nodes import FOLDER, JSON, Stored
 from gitstate._format.objects import GitObject
 from gitstate._format.tree import Tree
-from gitstate._sharing.admission import check_history
-from gitstate._sharing.arrival import install
 from gitstate._sharing.credentials import masked
+from gitstate._sharing.install import install
 from gitstate._sharing.local import require_local
 from gitstate._sharing.recommit import recommit, subject_of
 from gitstate._sharing.redacting import Redacting, redacted
 from gitstate._sharing.retention import open_effects
+from gitstate._sharing.validate import check_history
 from gitstate._sharing.workspace import Heads, heads_of, staged_workspace
 from gitstate._storage.packs import Packs
 from gitstate._store.call_log import slot_for
 from gitstate._store.history import CALLS_BRANCH, MAIN, state_folder
+from gitstate._store.interface import history_of, redactor_of
 from gitstate._store.run import Run
 from gitstate._store.store import Store
 from gitstate._values.identity import arguments_digest, request_key
 from gitstate._values.records import Call, StepRecord
 from gitstate._values.redaction import Redactor, make_redactor
 from gitstate._values.tagged import dumps_indented
+from gitstate._values.walks import oldest_first
 
 _HASH = re.compile(r"\A[0-9a-f]{40}\Z|(?<=-)[0-9a-f]{7}(?=(?:\.[0-9]+)+\Z)")
 
@@ -55,7 +58,7 @@ def clean_copy(
     source = store.open(run)
     if check_name(name, "a run") in store:
         raise RunExists(f"There is already a run {name!r} in {store.path}.", "Give the copy a new name.", run=name)
-    passes = [make_redactor(redact), store._redact, masked if credentials else None]
+    passes = [make_redactor(redact), redactor_of(store), masked if credentials else None]
     copier = _Copier(source, name, make_redactor(filter(None, passes)))
     heads = copier.copy_head() if without_history else copier.copy_history()
     if not (without_history or copier.has_redacted):
@@ -64,7 +67,7 @@ def clean_copy(
             "Check the spelling, and give --redact, --credentials or --without-history.",
         )
     with staged_workspace(str(store.path)) as workspace:
-        workspace.borrow_run(source._history)
+        workspace.borrow_run(history_of(source))
         Packs(workspace.root).add(reversed(copier.objects))
         try:
             check_history(workspace, name, heads, {})
@@ -75,7 +78,7 @@ def clean_copy(
 
 class _Copier:
     def __init__(self, run: Run, name: str, redact: Redactor | None) -> None:
-        self._run, self._history, self._name, self._given = run, run._history, name, redact
+        self._run, self._history, self._name, self._given = run, history_of(run), name, redact
         self._uuid = str(uuid.uuid4())
         self._states = Redacting(self._history.tree(), self._redact)
         self._calls = Redacting(Tree(self._history.repository.read, cut_text=True), self._redact)
@@ -113,14 +116,12 @@ class _Copier:
     def _in_order(self, heads: Iterable[bytes]) -> Iterator[Commit]:
         """Parents first; and, as a fork's record names the heads that it left behind, those before it."""
         commits = {commit.id: commit for commit in self._history.walk(heads)}
-        stack: list[bytes | Commit] = list(commits)
-        while stack:
-            top = stack.pop()
-            if not isinstance(top, bytes):
-                yield top
-            elif commit := commits.pop(top, None):
-                named = self._history.step(commit).meta.get("from", ()) if commit.kind == "fork" else ()
-                stack += [commit, *commit.parents, *map(bytes.fromhex, named)]
+
+        def earlier(id: bytes) -> list[bytes]:
+            named = self._history.step(commits[id]).meta.get("from", ()) if commits[id].kind == "fork" else ()
+            return [other for other in (*commits[id].parents, *map(bytes.fromhex, named)) if other in commits]
+
+        return (commits[id] for id in oldest_first(reversed(commits), earlier))
 
     def _redact(self, text: str) -> str:
         cleaned = self._given(text) if self._given else text
@@ -129,7 +130,10 @@ class _Copier:
 
     def _relinked(self, text: str) -> str:
         """For gitstate's own records, which name commits and the branches that are called after an adoption."""
-        return self._redact(_HASH.sub(lambda found: self._hashes.get(found[0], found[0]), text))
+        return self._redact(self._rehashed(text))
+
+    def _rehashed(self, text: str) -> str:
+        return _HASH.sub(lambda found: self._hashes.get(found[0], found[0]), text)
 
     def _copy_snapshot(self, commit: Commit) -> None:
         parents = list(dict.fromkeys(self._copies[id] for id in commit.parents if id in self._copies))
@@ -181,7 +185,9 @@ class _Copier:
         old = dict(tree.objects.folder(entry.tree))
         old_fields = tree.load(old.pop("entry"))
         files = {name: self._calls.node(node, f"calls/{name}") for name, node in old.items()}
+        kind = entry_kind(entry.kind)
         fields: dict[str, Any] = redacted(old_fields, self._relinked)
+        fields |= {name: redacted(old_fields[name], self._rehashed) for name in kind.ids if name in old_fields}
         if files != old and "salt" in fields:
             # With the old salt, the call's id would confirm a guess at what was taken out.
             fields["salt"] = secrets.token_hex(16)
@@ -191,8 +197,8 @@ class _Copier:
         files["entry"] = tree.objects.add_file(JSON, dumps_indented(fields), "calls/entry")
         root = tree.objects.add_folder(files, "calls")
         slot = self._slots.get(entry.trailer("Slot"), entry.trailer("Slot"))
-        if entry.kind == "answer":
-            slot = slot_for("inbox", fields["branch"], fields["name"])
+        if kind.slot:
+            slot = slot_for(kind.slot[0], *(fields[name] for name in kind.slot[1:]))
         trailers = [("Kind", entry.kind), ("Slot", slot), ("Id", entry.trailer("Id"))]
         parents = [self._copies[id] for id in entry.parents]
         commit = recommit(entry, root.id, parents, self._redact(subject_of(entry)), trailers)

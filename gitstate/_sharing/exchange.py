@@ -7,14 +7,14 @@ import os
 from gitstate._errors import BranchDiverged, GitStateError, InvalidArgument, RunExists, RunNotFound
 from gitstate._format.metadata import Settings
 from gitstate._format.names import branch_ref, check_name
-from gitstate._sharing.admission import check_history, refusing
-from gitstate._sharing.arrival import admit
 from gitstate._sharing.git import Progress
+from gitstate._sharing.install import admit
 from gitstate._sharing.local import require_local
 from gitstate._sharing.reconcile import Plan, Transfer, hashes
 from gitstate._sharing.refs import Shelf, run_prefix
 from gitstate._sharing.remote import Remote
 from gitstate._sharing.scan import stop_at_secrets
+from gitstate._sharing.validate import check_history, refusing
 from gitstate._sharing.workspace import (
     Heads,
     Workspace,
@@ -25,6 +25,7 @@ from gitstate._sharing.workspace import (
     temporary_workspace,
 )
 from gitstate._store.history import CALLS_BRANCH, MAIN, nearest
+from gitstate._store.interface import history_of
 from gitstate._store.run import Run
 from gitstate._store.store import Store
 
@@ -46,9 +47,9 @@ def push(
     require_local(run, Run)
     target = Remote(remote, on_progress)
     with temporary_workspace() as workspace:
-        held = workspace.borrow_run(run._history)
+        held = workspace.borrow_run(history_of(run))
         ours = {branch: id for branch, id in held.items() if not (without_calls and branch == CALLS_BRANCH)}
-        stop_at_malformed_heads(run._history, ours)
+        stop_at_malformed_heads(history_of(run), ours)
         shelf = _shelf_for(run, run.name if name is None else check_name(name, "a run"), target, workspace)
         with refusing(f"the copy of {run.name!r} at {target.label}"):
             spellings = shelf.spellings()
@@ -61,7 +62,7 @@ def push(
             stop_at_secrets(copy, ours, theirs.values())
         moved = plan.moves
         if CALLS_BRANCH in ours and (plan.joins_calls or (plan.kept and CALLS_BRANCH in moved)):
-            plan.apply(copy, plan.statuses(copy, run._history))
+            plan.apply(copy, plan.statuses(copy, history_of(run)))
             moved = {**moved, CALLS_BRANCH: heads_of(copy)[CALLS_BRANCH]}
         if moved:
             refs = {shelf.prefix + spellings.get(branch, branch_ref(branch)): id for branch, id in moved.items()}
@@ -76,7 +77,7 @@ def _shelf_for(run: Run, name: str, remote: Remote, workspace: Workspace) -> She
     alone = found.get("", Shelf("", {}))
     if MAIN in alone.refs:
         main = alone.refs[MAIN]
-        settings = _peek(remote, alone) if workspace.lacking([main]) else settings_at(run._history, main)
+        settings = _peek(remote, alone) if workspace.lacking([main]) else settings_at(history_of(run), main)
         if settings and settings.uuid == run.uuid:
             return alone
     if remote.is_a_run:
@@ -186,7 +187,7 @@ def _pull_one(store: Store, remote: Remote, shelf: Shelf, name: str) -> Transfer
     with staged_workspace(str(store.path)) as workspace, refusing(f"run {name!r} from {remote.label}"):
         heads = shelf.heads()
         if existing:
-            workspace.borrow_run(existing._history)
+            workspace.borrow_run(history_of(existing))
         remote.fetch(workspace, shelf)
         return admit(store, name, workspace, heads)
 

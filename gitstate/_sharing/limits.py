@@ -11,6 +11,7 @@ from typing import Any
 from gitstate._errors import CorruptRun
 from gitstate._format import lists
 from gitstate._format.commits import Commit, printable
+from gitstate._format.entries import STATUS
 from gitstate._format.nodes import FOLDER, KEY_ORDER, LIST_MARK, WIDE_MARK, Stored, inside, malformed
 from gitstate._format.objects import BLOB, TREE, decode_tree
 from gitstate._format.pages import join_lines
@@ -53,7 +54,7 @@ class Limits:
 
     def check_values(self, commit: Commit, *, is_head: bool) -> None:
         """Needs `check_size` and the format's audit first. An edit made with git is checked when it is read."""
-        if commit.kind == "status" and commit.trailer("Slot"):
+        if commit.kind == STATUS.name and commit.trailer("Slot"):
             self._check_status(commit)
         if commit.by_hand or commit.trailer("Slot"):
             return

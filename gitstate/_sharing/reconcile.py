@@ -8,6 +8,7 @@ from typing import Any
 
 from gitstate._errors import RunBusy
 from gitstate._format.commits import make_commit
+from gitstate._format.entries import JOIN
 from gitstate._format.names import MAX_NAME_LENGTH
 from gitstate._format.nodes import JSON
 from gitstate._sharing.workspace import Heads
@@ -125,7 +126,7 @@ def _join_calls(history: History, other: bytes) -> None:
     """Both copies appended to the call log. It is a set of entries, so their union needs no merging."""
     objects = history.tree().objects
     root = objects.add_folder({"entry": objects.add_file(JSON, dumps_indented({}), "calls/entry")}, "calls")
-    trailers = [("Kind", "join"), ("Slot", slot_for("join")), ("Id", secrets.token_hex(16))]
+    trailers = [("Kind", JOIN.name), ("Slot", slot_for("join")), ("Id", secrets.token_hex(16))]
     with history.repository.update(CALLS_BRANCH) as update:
         parents = [history.commit(id) for id in (update.head, other) if id]
         commit = make_commit(root.id, parents, "join the calls of two copies", "gitstate", trailers)

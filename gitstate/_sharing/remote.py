@@ -9,9 +9,9 @@ from collections.abc import Mapping
 
 from gitstate._errors import BranchDiverged, InvalidArgument, TransferFailed
 from gitstate._format.commits import printable
-from gitstate._sharing.admission import check_packs
 from gitstate._sharing.git import Outcome, Progress, git
 from gitstate._sharing.refs import Shelf, parse_heads, shelves
+from gitstate._sharing.validate import check_packs
 from gitstate._sharing.workspace import Workspace, write_refs
 from gitstate._storage.locks import OWNER
 from gitstate._values.paths import brief

@@ -8,6 +8,7 @@ import time
 
 from gitstate._errors import CorruptRun, InvalidArgument, RunBusy, RunNotFound, UnsupportedFormat
 from gitstate._format.commits import Commit, parse_commit
+from gitstate._format.entries import EFFECT, STATUS, entry_kind
 from gitstate._format.objects import GitObject
 from gitstate._sharing.git import git, require
 from gitstate._sharing.local import require_local
@@ -16,6 +17,7 @@ from gitstate._storage import disk
 from gitstate._store import progress, removal
 from gitstate._store.call_log import LogEntry, slot_for
 from gitstate._store.history import CALLS_BRANCH, MAIN
+from gitstate._store.interface import call_log_of, history_of
 from gitstate._store.run import Run
 from gitstate._store.store import Store
 from gitstate._values.paths import brief
@@ -25,7 +27,7 @@ def pin(run: Run, *, pinned: bool = True) -> None:
     """Keep this copy of the run from expiring and from being removed; or, with `pinned=False`, no longer."""
     require_local(run, Run)
     root = str(run.path)
-    with run._history.repository.exclusive(), disk.explained("write to", root):
+    with history_of(run).repository.exclusive(), disk.explained("write to", root):
         if pinned:
             disk.replace_durably(root, removal.PIN, b"")
         else:
@@ -55,7 +57,7 @@ def expire(
 
 def _remove(run: Run, cutoff: float, include_waiting: bool) -> bool:
     """Looks again with the writers locked out, so that a step which has just been acknowledged is never lost."""
-    repository = run._history.repository
+    repository = history_of(run).repository
     with repository.exclusive():
         if still := _has_expired(run, cutoff, include_waiting):
             repository.destroy()
@@ -63,7 +65,7 @@ def _remove(run: Run, cutoff: float, include_waiting: bool) -> bool:
 
 
 def _has_expired(run: Run, cutoff: float, include_waiting: bool) -> bool:
-    history, root = run._history, str(run.path)
+    history, root = history_of(run), str(run.path)
     if removal.is_pinned(root) or any(history.commit(id).time > cutoff for id in history.repository.heads().values()):
         return False
     with disk.explained("read", root):
@@ -72,7 +74,7 @@ def _has_expired(run: Run, cutoff: float, include_waiting: bool) -> bool:
 
 def _is_waiting(run: Run) -> bool:
     """A parallel branch stays at its wait for good if the fan-out was given up, so only reports count for it."""
-    reported = {branch for branch in run.branches() if run._log.in_slot(slot_for("status", branch))}
+    reported = {branch for branch in run.branches() if call_log_of(run).in_slot(slot_for("status", branch))}
     return any(run.status(branch) == "waiting" for branch in {MAIN, *reported})
 
 
@@ -83,7 +85,7 @@ def drop_calls(run: Run) -> int:
     it, its status, and the effects of steps that have not finished.
     """
     require_local(run, Run)
-    history, root = run._history, str(run.path)
+    history, root = history_of(run), str(run.path)
     with history.repository.exclusive():
         if removal.is_running(root):
             raise RunBusy(f"Run {run.name!r} is running, and its steps need their calls.", "Wait for it to stop.")
@@ -104,32 +106,31 @@ def drop_calls(run: Run) -> int:
 
 def open_effects(run: Run, entries: list[Commit]) -> set[bytes]:
     """The entries that keep a step which has not finished from paying or sending twice."""
-    history = run._history
+    history = history_of(run)
     steps = (history.step(c) for c in history.walk(history.heads().values()) if c.kind not in ("failure", "manual"))
     used = {call["id"] for step in steps for call in step.calls}
     finished = {entry.trailer("Slot") for entry in entries if entry.trailer("Id") in used}
-    begun = {entry.trailer("Slot") for entry in entries if entry.kind == "effect"} - finished
+    begun = {entry.trailer("Slot") for entry in entries if entry.kind == EFFECT.name} - finished
     return {
         entry.id
         for entry in entries
         if entry.trailer("Slot") in begun
-        and (entry.kind == "effect" or run._log.fields(LogEntry(entry.kind, "", entry.tree)).get("effect"))
+        and (entry.kind == EFFECT.name or call_log_of(run).fields(LogEntry(entry.kind, "", entry.tree)).get("effect"))
     }
 
 
 def _still_needed(run: Run, entries: list[Commit]) -> list[Commit]:
     keep = open_effects(run, entries)
-    statuses = {entry.trailer("Slot"): entry for entry in entries if entry.kind == "status"}
+    statuses = {entry.trailer("Slot"): entry for entry in entries if entry.kind == STATUS.name}
     if not _heads_tell_the_status(run, set(statuses)):
         keep |= {entry.id for entry in statuses.values()}
-    context = ("call", "effect", "traceback", "status", "join")
-    return [entry for entry in entries if entry.id in keep or entry.kind not in context]
+    return [entry for entry in entries if entry.id in keep or not entry_kind(entry.kind).erasable]
 
 
 def _heads_tell_the_status(run: Run, slots: set[str]) -> bool:
-    history = run._history
+    history = history_of(run)
     return all(
-        progress.last_report(history, run._log, branch).get("status") == "done"
+        progress.last_report(history, call_log_of(run), branch).get("status") == "done"
         and history.commit(id).kind not in ("wait", "failure", "start", "fork")
         for branch, id in history.heads().items()
         if slot_for("status", branch) in slots

@@ -18,6 +18,7 @@ from gitstate._sharing.credentials import credentials_in, masked, text_of
 from gitstate._sharing.local import require_local
 from gitstate._sharing.workspace import Heads, heads_of
 from gitstate._store.history import CALLS_BRANCH, History
+from gitstate._store.interface import history_of
 from gitstate._store.run import Run
 from gitstate._values.paths import Path, format_path
 
@@ -63,7 +64,7 @@ class _Hit(NamedTuple):
 def find_secrets(run: Run, *, without_calls: bool = False) -> list[Secret]:
     """The likely credentials anywhere in the run's history, each once: those in states first, oldest first."""
     require_local(run, Run)
-    return list(_secrets(run._history, heads_of(run._history, with_calls=not without_calls), ()))
+    return list(_secrets(history_of(run), heads_of(history_of(run), with_calls=not without_calls), ()))
 
 
 def stop_at_secrets(history: History, heads: Heads, shared: Iterable[bytes]) -> None:

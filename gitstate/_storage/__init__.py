@@ -11,3 +11,7 @@ packs        the pack folder; packfile and deltas have the encodings
 layout       what a run's folder holds, and how it appears and disappears whole
 collection, inspection and sizes serve gc, verify and du. locks, cache, disk and failpoints serve all.
 """
+
+from gitstate._errors import require_posix
+
+require_posix()

@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from typing import Any, NamedTuple
 
 from gitstate._format.commits import Commit, make_commit
+from gitstate._format.entries import EntryKind
 from gitstate._format.nodes import FOLDER, JSON, Stored, inside, malformed
 from gitstate._format.tree import Tree
 from gitstate._store.history import CALLS_BRANCH, History
@@ -32,6 +33,8 @@ class LogEntry(NamedTuple):
 
 
 class CallLog:
+    """Appends entries, and finds them by id or slot through an index in memory. Each `Run` has one."""
+
     def __init__(self, history: History) -> None:
         self._history = history
         self._lock = threading.Lock()
@@ -42,7 +45,7 @@ class CallLog:
 
     def append(
         self,
-        kind: str,
+        kind: EntryKind,
         subject: str,
         slot: str,
         fields: Mapping[str, Any],
@@ -57,7 +60,7 @@ class CallLog:
         files[_FIELDS] = tree.objects.add_file(JSON, dumps_indented(dict(fields)), "calls/entry")
         root = tree.objects.add_folder(files, "calls")
         id = id or secrets.token_hex(16)
-        trailers = [("Kind", kind), ("Slot", slot), ("Id", id)]
+        trailers = [("Kind", kind.name), ("Slot", slot), ("Id", id)]
         history.on_write(history.repository)
         with history.repository.update(CALLS_BRANCH) as update:
             parents = [history.commit(update.head)] if update.head else []
@@ -77,10 +80,10 @@ class CallLog:
             self._refresh()
             return list(self._by_slot.get(slot, ()))
 
-    def slots_with(self, kind: str) -> list[str]:
+    def slots_with(self, kind: EntryKind) -> list[str]:
         with self._lock:
             self._refresh()
-            return [slot for slot, entries in self._by_slot.items() if any(entry.kind == kind for entry in entries)]
+            return [slot for slot, entries in self._by_slot.items() if any(e.kind == kind.name for e in entries)]
 
     def latest(self, slot: str) -> LogEntry | None:
         """The slot's newest entry, found without indexing the whole log."""
@@ -126,6 +129,16 @@ class CallLog:
                 stack += commit.parents
             seen.add(id)
         return new, self._tip in seen
+
+
+class HiddenCalls(CallLog):
+    """A log in which no entry can be found, so that nothing built on it can quote one."""
+
+    def find(self, id: str) -> LogEntry | None:
+        return None
+
+    def in_slot(self, slot: str) -> list[LogEntry]:
+        return []
 
 
 def _entry(commit: Commit) -> LogEntry:

@@ -35,6 +35,7 @@ from gitstate._values.paths import Path, format_path
 from gitstate._values.plain import to_plain
 from gitstate._values.records import StepRecord
 from gitstate._values.redaction import Redactor
+from gitstate._values.walks import oldest_first
 
 MAIN = "main"
 CALLS_BRANCH = "gitstate-calls"
@@ -80,6 +81,8 @@ def build_commit(
 
 
 class History:
+    """A run's commits, as the layers above read and add them. A `Store` makes one for each open run."""
+
     def __init__(
         self,
         repository: Repository,
@@ -245,21 +248,14 @@ class History:
             adopted = follow_adopted and commit.kind == "adopt"
             commit = self.commit(commit.parents[-1]) if adopted else self.parent(commit)
 
-    def story(self, ids: Sequence[bytes], *, follow_adopted: bool = False) -> list[Commit]:
+    def oldest_first(self, ids: Sequence[bytes], *, follow_adopted: bool = False) -> list[Commit]:
         """Commits oldest first, each merged branch whole and in the order it was given."""
-        told: list[Commit] = []
-        seen = set[bytes]()
-        stack: list[Commit | bytes] = list(reversed(ids))
-        while stack:
-            top = stack.pop()
-            if not isinstance(top, bytes):
-                told.append(top)
-            elif top not in seen:
-                seen.add(top)
-                commit = self.commit(top)
-                adopted = follow_adopted and commit.kind == "adopt"
-                stack += [commit, *(commit.parents[-1:] if adopted else reversed(commit.parents))]
-        return told
+
+        def parents(commit: Commit) -> list[Commit]:
+            is_adopted = follow_adopted and commit.kind == "adopt"
+            return list(map(self.commit, commit.parents[-1:] if is_adopted else commit.parents))
+
+        return list(oldest_first(map(self.commit, ids), parents, lambda commit: commit.id))
 
     def is_ancestor(self, ancestor: Commit, commit: Commit) -> bool:
         nearby = itertools.takewhile(lambda found: found.depth >= ancestor.depth, self.walk([commit.id]))

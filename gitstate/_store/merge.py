@@ -16,7 +16,7 @@ from gitstate._store.ancestry import Ancestry, first_side
 from gitstate._store.history import History
 from gitstate._values.paths import MISSING, Path, PathLike, describe_path, format_path, parse_path
 from gitstate._values.plain import to_plain
-from gitstate._values.records import Conflict, StepRecord
+from gitstate._values.records import Conflict, MergeRecord, StepRecord
 from gitstate._values.rules import RuleSet
 
 _MOST_PATHS_SHOWN = 10
@@ -56,7 +56,7 @@ class Merge:
 
     def commit(self, step: StepRecord, on_stale: str, settings: Settings | None = None) -> Commit:
         self.check(on_stale)
-        record = {
+        record: MergeRecord = {
             "branches": self._names[1:],
             "rules": self.rules,
             "resolved": self.resolved,

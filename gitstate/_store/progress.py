@@ -6,14 +6,16 @@ from typing import Any
 
 from gitstate._errors import InvalidArgument
 from gitstate._format.commits import Commit
+from gitstate._format.entries import ANSWER, STATUS
 from gitstate._format.names import check_name
 from gitstate._store.call_log import CallLog, slot_for
 from gitstate._store.history import History
+from gitstate._values.positions import lane_of
 from gitstate._values.records import Status, Wait
 
 
 def record_status(log: CallLog, branch: str, status: Status, **fields: Any) -> None:
-    log.append("status", f"{branch} is {status}", slot_for("status", branch), {"status": status, **fields})
+    log.append(STATUS, f"{branch} is {status}", slot_for("status", branch), {"status": status, **fields})
 
 
 def last_report(history: History, log: CallLog, branch: str) -> dict[str, Any]:
@@ -61,7 +63,7 @@ def inbox(branch: str, name: str) -> str:
 
 def send(history: History, log: CallLog, branch: str, name: str, value: Any, request_id: str | None) -> None:
     head = history.step(history.head(branch))
-    if head.branch == branch and branch.endswith("." + head.position.rpartition(".")[0]) and "." in head.position:
+    if head.branch == branch and "." in head.position and branch.endswith("." + lane_of(head.position)):
         raise InvalidArgument(
             f"{branch!r} is a parallel branch, and nothing would read an answer sent there.",
             "Send it to the branch that the workflow runs on, which is main unless it is a fork.",
@@ -72,4 +74,4 @@ def send(history: History, log: CallLog, branch: str, name: str, value: Any, req
     id = "" if request_id is None else slot_for(slot, check_name(request_id, "a request"))
     if not (id and log.find(id)):
         fields = {"name": name, "branch": branch}
-        log.append("answer", f"answer {name}", slot, fields, {"value": history.plain(value)}, id=id)
+        log.append(ANSWER, f"answer {name}", slot, fields, {"value": history.plain(value)}, id=id)

@@ -82,15 +82,15 @@ def _along(history: History, heads: list[bytes], revision: str) -> Iterator[tupl
         lineage = history.lineage(history.commit(heads[0]))
         if numbered := next((commit for commit in lineage if commit.number == int(number[1])), None):
             yield revision, numbered
-    story = history.story(heads, follow_adopted=True)
-    exact = _named(story, revision)
+    commits = history.oldest_first(heads, follow_adopted=True)
+    exact = _named(commits, revision)
     yield from ((f"{revision}#{n}" if len(exact) > 1 else revision, commit) for n, commit in enumerate(exact, 1))
     if repeat := _REPEAT.fullmatch(revision):
-        yield from ((revision, commit) for commit in _named(story, repeat[1])[int(repeat[2]) - 1 :][:1])
+        yield from ((revision, commit) for commit in _named(commits, repeat[1])[int(repeat[2]) - 1 :][:1])
 
 
-def _named(story: list[Commit], name: str) -> list[Commit]:
+def _named(commits: list[Commit], name: str) -> list[Commit]:
     """The steps of that name that finished; failing those, the ones that failed or are waiting."""
     subject = printable(name)
     unfinished = {printable(name + ending) for ending in SUBJECT_ENDINGS.values()}
-    return [c for c in story if c.subject == subject] or [c for c in story if c.subject in unfinished]
+    return [c for c in commits if c.subject == subject] or [c for c in commits if c.subject in unfinished]

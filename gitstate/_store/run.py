@@ -14,8 +14,8 @@ from gitstate._format.draft import Draft
 from gitstate._format.metadata import Settings
 from gitstate._format.names import check_name
 from gitstate._store import progress
+from gitstate._store.call_entries import reported_call, summarise, write_call
 from gitstate._store.call_log import CallLog, slot_for
-from gitstate._store.calls import reported_call, summarise, write_call
 from gitstate._store.edits import apply_edits, check_rules
 from gitstate._store.history import MAIN, History, check_branch, stale
 from gitstate._store.merge import Merge
@@ -27,7 +27,7 @@ from gitstate._store.verify import Verification, verify
 from gitstate._store.watch import Watch, check_cursor, follow, seen_at
 from gitstate._values.paths import PathLike, brief, format_path, parse_path, parse_paths
 from gitstate._values.policy import check_number, check_temperature
-from gitstate._values.records import Call, Change, MergePreview, Status, StepRecord, Wait
+from gitstate._values.records import Call, CallSummary, Change, MergePreview, Status, StepRecord, Wait
 
 
 class Run:
@@ -36,9 +36,9 @@ class Run:
     Wherever a snapshot is wanted, a revision will do: a branch, a hash, a step's name or a number.
     """
 
-    def __init__(self, history: History) -> None:
+    def __init__(self, history: History, log: CallLog | None = None) -> None:
         self._history = history
-        self._log = CallLog(history)
+        self._log = log or CallLog(history)
 
     @property
     def name(self) -> str:
@@ -267,7 +267,7 @@ class Run:
 
     def _record_calls(
         self, base: Commit, record: StepRecord, calls: Sequence[Call | Mapping[str, Any]], creative: bool
-    ) -> list[dict[str, Any]]:
+    ) -> list[CallSummary]:
         if not isinstance(calls, list | tuple):
             raise InvalidArgument("calls= takes a list of calls.", "Put the call in a list.")
         checked = [reported_call(self._history, call) for call in calls]

@@ -12,7 +12,7 @@ from gitstate._format.diff import differences
 from gitstate._format.draft import Draft
 from gitstate._format.nodes import Node
 from gitstate._format.tree import Tree
-from gitstate._store.calls import load_call
+from gitstate._store.call_entries import load_call
 from gitstate._store.history import MAIN, nearest, state_folder
 from gitstate._values.paths import MISSING, Path, PathLike, describe_path, format_path, parse_path
 from gitstate._values.plain import to_plain, to_typed

@@ -170,6 +170,11 @@ class Store:
     def _wrote(self, repository: Repository) -> None:
         self._written[repository.path] = repository
 
+    def _pack_oldest(self, keep: int) -> None:
+        """A store remembers each run that it wrote until it is closed, and a daemon's is closed rarely."""
+        while len(self._written) > keep:
+            self._written.pop(next(iter(self._written))).close()
+
     def _create(
         self,
         name: str,

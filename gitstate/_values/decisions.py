@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Any
 
 from gitstate._errors import InvalidArgument, PolicyViolation
-from gitstate._values.paths import brief
+from gitstate._values.paths import Path, brief
 
 DECISIONS = "decisions"
 
@@ -27,3 +27,8 @@ def decision_entry(decisions: Any, name: str, value: Any, why: str, step: str) -
             f"Step {step!r} supersedes the decision {name!r} without a reason.", "Say why, with why=.", step=step
         )
     return {**entry, "supersedes": earlier.get("value")}
+
+
+def overwrites_decisions(*paths: Path) -> bool:
+    """Decisions only grow, so a write to them or to the whole state is refused."""
+    return any(path[:1] in ((), (DECISIONS,)) for path in paths)

@@ -3,9 +3,65 @@
 from __future__ import annotations
 
 from dataclasses import dataclass, field
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, Required, TypeAlias
+
+from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12
 
 Status: TypeAlias = Literal["running", "waiting", "failed", "done"]
+
+CURRENT_STEP = "current_step"
+"""The key of the state in which a runner names the latest step."""
+
+
+class CallSummary(TypedDict, total=False):
+    """What step.json keeps of a call. `id` is a salted digest, and names its entry in the call log."""
+
+    id: Required[str]
+    kind: Required[str]
+    name: Required[str]
+    model: str
+    temperature: float
+    input_tokens: int
+    output_tokens: int
+    effect: bool
+    reused: bool
+    inner: bool
+
+
+class ErrorRecord(TypedDict, total=False):
+    """An exception as data: enough to raise it again."""
+
+    type: str
+    module: str
+    message: str
+    attributes: dict[str, Any]
+    members: list[ErrorRecord]
+
+
+class MergeRecord(TypedDict, total=False):
+    """The `branches` merged or adopted, the `rules` applied by path, and the paths `resolved` by the caller."""
+
+    branches: list[str]
+    rules: dict[str, str]
+    resolved: list[str]
+    stale_reads: list[dict[str, str]]
+
+
+_ForkedFrom = TypedDict("_ForkedFrom", {"from": list[str]}, total=False)
+
+
+class StepMeta(_ForkedFrom, total=False):
+    """What a runner or an integration needs in order to go on from a step. docs/format.md explains each key."""
+
+    flow_reads: list[str]
+    model: str
+    branches: list[str]
+    traceback: str
+    ask: Any
+    answer: str
+    at: str
+    fresh: bool
+    langgraph: dict[str, Any]
 
 
 @dataclass(frozen=True)
@@ -86,14 +142,16 @@ class StepRecord:
     """A digest of the step's source code."""
     reads: list[str] = field(default_factory=list)
     writes: list[str] = field(default_factory=list)
-    calls: list[dict[str, Any]] = field(default_factory=list)
-    """Each call's id (a salted digest), kind and name, and a model's temperature and tokens. No bodies."""
+    calls: list[CallSummary] = field(default_factory=list)
     returned: Any = None
-    error: dict[str, Any] | None = None
+    error: ErrorRecord | None = None
     creative: bool = False
     reads_creative: bool = False
-    merge: dict[str, Any] | None = None
-    """`branches`, the `rules` applied by path, the paths `resolved` by the caller, and `stale_reads`."""
+    merge: MergeRecord | None = None
     request_id: str = ""
-    meta: dict[str, Any] = field(default_factory=dict)
-    """What the runner or an integration needs in order to go on from here."""
+    meta: StepMeta = field(default_factory=lambda: StepMeta())
+
+
+def own_arguments(step: StepRecord) -> Any:
+    """None for a fan-out, whose arguments repeat those of its branches."""
+    return None if step.merge or "branches" in step.meta else step.args

@@ -14,16 +14,15 @@ from typing import Any
 
 from gitstate._errors import InvalidArgument, InvalidState, PathNotFound, PolicyViolation
 from gitstate._format.draft import Draft
+from gitstate._recording.chat.access import ModelAccess
+from gitstate._recording.recorder import Recorder, Ticket
 from gitstate._store.snapshot import REQUIRED, read_path
-from gitstate._values.decisions import DECISIONS, decision_entry, in_force
+from gitstate._values.decisions import DECISIONS, decision_entry, in_force, overwrites_decisions
 from gitstate._values.paths import Path, PathLike, brief, covers, describe_path, format_path, overlap, parse_path
 from gitstate._values.plain import to_plain, to_typed
-from gitstate._workflows.arguments import private
-from gitstate._workflows.models.access import ModelAccess
-from gitstate._workflows.recorder import Recorder, Ticket
+from gitstate._values.records import CURRENT_STEP
+from gitstate._workflows.engine.arguments import private
 from gitstate._workflows.step import StepOptions
-
-CURRENT_STEP = "current_step"
 
 Edit = tuple[str, Path, Any]
 """The name of a `Draft` method, a path and a value: how a worker sends its changes back."""
@@ -196,7 +195,7 @@ class Context(ModelAccess):
         self._reads[path] = None
 
     def _edit(self, verb: str, path: Path, value: Any) -> None:
-        if path[:1] in ((), (DECISIONS,)):
+        if overwrites_decisions(path):
             problem = f"writes {describe_path(path)}, but decisions only grow"
             raise self._violation(problem, "Use ctx.decide(), which supersedes an earlier decision.", path)
         if path[0] == CURRENT_STEP:

@@ -15,7 +15,7 @@ from gitstate._store.run import Run
 from gitstate._store.store import Store
 from gitstate._values.paths import brief
 from gitstate._values.redaction import scrub
-from gitstate._workflows.workflow import Workflow
+from gitstate._workflows.workflow import Workflow, start_with
 
 MOST_RUNS = 1000
 
@@ -48,7 +48,7 @@ def drift(
         series, runs, errors = secrets.token_hex(3), list[Run](), dict[str, str]()
         for name in (f"drift-{series}-{number}" for number in range(1, n + 1)):
             try:
-                workflow._start(store, name, state, effects_from=runs[0] if runs else None, **options)
+                start_with(workflow, store, name, state, effects_from=runs[0] if runs else None, **options)
             except (StorageError, CorruptRun, RunExists):
                 raise
             except Exception as error:

@@ -13,13 +13,13 @@ from gitstate._errors import InvalidArgument
 from gitstate._store.snapshot import REQUIRED
 from gitstate._values.paths import PathLike, brief, parse_path
 from gitstate._values.records import StepRecord
-from gitstate._workflows.bridge import off_loop
-from gitstate._workflows.fanout import DEFAULT_LIMIT, FanOut
-from gitstate._workflows.lane import Lane
-from gitstate._workflows.remote import Executor
-from gitstate._workflows.running import run_step
+from gitstate._workflows.engine.bridge import off_loop
+from gitstate._workflows.engine.cursor import BranchCursor
+from gitstate._workflows.engine.executors import Executor
+from gitstate._workflows.engine.fanout import DEFAULT_LIMIT, FanOut
+from gitstate._workflows.engine.run_step import run_step
+from gitstate._workflows.engine.waiting import wait
 from gitstate._workflows.step import Bindable, Bound, Step, as_bound, is_async
-from gitstate._workflows.waiting import wait
 
 P = ParamSpec("P")
 Runnable = Bindable[...] | Bound
@@ -29,12 +29,12 @@ Operation = Coroutine[Any, Any, Any]
 class Flow:
     """Runs steps for a workflow. On a resume it passes over those that are committed already."""
 
-    def __init__(self, lane: Lane) -> None:
-        self._lane = lane
+    def __init__(self, cursor: BranchCursor) -> None:
+        self._cursor = cursor
 
     def get(self, path: PathLike, default: Any = REQUIRED, *, schema: Any = None) -> Any:
         """Read the snapshot after the last step passed; never the head, so a loop cannot see its own future."""
-        return self._lane.get(parse_path(path), default, schema)
+        return self._cursor.get(parse_path(path), default, schema)
 
     @overload
     def run(self, step: Bindable[P], /, *args: P.args, **kwargs: P.kwargs) -> Any: ...
@@ -42,7 +42,7 @@ class Flow:
     def run(self, step: Bound, /, *args: Any, **kwargs: Any) -> Any: ...
     def run(self, step: Runnable, /, *args: Any, **kwargs: Any) -> Any:
         """Run a step, or another workflow in line, and give its recorded return value."""
-        return _run(self._lane, as_bound(step, *args, **kwargs))
+        return _run(self._cursor, as_bound(step, *args, **kwargs))
 
     def parallel(
         self,
@@ -71,7 +71,7 @@ class Flow:
                 raise InvalidArgument(f"flow.parallel() cannot take {brief(value)} as {option}.", hint)
         bound, collect = [as_bound(item) for item in items], on_error == "collect"
         return FanOut(
-            self._lane, bound, run_to_end, limit=limit, collect=collect, on_stale=on_stale, executor=executor
+            self._cursor, bound, run_to_end, limit=limit, collect=collect, on_stale=on_stale, executor=executor
         ).run()
 
     def wait(self, name: str, *, ask: Any = None, into: PathLike | None = None, returns: Any = None) -> Any:
@@ -79,15 +79,15 @@ class Flow:
 
         With none queued, commit what is being asked and stop: the run is then `waiting`, with no process alive.
         """
-        return wait(self._lane, name, ask, None if into is None else parse_path(into), returns)
+        return wait(self._cursor, name, ask, None if into is None else parse_path(into), returns)
 
 
 class AsyncFlow:
     """`Flow` for async workflows: await `run`, `parallel` and `wait`."""
 
-    def __init__(self, lane: Lane) -> None:
-        self._flow = Flow(lane)
-        self._bridge = lane.runner.bridge
+    def __init__(self, cursor: BranchCursor) -> None:
+        self._flow = Flow(cursor)
+        self._bridge = cursor.driver.bridge
         self._unstarted: list[tuple[str, Operation]] = []
 
     def _operation(self, method: str, work: Callable[[], Any]) -> Operation:
@@ -142,34 +142,34 @@ class AsyncFlow:
         return self._operation("wait", lambda: self._flow.wait(name, ask=ask, into=into, returns=returns))
 
 
-def run_to_end(lane: Lane, bound: Bound) -> Any:
+def run_to_end(cursor: BranchCursor, bound: Bound) -> Any:
     try:
-        result = _run(lane, bound)
+        result = _run(cursor, bound)
     except (Exception, BaseExceptionGroup, asyncio.CancelledError):
-        lane.check_running()  # the workflow may have turned what stopped it into an error of its own
+        cursor.check_running()  # the workflow may have turned what stopped it into an error of its own
         raise
-    lane.finish()
+    cursor.finish()
     return result
 
 
-def _run(lane: Lane, bound: Bound) -> Any:
+def _run(cursor: BranchCursor, bound: Bound) -> Any:
     target: Any = bound.target
     if isinstance(target, Step):
-        return run_step(lane, target, bound)
-    if target._declared is not lane.runner.declared:
-        _add_rules(lane, target._declared.rules)
-    flow = AsyncFlow(lane) if is_async(target._function) else Flow(lane)
-    result = lane.runner.bridge.call(functools.partial(target._function, flow, *bound.args, **bound.kwargs))
+        return run_step(cursor, target, bound)
+    if target._declared is not cursor.driver.declared:
+        _add_rules(cursor, target._declared.rules)
+    flow = AsyncFlow(cursor) if is_async(target._function) else Flow(cursor)
+    result = cursor.driver.bridge.call(functools.partial(target._function, flow, *bound.args, **bound.kwargs))
     if isinstance(flow, AsyncFlow):
         flow._refuse_unawaited()
     return result
 
 
-def _add_rules(lane: Lane, rules: dict[str, str]) -> None:
+def _add_rules(cursor: BranchCursor, rules: dict[str, str]) -> None:
     """An inner workflow's rules apply to its own merges, where the outer one has none for the same pattern."""
-    lane.check_running()
-    lane.bring_up_to_date()
-    settings = lane.history.settings(lane.at)
-    if lane.is_live and not rules.keys() <= settings.rules.keys():
-        step = StepRecord(name="set rules", kind="settings", branch=lane.branch, position=lane.position)
-        lane.commit(lane.draft(), step, replace(settings, rules=rules | settings.rules))
+    cursor.check_running()
+    cursor.bring_up_to_date()
+    settings = cursor.history.settings(cursor.at)
+    if cursor.is_live and not rules.keys() <= settings.rules.keys():
+        step = StepRecord(name="set rules", kind="settings", branch=cursor.branch, position=cursor.position)
+        cursor.commit(cursor.draft(), step, replace(settings, rules=rules | settings.rules))

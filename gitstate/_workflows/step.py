@@ -208,3 +208,7 @@ def function_name(function: object, name: str | None, decorator: str) -> str:
         function = function.func
     own_name = getattr(function, "__name__", type(function).__name__)
     return check_name(own_name if name is None else name, f"a {decorator}")
+
+
+def function_of(target: Bindable[...]) -> Callable[..., Any]:
+    return target._function

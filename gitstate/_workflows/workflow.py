@@ -8,7 +8,9 @@ from collections.abc import Callable, Mapping
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, overload
 
 from gitstate._errors import GitStateError, InvalidArgument, ReplayDivergence, RunBusy
+from gitstate._recording.exceptions import describe
 from gitstate._store.history import MAIN, check_branch
+from gitstate._store.interface import create_run, history_of
 from gitstate._store.progress import last_report, record_status
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
@@ -16,15 +18,15 @@ from gitstate._store.store import Store
 from gitstate._values.paths import brief
 from gitstate._values.policy import DEFAULT_MAX_TEMPERATURE, check_number
 from gitstate._values.rules import normalise_rules
-from gitstate._workflows.bridge import Bridge, off_loop
-from gitstate._workflows.budget import DEFAULT_BUDGET
+from gitstate._workflows.engine.bridge import Bridge, off_loop
+from gitstate._workflows.engine.budget import DEFAULT_BUDGET
+from gitstate._workflows.engine.cursor import BranchCursor
+from gitstate._workflows.engine.driver import Declared, Driver, Options
+from gitstate._workflows.engine.forking import lay_out_fork
+from gitstate._workflows.engine.interrupts import Halt, Suspend
+from gitstate._workflows.engine.state_schema import STANDARD_RULES, Migration, StateSchema
 from gitstate._workflows.events import Event, Replay
-from gitstate._workflows.failures import Halt, Suspend, describe
 from gitstate._workflows.flow import AsyncFlow, Flow, run_to_end
-from gitstate._workflows.forking import lay_out_fork
-from gitstate._workflows.lane import Lane
-from gitstate._workflows.runner import Declared, Options, Runner
-from gitstate._workflows.shape import STANDARD_RULES, Migration, Shape
 from gitstate._workflows.step import Bindable, as_bound, function_name
 
 P = ParamSpec("P")
@@ -132,7 +134,7 @@ class Workflow(Bindable[P]):
             branch,
             options,
             Bridge(),
-            lambda: lay_out_fork(run, at, branch, set, self._declared.shape, fresh=fresh),
+            lambda: lay_out_fork(run, at, branch, set, self._declared.state_schema, fresh=fresh),
         )
 
     def replay(
@@ -146,27 +148,28 @@ class Workflow(Bindable[P]):
 
     def _replay(self, run: Run, branch: str, deps: Any, on_event: Listener | None) -> Replay:
         options = Options(deps=deps, on_event=on_event, replaying=True)
-        runner = Runner(run, branch, options, Bridge(), self._declared)
+        driver = Driver(run, branch, options, Bridge(), self._declared)
         try:
-            self._execute(runner)
+            self._execute(driver)
         except Halt as halt:
             raise halt.error from halt.error.__cause__
         except Exception as error:
-            recorded = last_report(runner.history, runner.log, branch).get("error") or {}
+            recorded = last_report(driver.history, driver.log, branch).get("error") or {}
             if recorded.get("type") not in (type(error).__qualname__, getattr(error, "type", None)) or not recorded:
                 raise _raised_in_replay(self.name, error) from error
-        return Replay(runner.replayed_steps, runner.replayed_calls)
+        return Replay(driver.replayed_steps, driver.replayed_calls)
 
     def _start(self, store: Store, name: str, state: Any, bridge: Bridge | None = None, **given: Any) -> Run:
         as_bound(self)
         options = Options(**given)
         # Drift's runs share the first one's idempotency keys, or no effect's request could match its record.
         keys = {"keys": options.effects_from.uuid} if options.effects_from else {}
-        run = _local(store)._create(
+        run = create_run(
+            _local(store),
             name,
-            self._declared.shape.first_state(state),
+            self._declared.state_schema.first_state(state),
             rules=self._declared.rules | STANDARD_RULES,
-            schema=self._declared.shape.model,
+            schema=self._declared.state_schema.model,
             max_temperature=self._declared.max_temperature,
             origin={"workflow": self.name, **keys},
         )
@@ -177,7 +180,7 @@ class Workflow(Bindable[P]):
     ) -> Run:
         with contextlib.ExitStack() as held:
             try:
-                held.enter_context(run._history.repository.claim(check_branch(branch)))
+                held.enter_context(history_of(run).repository.claim(check_branch(branch)))
             except RunBusy:
                 raise RunBusy(
                     f"Branch {branch!r} of run {run.name!r} already has a runner.",
@@ -187,39 +190,42 @@ class Workflow(Bindable[P]):
                 ) from None
             if prepare:
                 prepare()
-            self._declared.shape.check_upgrade(run.head(branch))
-            self._execute_and_report(Runner(run, branch, options, bridge, self._declared))
+            self._declared.state_schema.check_upgrade(run.head(branch))
+            self._execute_and_report(Driver(run, branch, options, bridge, self._declared))
         return run
 
-    def _execute(self, runner: Runner) -> list[str] | None:
+    def _execute(self, driver: Driver) -> list[str] | None:
         """The commits at which the workflow waits, or None if it finished."""
-        commits = runner.lineage[::-1]
+        commits = driver.lineage[::-1]
         try:
-            run_to_end(Lane(runner, runner.branch, commits, commits[0]), as_bound(self))
+            run_to_end(BranchCursor(driver, driver.branch, commits, commits[0]), as_bound(self))
         except Suspend as suspended:
             return suspended.waits
         finally:
-            runner.bridge.stop()  # after Ctrl-C, threads of a fan-out must not commit without the lease
-            runner.bridge.close()
+            driver.bridge.stop()  # after Ctrl-C, threads of a fan-out must not commit without the lease
+            driver.bridge.close()
         return None
 
-    def _execute_and_report(self, runner: Runner) -> None:
-        history, log, branch = runner.history, runner.log, runner.branch
+    def _execute_and_report(self, driver: Driver) -> None:
+        history, log, branch = driver.history, driver.log, driver.branch
         failure: BaseException | None = None
         try:
-            waits = self._execute(runner)
+            waits = self._execute(driver)
             report: dict[str, Any] = {"status": "done"} if waits is None else {"status": "waiting", "waits": waits}
         except (Halt, Exception) as raised:
             failure = raised.error if isinstance(raised, Halt) else raised
             report = {"status": "failed", "error": describe(failure, history.redact)}
         # Code that does not match the run, and did nothing to it, leaves a waiting run waiting.
-        if runner.is_live or not isinstance(failure, ReplayDivergence):
+        if driver.is_live or not isinstance(failure, ReplayDivergence):
             with contextlib.suppress(*([GitStateError] if failure else [])):
                 report["head"] = history.head(branch).id.hex()
-                if runner.is_live or report != last_report(history, log, branch):
+                if driver.is_live or report != last_report(history, log, branch):
                     record_status(log, branch, **report)
         if failure:
             raise failure
+
+
+start_with, replay_run = Workflow._start, Workflow._replay  # noqa: SLF001
 
 
 def _local(store: object) -> Store:
@@ -287,7 +293,7 @@ def workflow(
     def decorate(function: Callable[..., Any]) -> Workflow[...]:
         declared = Declared(
             rules=normalise_rules(rules),
-            shape=Shape(schema, migrate),
+            state_schema=StateSchema(schema, migrate),
             max_temperature=check_number(max_temperature, "max_temperature="),
             budget=None if budget is None else int(check_number(budget, "budget=")),
         )

@@ -13,6 +13,8 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
+from gitstate._workflows.workflow import replay_run
+
 if TYPE_CHECKING:
     from gitstate._store.run import Run
     from gitstate._store.store import Store
@@ -58,7 +60,7 @@ def assert_replays(tmp_path: pathlib.Path) -> Callable[..., Replay]:
             with Store(tmp_path / f"replay-{next(numbers)}", **store_options) as store:
                 recording = import_run(store, recording).run
         try:
-            return workflow._replay(recording, branch, deps, None)
+            return replay_run(workflow, recording, branch, deps, None)
         except ReplayDivergence as divergence:
             report = f"Run {recording.name!r} no longer replays.\n{divergence.message.strip()}\n{divergence.hint}"
         pytest.fail(report, pytrace=False)

@@ -8,9 +8,9 @@ from collections.abc import Mapping
 
 from gitstate._errors import CorruptRun, GitStateError, InvalidArgument, PolicyViolation
 from gitstate._format.commits import printable
-from gitstate._sharing.admission import check_history
 from gitstate._sharing.git import git, require
 from gitstate._sharing.refs import Shelf, parse_heads, shelves
+from gitstate._sharing.validate import check_history
 from gitstate._sharing.workspace import Workspace, settings_at, temporary_workspace
 from gitstate._store.history import MAIN
 

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 import gitstate
-from gitstate_daemon import doors, server
+from gitstate_daemon import server, sockets
 from support.cli import cli
 from support.daemon import Daemon
 
@@ -100,10 +100,10 @@ def test_what_is_not_a_dead_socket_is_left_alone(store, daemon, tmp_path, monkey
 
 def test_a_token_lasts_until_others_could_have_read_it(tmp_path):
     path = tmp_path / "token"
-    first = doors.kept_token(path)
-    assert doors.kept_token(path) == first
+    first = sockets.kept_token(path)
+    assert sockets.kept_token(path) == first
     path.chmod(0o644)
-    assert doors.kept_token(path) != first and mode(path) == 0o600
+    assert sockets.kept_token(path) != first and mode(path) == 0o600
 
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGINT])
@@ -128,7 +128,7 @@ def test_it_serves_a_deep_folder_and_ends_cleanly_despite_listeners(tmp_path, nu
 def test_a_bug_is_logged_without_its_values_and_a_page_may_be_public(store, capfd):
     ready = threading.Event()
     with server.Daemon(store) as daemon:
-        url = daemon.open_port(0, token := doors.new_token())
+        url = daemon.open_port(0, token := sockets.new_token())
         daemon.app.get("/page")(lambda: "shell")
         daemon.app.get("/bug")(lambda value: int(value))
         thread = threading.Thread(target=daemon.run, args=[ready.set], kwargs={"public": ["/page"]})

@@ -2,9 +2,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gitstate import Call, ToolCall
-from gitstate._values.exchanges import Message, read_exchange, token_counts
-from gitstate._workflows.models.assembly import assemble
-from gitstate._workflows.models.events import Event
+from gitstate._recording.protocols import assemble, read_exchange, token_counts
+from gitstate._recording.protocols.messages import Message
+from gitstate._recording.protocols.sse import Event
 
 SEARCH = ToolCall("t1", "search", {"q": "x"})
 CONVERSATION = [

@@ -173,5 +173,5 @@ def test_any_text_goes_there_and_back(store, model):
 
 
 def test_httpx_and_pydantic_load_only_when_needed():
-    code = "import sys, gitstate._workflows.models.access; print({'httpx', 'pydantic'} & set(sys.modules))"
+    code = "import sys, gitstate._recording.chat.access; print({'httpx', 'pydantic'} & set(sys.modules))"
     assert subprocess.check_output([sys.executable, "-c", code], text=True) == "set()\n"

@@ -6,7 +6,8 @@ import time
 import pytest
 
 import gitstate
-from gitstate._workflows.models import background, chat, retries
+from gitstate._recording.chat import client as chat
+from gitstate._recording.http import background, retries
 from support.model import Answer, MockModel
 from support.one_step import calls, record, stored_text, workflow_of
 

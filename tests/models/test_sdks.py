@@ -9,7 +9,8 @@ import openai
 import pytest
 
 import gitstate
-from gitstate._values.exchanges import Message, ToolCall, read_exchange
+from gitstate._recording.protocols import read_exchange
+from gitstate._recording.protocols.messages import Message, ToolCall
 from support.model import Answer
 from support.one_step import calls, record, stored_text, workflow_of
 

@@ -7,7 +7,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 import gitstate
-from gitstate._workflows.models.events import Event, EventParser, pack, unpack
+from gitstate._recording.protocols.sse import Event, EventParser, pack, unpack
 from support.model import Answer
 from support.one_step import calls, record, stored_text, workflow_of
 

@@ -9,6 +9,7 @@ import dataclasses
 import functools
 import inspect
 import pkgutil
+import re
 from pathlib import Path
 
 import click
@@ -16,7 +17,11 @@ import click
 import gitstate
 import gitstate.integrations
 from gitstate._cli.main import cli
-from gitstate._workflows.models.request import Options
+from gitstate._client.run import RemoteRun
+from gitstate._client.snapshot import RemoteSnapshot
+from gitstate._client.store import RemoteStore
+from gitstate._recording.chat.request import Options
+from gitstate._store.watch import Watch
 from gitstate.integrations import langgraph, pytest_plugin
 from gitstate_daemon.app import make_app
 from gitstate_daemon.mcp_server import make_server
@@ -61,6 +66,10 @@ def python_lines():
                 yield from class_lines(name, value)
             else:
                 yield from function_lines(name, value) if callable(value) else [name]
+    for kind in (Watch, RemoteStore, RemoteRun, RemoteSnapshot):  # returned, but not exported
+        yield from class_lines(kind.__name__, kind)
+        assigned = re.findall(r"self\.([a-z]\w*)(?::.*)? = ", inspect.getsource(kind.__init__))
+        yield from (f"{kind.__name__}.{attribute}" for attribute in assigned)
     yield from (f"gitstate.Context.llm({option}) keyword" for option in Options.__annotations__)
     yield from (f"pytest fixture {name}" for name in pytest_plugin.__all__)
 

@@ -10,7 +10,7 @@ import gitstate
 from gitstate._format import commits
 from gitstate._format.objects import BLOB, COMMIT, TREE, Entry, decode_tree, encode_tree, make_object
 from gitstate._format.pages import join_lines
-from gitstate._sharing import admission
+from gitstate._sharing import validate
 from gitstate._storage.packfile import PackWriter
 from gitstate._store.call_log import slot_for
 from support.git import GIT_ENV, git
@@ -181,7 +181,7 @@ def test_a_name_in_run_json_cannot_leave_the_store(forgery, other, tmp_path):
 
 
 def test_a_vast_object_is_refused_before_it_is_read(forgery, other, monkeypatch):
-    monkeypatch.setattr(admission, "LARGEST_OBJECT", 1 << 20)
+    monkeypatch.setattr(validate, "LARGEST_OBJECT", 1 << 20)
     forgery.buried({"a.bin": bytes(2 << 20)})
     with pytest.raises(gitstate.CorruptRun, match="takes 2 MiB"):
         gitstate.import_run(other, forgery.write())

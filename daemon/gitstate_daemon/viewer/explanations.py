@@ -7,7 +7,8 @@ from typing import Any
 from gitstate._analysis.blame import blame, decision_history
 from gitstate._analysis.compare import compare
 from gitstate._analysis.results import Difference
-from gitstate._analysis.stories import attempts, paired, telling
+from gitstate._analysis.timeline import attempts, paired, without_retries
+from gitstate._store.interface import history_of
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import Path
 from gitstate_daemon.viewer.outlines import Document, Show
@@ -33,7 +34,7 @@ def author(snapshot: Snapshot, path: Path) -> Document:
 
 
 def decisions(snapshot: Snapshot, show: Show) -> Document:
-    tree = snapshot._history.tree()
+    tree = history_of(snapshot).tree()
     made = [
         {
             "name": decision.name,
@@ -72,11 +73,11 @@ def _rows(a: Snapshot, b: Snapshot, differences: list[Difference]) -> list[Docum
     index = {
         (side, step.snapshot): n for n, d in enumerate(differences) for side, step in enumerate((d.a, d.b)) if step
     }
-    left = telling(attempts(a))[0]
+    left = without_retries(attempts(a))[0]
     order = list(dict.fromkeys(step.record.branch for step in left))
     rows: list[Document] = []
     alike: list[Document] = []
-    for pair in paired(left, telling(attempts(b, order))[0]):
+    for pair in paired(left, without_retries(attempts(b, order))[0]):
         side, step = next((side, step) for side, step in enumerate(pair) if step)
         if (number := index.get((side, step.snapshot.id))) is None:
             alike.append({"same": [mention(each.ref) if each else None for each in pair]})

@@ -10,10 +10,11 @@ from typing import Annotated, Any
 from pydantic import Field
 
 from gitstate._errors import GitStateError, InvalidArgument, PathNotFound
+from gitstate._store.interface import commit_of, history_of
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
 from gitstate._values.paths import MISSING, brief, describe_path
-from gitstate_daemon.viewer import calls, explanations, runs, steps
+from gitstate_daemon.viewer import call_view, explanations, runs, steps
 from gitstate_daemon.viewer.outlines import Document, outline
 
 Count = Annotated[int, Field(ge=0, le=2**53)]
@@ -64,8 +65,11 @@ class Questions:
     def graph(self, run: str, limit: Count, reaching: str | None = None) -> Document:
         """The newest steps of every branch: `limit` of them, or that many beyond the step `reaching`."""
         opened = self._store.open(run)
-        version, heads = runs.version(opened), opened._history.heads()
-        commits, depth = opened._history.walk(heads.values()), opened.at(reaching)._commit.depth if reaching else None
+        version, heads = runs.version(opened), history_of(opened).heads()
+        commits, depth = (
+            history_of(opened).walk(heads.values()),
+            commit_of(opened.at(reaching)).depth if reaching else None,
+        )
         shown = []
         for commit in commits if depth else ():
             shown.append(commit)
@@ -86,12 +90,12 @@ class Questions:
 
     def call(self, run: str, id: str) -> Document:
         opened = self._store.open(run)
-        return calls.call_document(opened, calls.find_call(opened, id), outline)
+        return call_view.call_document(opened, call_view.find_call(opened, id), outline)
 
     def value(self, run: str, at: str, part: str, path: list[str], start: Count = 0) -> Document:
         """More of a value in one `part` of a step: its state, its record, the decisions, or a call by its id."""
         snapshot = self._at(run, at)
-        tree = snapshot._history.tree()
+        tree = history_of(snapshot).tree()
         node = tree.at(_part(snapshot, part), tuple(path))
         if node is MISSING:
             raise PathNotFound(f"There is nothing at {describe_path(tuple(path))}.", "Reload the page.")
@@ -104,7 +108,7 @@ class Questions:
         return explanations.decisions(self._head(run, at), outline)
 
     def branches(self, run: str) -> Document:
-        return {"branches": runs.named_branches(self._store.open(run)._history.heads())}
+        return {"branches": runs.named_branches(history_of(self._store.open(run)).heads())}
 
     def compare(self, run: str, at: str, other: str, other_at: str) -> Document:
         return explanations.comparison(self._head(run, at), self._head(other, other_at))
@@ -120,11 +124,11 @@ class Questions:
 
 def _part(snapshot: Snapshot, part: str) -> Any:
     if part == "state":
-        return snapshot._history.state(snapshot._commit)
+        return history_of(snapshot).state(commit_of(snapshot))
     if part == "record":
         return steps.record_values(snapshot)
     if part == "decisions":
         return explanations.decision_values(snapshot)
     if any(call["id"] == part for call in snapshot.step.calls):
-        return calls.call_values(calls.find_call(snapshot.run, part))
+        return call_view.call_values(call_view.find_call(snapshot.run, part))
     raise InvalidArgument(f"The step has no part {brief(part)}.", "Reload the page.")

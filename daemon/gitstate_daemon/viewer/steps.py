@@ -7,14 +7,14 @@ from typing import Any
 
 from gitstate._analysis.results import StepRef
 from gitstate._errors import GitStateError
+from gitstate._store.interface import call_log_of, commit_of, history_of
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import parse_path
-from gitstate._values.records import StepRecord
-from gitstate_daemon.viewer.calls import find_entry
+from gitstate._values.records import CURRENT_STEP, StepRecord, own_arguments
+from gitstate_daemon.viewer.call_view import find_entry
 from gitstate_daemon.viewer.changes import changes
 from gitstate_daemon.viewer.outlines import Document, Show, spelling
 
-_KEPT_BY_RUNNER = "current_step"
 _MOST_WRITES_IN_ROW = 4
 _TOKENS = ("input_tokens", "output_tokens")
 _STALE_READ = ("step", "branch", "path", "changed_by", "changed_on")
@@ -41,7 +41,7 @@ def row(snapshot: Snapshot) -> Document:
         "kind": step.kind,
         "branch": step.branch,
         "number": snapshot.number,
-        "label": preview(list(arguments.values())) if type(arguments := _arguments(step)) is dict else "",
+        "label": preview(list(arguments.values())) if type(arguments := own_arguments(step)) is dict else "",
         "parents": snapshot.parents,
         "note": _note(step),
         "tokens": tokens(step.calls),
@@ -50,11 +50,11 @@ def row(snapshot: Snapshot) -> Document:
 
 
 def details(snapshot: Snapshot, show: Show) -> Document:
-    step, history = snapshot.step, snapshot._history
-    tree, parent = history.tree(), history.parent(snapshot._commit)
+    step, history = snapshot.step, history_of(snapshot)
+    tree, parent = history.tree(), history.parent(commit_of(snapshot))
     document = {
         **row(snapshot),
-        "time": snapshot._commit.time,
+        "time": commit_of(snapshot).time,
         "agent": step.agent,
         "position": step.position,
         "creative": step.creative,
@@ -67,7 +67,7 @@ def details(snapshot: Snapshot, show: Show) -> Document:
         "record": [[name, show(tree, value)] for name, value in record_values(snapshot).items()],
     }
     try:
-        state = history.state(snapshot._commit)
+        state = history.state(commit_of(snapshot))
         document["state"] = show(tree, state)
         document |= changes(tree, history.readable_state(parent), state, show)
     except GitStateError as error:  # a malformed edit by hand must not hide the rest of the step
@@ -80,9 +80,9 @@ def record_values(snapshot: Snapshot) -> dict[str, Any]:
     step, run = snapshot.step, snapshot.run
     entry = find_entry(run, str(step.meta["traceback"])) if "traceback" in step.meta else None
     values = {
-        "traceback": entry and run._log.body(entry, "traceback"),
+        "traceback": entry and call_log_of(run).body(entry, "traceback"),
         "ask": step.meta.get("ask"),
-        "arguments": _arguments(step) or None,
+        "arguments": own_arguments(step) or None,
         "returned": None if step.merge else step.returned,
     }
     return {name: value for name, value in values.items() if value is not None}
@@ -108,10 +108,6 @@ def preview(value: Any, limit: int = 120) -> str:
     return text if len(text) <= limit else text[: limit - 1] + "…"
 
 
-def _arguments(step: StepRecord) -> Any:
-    return None if step.merge or "branches" in step.meta else step.args
-
-
 def _note(step: StepRecord) -> str:
     if step.error:
         return preview(error_text(step.error))
@@ -121,7 +117,7 @@ def _note(step: StepRecord) -> str:
         return "the first state"
     if step.kind == "answer":
         return f"answered: {preview(step.returned)}"
-    writes = [path or "the whole state" for path in step.writes if path != _KEPT_BY_RUNNER]
+    writes = [path or "the whole state" for path in step.writes if path != CURRENT_STEP]
     if not writes:
         return "changed nothing" if step.returned is None else f"returned: {preview(step.returned)}"
     return preview(writes[:_MOST_WRITES_IN_ROW] + ["…"] * (len(writes) > _MOST_WRITES_IN_ROW))

@@ -7,8 +7,8 @@ from typing import Any
 from gitstate._format.nodes import Node
 from gitstate._format.tree import Tree
 from gitstate._values.paths import MISSING
+from gitstate.integrations.langgraph._change_detection import ChangeDetector
 from gitstate.integrations.langgraph._codec import SEED, WRITES, Codec
-from gitstate.integrations.langgraph._imprints import Imprints
 
 _ROUTING = ("branch:", "join:", "start:")
 _MOST_SPLICES = 32
@@ -24,12 +24,12 @@ def channel_nodes(tree: Tree, state: Node) -> dict[str, Node]:
 
 
 def store_channel(
-    tree: Tree, codec: Codec, channel: str, value: Any, old: Node, earlier: Imprints | None
-) -> tuple[Node, Imprints]:
-    """The channel's new node. `earlier` are the imprints of the value that `old` stores."""
+    tree: Tree, codec: Codec, channel: str, value: Any, old: Node, earlier: ChangeDetector | None
+) -> tuple[Node, ChangeDetector]:
+    """The channel's new node. `earlier` are the captures of the value that `old` stores."""
     if earlier and (earlier.kind is not type(value) or old is MISSING):
         earlier = None
-    now = Imprints(value, earlier)
+    now = ChangeDetector(value, earlier)
     node: Node = MISSING
     if earlier and not now.edits and now.keys == earlier.keys and (now.kind is not dict or _all_text(now.keys)):
         return old, now
@@ -46,14 +46,14 @@ def _all_text(keys: list[Any]) -> bool:
     return set(map(type, keys)) <= {str}
 
 
-def _value(now: Imprints) -> Any:
-    """The value as it was when the imprints were taken: the graph may have gone on to change it."""
+def _value(now: ChangeDetector) -> Any:
+    """The value as it was when the captures were taken: the graph may have gone on to change it."""
     if now.kind is dict:
         return dict(zip(now.keys, now.items, strict=True))
     return now.items if now.kind is list else now.items[0]
 
 
-def _edit_list(tree: Tree, codec: Codec, channel: str, node: Node, now: Imprints) -> Node:
+def _edit_list(tree: Tree, codec: Codec, channel: str, node: Node, now: ChangeDetector) -> Node:
     if len(now.edits) > _MOST_SPLICES or not tree.is_list(node):
         return MISSING
     for start, stop, items in reversed(now.edits):
@@ -64,7 +64,9 @@ def _edit_list(tree: Tree, codec: Codec, channel: str, node: Node, now: Imprints
     return node
 
 
-def _edit_object(tree: Tree, codec: Codec, channel: str, node: Node, earlier: Imprints, now: Imprints) -> Node:
+def _edit_object(
+    tree: Tree, codec: Codec, channel: str, node: Node, earlier: ChangeDetector, now: ChangeDetector
+) -> Node:
     kept = len(earlier.keys)
     if now.keys[:kept] != earlier.keys or not tree.is_object(node) or tree.keys(node) != earlier.keys:
         return MISSING

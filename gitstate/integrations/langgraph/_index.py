@@ -7,7 +7,7 @@ import contextlib
 import hashlib
 import itertools
 from collections.abc import Iterable
-from typing import Any, NamedTuple
+from typing import Any, Final, NamedTuple
 
 from gitstate._errors import StaleSnapshot
 from gitstate._format.commits import Commit
@@ -15,7 +15,7 @@ from gitstate._store.history import MAIN, History
 from gitstate._values.plain import utf8
 from gitstate._values.records import StepRecord
 
-META = "langgraph"
+META: Final = "langgraph"
 AGENT = "langgraph"
 PRUNED_BRANCH = "langgraph-pruned"
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Sequence
 from typing import Any, NamedTuple
 
+from gitstate._format.entries import WRITES
 from gitstate._store.call_log import CallLog, slot_for
 
 
@@ -33,7 +34,7 @@ def add_writes(log: CallLog, ns: str, checkpoint_id: str, writes: Sequence[Write
         "channels": {str(write.number): write.channel for write in writes},
     }
     values = list({write.number: write.value for write in writes}.values())
-    log.append("writes", "writes", _slot(ns, checkpoint_id), fields, {"values": values})
+    log.append(WRITES, "writes", _slot(ns, checkpoint_id), fields, {"values": values})
 
 
 def read_writes(log: CallLog, ns: str, checkpoint_id: str) -> list[Write]:

@@ -21,6 +21,7 @@ from langgraph.checkpoint.serde.base import SerializerProtocol
 from langgraph.checkpoint.serde.types import ERROR
 
 from gitstate._errors import InvalidArgument
+from gitstate._store.interface import redactor_of
 from gitstate._store.store import Store
 from gitstate._values.paths import brief
 from gitstate.integrations.langgraph._codec import Codec
@@ -181,7 +182,7 @@ class GitStateSaver(BaseCheckpointSaver[Any]):
 
     def _codec(self) -> Codec:
         # Made afresh, since LangGraph copies a saver and gives the copy a serializer with the graph's allow-list.
-        return Codec(self.serde, self._threads.store._redact)
+        return Codec(self.serde, redactor_of(self._threads.store))
 
     def _find(self, config: RunnableConfig) -> tuple[Thread, Saved] | None:
         thread_id, ns, id = _address(config)

@@ -16,6 +16,7 @@ from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
 from langgraph.checkpoint.serde.types import ERROR
 
 from gitstate._errors import GitStateError, InvalidArgument
+from gitstate._store.interface import redactor_of
 from gitstate._store.store import Store
 from gitstate._values.paths import brief
 from gitstate._values.redaction import scrub
@@ -66,7 +67,7 @@ class _Importer:
         self._keeps_bytes = serde is None
         # With this hook an object stays the bytes that it was, and is written back as such.
         self._serde = serde or JsonPlusSerializer(__unpack_ext_hook__=ormsgpack.Ext)
-        self._codec = Codec(self._serde, store._redact, live=False)
+        self._codec = Codec(self._serde, redactor_of(store), live=False)
         self._items: dict[bytes, Any] = {}
         columns = {column[1] for column in database.execute("PRAGMA table_info(writes)")}
         self._task_path = "task_path" if "task_path" in columns else "''"

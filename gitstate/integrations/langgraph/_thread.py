@@ -15,12 +15,13 @@ from gitstate._errors import StaleSnapshot
 from gitstate._format.nodes import Node
 from gitstate._format.tree import Tree
 from gitstate._store.history import state_folder
+from gitstate._store.interface import call_log_of, history_of
 from gitstate._store.run import Run
 from gitstate._values.paths import MISSING
 from gitstate._values.records import StepRecord
+from gitstate.integrations.langgraph._change_detection import ChangeDetector
 from gitstate.integrations.langgraph._channels import channel_nodes, extend_delta, is_delta, is_routing, store_channel
 from gitstate.integrations.langgraph._codec import SEED, WRITES, Codec
-from gitstate.integrations.langgraph._imprints import Imprints
 from gitstate.integrations.langgraph._index import META, Index, Saved, saved_in
 from gitstate.integrations.langgraph._pending import Write, add_writes, read_writes
 from gitstate.integrations.langgraph._steps import describe, make_step, rebuild
@@ -33,10 +34,10 @@ class Thread:
 
     def __init__(self, run: Run) -> None:
         self.run = run
-        self.history = run._history
+        self.history = history_of(run)
         self._lock = threading.RLock()
         self._index = Index(self.history)
-        self._imprints: OrderedDict[bytes, dict[str, Imprints]] = OrderedDict()
+        self._captures: OrderedDict[bytes, dict[str, ChangeDetector]] = OrderedDict()
         self._last_put: tuple[bytes, dict[str, Any]] = b"", {}
 
     # Finding
@@ -80,7 +81,7 @@ class Thread:
             if not is_delta(tree, node)
         }
         if watch:
-            self._watch(saved, {channel: Imprints(value) for channel, value in values.items()})
+            self._watch(saved, {channel: ChangeDetector(value) for channel, value in values.items()})
         writes = self.writes(saved.ns, saved.id)
         return CheckpointTuple(
             self._config(saved.ns, saved.id),
@@ -94,7 +95,7 @@ class Thread:
         return cast(CheckpointMetadata, codec.load(self._record(saved)["metadata"], ("metadata",)))
 
     def writes(self, ns: str, id: str) -> list[Write]:
-        return read_writes(self.run._log, ns, id)
+        return read_writes(call_log_of(self.run), ns, id)
 
     def delta_history(self, codec: Codec, saved: Saved, channel: str) -> DeltaChannelHistory:
         tree = self.history.tree()
@@ -120,7 +121,7 @@ class Thread:
     # Writing
 
     def put_writes(self, ns: str, id: str, writes: list[Write]) -> None:
-        add_writes(self.run._log, ns, id, writes)
+        add_writes(call_log_of(self.run), ns, id, writes)
 
     def put(
         self, codec: Codec, ns: str, parent_id: str | None, checkpoint: Checkpoint, metadata: Mapping[str, Any]
@@ -132,18 +133,18 @@ class Thread:
             caller = None if parent else self._caller(ns, metadata)
             source = parent or caller
             before = self._nodes(tree, source) if source else {}
-            earlier = self._imprints.get(source.commit.id, {}) if source else {}
-            nodes, imprints = self._deltas(tree, parent, before, checkpoint, metadata), {}
+            earlier = self._captures.get(source.commit.id, {}) if source else {}
+            nodes, captures = self._deltas(tree, parent, before, checkpoint, metadata), {}
             for channel, value in checkpoint["channel_values"].items():
                 if not is_routing(channel):
                     old, known = before.get(channel, MISSING), earlier.get(channel)
-                    nodes[channel], imprints[channel] = store_channel(tree, codec, channel, value, old, known)
+                    nodes[channel], captures[channel] = store_channel(tree, codec, channel, value, old, known)
             step = make_step(tree, metadata.get("source"), previous, record, before, nodes)
             saved = self.commit(tree, dict(sorted(nodes.items())), step, caller)
             self._last_put = saved.commit.id, record
             if parent:
-                self._imprints.pop(parent.commit.id, None)
-            self._watch(saved, imprints)
+                self._captures.pop(parent.commit.id, None)
+            self._watch(saved, captures)
 
     def commit(self, tree: Tree, state: Node, step: StepRecord, caller: Saved | None = None) -> Saved:
         """Commit a checkpoint after its parent. Where that has a child already, it starts a branch."""
@@ -222,11 +223,11 @@ class Thread:
         outer = max(parents, key=len)
         return self._index.earlier_version(outer, str(parents[outer])) or self._index.latest(outer)
 
-    def _watch(self, saved: Saved, imprints: dict[str, Imprints]) -> None:
+    def _watch(self, saved: Saved, captures: dict[str, ChangeDetector]) -> None:
         with self._lock:
-            self._imprints[saved.commit.id] = imprints
-            if len(self._imprints) > _CHECKPOINTS_WATCHED:
-                self._imprints.popitem(last=False)
+            self._captures[saved.commit.id] = captures
+            if len(self._captures) > _CHECKPOINTS_WATCHED:
+                self._captures.popitem(last=False)
 
     def _nodes(self, tree: Tree, saved: Saved) -> dict[str, Node]:
         return channel_nodes(tree, self.history.state(saved.commit))

@@ -12,6 +12,7 @@ from gitstate._errors import InvalidArgument, RunExists, RunNotFound, Unsupporte
 from gitstate._format.names import check_name
 from gitstate._format.nodes import FOLDER, LIST_MARK, TEXT_MARK, WIDE_MARK, Objects, Stored
 from gitstate._store.history import MAIN
+from gitstate._store.interface import create_run, history_of
 from gitstate._store.run import Run
 from gitstate._store.store import Store
 from gitstate._values.paths import brief
@@ -53,7 +54,8 @@ class Threads:
         if thread := self.find(thread_id):
             return thread
         try:
-            run = self.store._create(
+            run = create_run(
+                self.store,
                 str(thread_id),
                 {},
                 rules=None,
@@ -120,7 +122,7 @@ def add_missing_writes(thread: Thread, ns: str, id: str, writes: list[Write]) ->
 
 
 def _holds_thread(run: Run) -> bool:
-    version = run._history.settings(run._history.head(MAIN)).origin.get(META)
+    version = history_of(run).settings(history_of(run).head(MAIN)).origin.get(META)
     if version not in (None, LAYOUT_VERSION):
         raise UnsupportedFormat(
             f"Thread {run.name!r} has layout version {brief(version)}, and this gitstate reads {LAYOUT_VERSION}.",

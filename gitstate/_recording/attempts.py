@@ -1,0 +1,70 @@
+"""Reading back what the attempts at one step left in the call log."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any, NamedTuple
+
+from gitstate._format.entries import EFFECT
+from gitstate._store.call_log import CallLog
+
+
+class Known(NamedTuple):
+    """A recorded call less its bodies, or the note that an effect began."""
+
+    log: CallLog
+    id: str
+    key: str
+    name: str
+    effect: bool
+    step: str = ""
+    position: str = ""
+    whole: bool = True
+    """Neither an error nor a stream that was cut short."""
+    instead_of: str = ""
+    """The id of the effect that the user allowed this one to repeat."""
+
+
+def is_whole(fields: dict[str, Any]) -> bool:
+    return "error" not in fields and bool(fields.get("complete", True))
+
+
+@dataclass
+class Attempts:
+    """The calls in one step's slot, by what a further attempt may do with them."""
+
+    attempt: int = 0
+    answers: list[Known] = field(default_factory=list)
+    """The last attempt's calls, less the effects that succeeded."""
+    effects: list[Known] = field(default_factory=list)
+    """Those that succeeded, in any attempt."""
+    unknown: list[Known] = field(default_factory=list)
+    """Effects that began and have no outcome."""
+    series: str = ""
+    """The prefix of the branches on which the effects were made."""
+
+    def settle(self, key: str) -> Known | None:
+        """An effect has an outcome: give the note of its beginning."""
+        begun = next((known for known in reversed(self.unknown) if known.key == key), None)
+        if begun:
+            self.unknown.remove(begun)
+        return begun
+
+
+def read_attempts(log: CallLog, slots: Iterable[str]) -> Attempts:
+    attempts = Attempts()
+    for entry in (entry for slot in slots for entry in log.in_slot(slot)):
+        fields = log.fields(entry)
+        known = Known(log, entry.id, fields.get("key", ""), fields.get("name", ""), "effect" in fields)
+        if entry.kind == EFFECT.name:
+            attempts.series = fields.get("series", "")
+            place = {name: fields.get(name, "") for name in ("step", "position", "instead_of")}
+            attempts.unknown.append(known._replace(effect=True, **place))
+            continue
+        if fields.get("attempt", 0) > attempts.attempt:
+            attempts.attempt, attempts.answers = fields["attempt"], []
+        begun = attempts.settle(known.key) if known.effect and fields.get("complete", True) else None
+        known = (begun or known)._replace(id=entry.id, whole=is_whole(fields))
+        (attempts.effects if known.effect and known.whole else attempts.answers).append(known)
+    return attempts

@@ -1,0 +1,1 @@
+"""The built-in model client: `ctx.llm` and `ctx.stream`."""

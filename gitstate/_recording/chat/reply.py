@@ -1,0 +1,81 @@
+"""A model's answer, as a step receives it."""
+
+from __future__ import annotations
+
+import contextlib
+import json
+from dataclasses import dataclass
+from typing import Any
+
+from gitstate._errors import ModelError
+from gitstate._recording.chat.request import WRAPPER, json_schema, needs_wrapper
+from gitstate._recording.protocols import finish_reason, read_answer, token_counts
+from gitstate._recording.protocols.messages import ToolCall, objects
+from gitstate._values.paths import brief
+
+_CUT_SHORT = "It was cut short; raise max_tokens."
+_ASK_AGAIN = "Say in the prompt what is wanted. To ask again unchanged, give the step retries= or resume with --fresh."
+
+
+@dataclass(frozen=True, kw_only=True)
+class Reply:
+    """What a model answered."""
+
+    text: str
+    message: dict[str, Any]
+    """The answer as a message, ready to append to the conversation."""
+    tool_calls: list[ToolCall]
+    value: Any
+    """The text parsed as `returns=`. None without that option, or when the model calls tools instead."""
+    finish_reason: str | None
+    input_tokens: int | None
+    output_tokens: int | None
+
+    def __str__(self) -> str:
+        return self.text
+
+
+def is_chat_answer(response: Any) -> bool:
+    return any(isinstance(choice.get("message"), dict) for choice in objects(response, "choices")[:1])
+
+
+def read_reply(response: Any, returns: Any) -> Reply:
+    said, reason = read_answer(response), finish_reason(response)
+    if said is None or not is_chat_answer(response):
+        raise ModelError("The model server's answer holds no message.", "Check that it speaks the OpenAI protocol.")
+    hint = _CUT_SHORT if reason == "length" else _ASK_AGAIN
+    for call in said.tool_calls:
+        if not isinstance(call.arguments, dict):
+            message = f"The model called {brief(call.name)} with {brief(call.arguments)}, which is no JSON object."
+            raise ModelError(message, hint, text=said.text)
+    # Servers pad a message with empty fields that other servers refuse to take back.
+    given = {key: value for key, value in objects(response, "choices")[0]["message"].items() if value}
+    input_tokens, output_tokens = token_counts(response)
+    return Reply(
+        text=said.text,
+        message={"role": "assistant", "content": None if said.tool_calls else "", **given},
+        tool_calls=said.tool_calls,
+        value=None if returns is None or said.tool_calls else _parse(said.text, returns, hint),
+        finish_reason=reason,
+        input_tokens=input_tokens,
+        output_tokens=output_tokens,
+    )
+
+
+def _parse(text: str, returns: Any, hint: str) -> Any:
+    import pydantic
+
+    document = text.strip()
+    if not document.startswith(("{", "[", '"')) and document.count("```") == 2:
+        document = document.split("```")[1].removeprefix("json")
+    if needs_wrapper(json_schema(returns, "returns=")):
+        with contextlib.suppress(ValueError, TypeError, KeyError, RecursionError):
+            document = json.dumps(json.loads(document)[WRAPPER])
+    try:
+        return pydantic.TypeAdapter(returns).validate_json(document)
+    except pydantic.ValidationError as error:
+        first = error.errors(include_url=False)[0]
+        place = f" at {'/'.join(map(str, first['loc']))}" if first["loc"] else ""
+        name = getattr(returns, "__name__", returns)
+        message = f"The model's answer, {brief(text)}, does not fit {name}{place}: {first['msg']}."
+        raise ModelError(message, hint, text=text) from None

@@ -1,0 +1,1 @@
+"""HTTP requests to model servers, recorded and replayed."""

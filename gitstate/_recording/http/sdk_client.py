@@ -1,0 +1,100 @@
+"""HTTP clients of the class that vendors' SDKs insist on, whose requests go through the recorder."""
+
+from __future__ import annotations
+
+import functools
+import importlib
+import importlib.util
+import sys
+from collections.abc import AsyncIterator, Iterator
+from typing import Any
+
+from gitstate._errors import ModelError
+from gitstate._recording.http.background import Job, await_, wait
+from gitstate._recording.http.feeds import LiveFeed, RecordedFeed
+from gitstate._recording.http.sdk_requests import SdkCalls
+from gitstate._recording.http.wire import CONNECT_TIMEOUT, DEFAULT_TIMEOUT
+from gitstate._recording.recorder import Recorder
+
+
+def make_client(recorder: Recorder, *, asynchronous: bool) -> Any:
+    """The client holds no connection of its own, so it needs no closing."""
+    http = importlib.import_module(_library())
+    client = http.AsyncClient if asynchronous else http.Client
+    timeout = http.Timeout(DEFAULT_TIMEOUT, connect=CONNECT_TIMEOUT)
+    return client(transport=_Transport(http, SdkCalls(recorder)), timeout=timeout, trust_env=False)
+
+
+def _library() -> str:
+    """Current SDKs are built on httpx2, and anthropic takes nothing else. Their earlier versions take only httpx."""
+    loaded = [sys.modules.get(f"{sdk}._base_client") for sdk in ("anthropic", "openai")]
+    if any(hasattr(sdk, "httpx") and not hasattr(sdk, "httpx2") for sdk in loaded):
+        return "httpx"
+    return "httpx2" if importlib.util.find_spec("httpx2") else "httpx"
+
+
+class _Transport:
+    def __init__(self, http: Any, calls: SdkCalls) -> None:
+        self._http, self._calls = http, calls
+
+    def handle_request(self, request: Any) -> Any:
+        return wait(self._handle(request, request.read()))
+
+    async def handle_async_request(self, request: Any) -> Any:
+        return await await_(self._handle(request, await request.aread()))
+
+    def _handle(self, request: Any, content: bytes) -> Job[Any]:
+        timeouts = request.extensions.get("timeout", {})
+        sending = self._calls.send(request.method, str(request.url), dict(request.headers), content, timeouts)
+        status, headers, body = yield from _translated(self._http, sending)
+        if isinstance(body, bytes):
+            return self._http.Response(status, headers=headers, content=body)
+        return self._http.Response(status, headers=headers, stream=_body_class(self._http)(self._http, body))
+
+    def close(self, *exception: object) -> None:
+        pass
+
+    async def aclose(self, *exception: object) -> None:
+        pass
+
+    __enter__ = __exit__ = close
+    __aenter__ = __aexit__ = aclose
+
+
+class _Body:
+    """One event at a time, so that the record holds no more than the SDK has read."""
+
+    def __init__(self, http: Any, feed: LiveFeed | RecordedFeed) -> None:
+        self._http, self._feed = http, feed
+
+    def __iter__(self) -> Iterator[bytes]:
+        while event := wait(_translated(self._http, self._feed.next())):
+            yield event.encode()
+
+    def __aiter__(self) -> AsyncIterator[bytes]:
+        return self
+
+    async def __anext__(self) -> bytes:
+        if event := await await_(_translated(self._http, self._feed.next())):
+            return bytes(event.encode())
+        raise StopAsyncIteration
+
+    def close(self) -> None:
+        self._feed.close()
+
+    async def aclose(self) -> None:
+        self._feed.close()
+
+
+@functools.cache
+def _body_class(http: Any) -> Any:
+    return type("Body", (_Body, http.SyncByteStream, http.AsyncByteStream), {})
+
+
+def _translated(http: Any, job: Job[Any]) -> Job[Any]:
+    """An SDK knows a lost connection only by its own library's errors."""
+    try:
+        return (yield from job)
+    except ModelError as error:
+        kind = http.ReadTimeout if error.details.get("reason") == "timeout" else http.NetworkError
+        raise kind(error.message) from None

@@ -1,0 +1,202 @@
+"""One HTTP request to a model server and its response. The only place that meets httpx's errors."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import json
+import re
+from collections.abc import AsyncGenerator, Coroutine, Iterator, Mapping
+from concurrent.futures import CancelledError, Future
+from typing import TYPE_CHECKING, Any, TypeVar, cast
+from urllib.parse import parse_qsl, unquote, urlsplit
+
+from gitstate._errors import ModelError
+from gitstate._recording.http.background import Job, shared_client, submit
+from gitstate._values.plain import MAX_VALUE_BYTES
+from gitstate._values.redaction import REDACTED, scrub
+
+if TYPE_CHECKING:
+    import httpx
+
+T = TypeVar("T")
+
+DEFAULT_TIMEOUT, CONNECT_TIMEOUT = 600.0, 10.0
+
+_SECRET_HEADER = re.compile("auth|key|token|secret|cookie|signature|credential", re.IGNORECASE)
+_SHORTEST_SECRET = 6
+_READ_OF_ERROR = 65_536
+_KEPT_OF_ERROR = 1800  # a recorded failure keeps its details only while they are small, and replay needs them
+
+
+class Wire:
+    """After `send`, `status` and `headers` are known. An event stream is then `read`; any other `body` is whole."""
+
+    def __init__(
+        self,
+        method: str,
+        url: str,
+        headers: Mapping[str, str],
+        content: bytes,
+        timeouts: Mapping[str, float | None],
+        *,
+        follow_redirects: bool = False,
+    ) -> None:
+        self._method, self._url, self._headers, self._content = method, url, headers, content
+        self._timeouts = timeouts
+        self._follow_redirects = follow_redirects
+        self._response: httpx.Response | None = None
+        self._chunks: AsyncGenerator[bytes] | None = None
+        self._waiting: Future[Any] | None = None
+        self._received = 0
+        self._closed = False
+        self.status = 0
+        self.headers: Mapping[str, str] = {}
+        self.body = b""
+        self.streaming = False
+
+    def send(self, deadline: float | None = None) -> Job[None]:
+        """May be repeated after a failure. `deadline` bounds, in seconds, all but the reading of a stream."""
+        return self._do(self._send(deadline))
+
+    def read(self) -> Job[bytes]:
+        """The next bytes of a stream, and none at its end."""
+        return self._do(self._read())
+
+    def pause(self, seconds: float) -> Job[None]:
+        return self._do(asyncio.sleep(seconds))
+
+    def close(self, *, drain: bool = False) -> None:
+        """Hang up, from any thread. With `drain`, give the body a moment to end, so its connection can be reused."""
+        if self._closed:
+            return
+        self._closed, self._content = True, b""
+        if waiting := self._waiting:
+            waiting.cancel()
+        if self._response is not None and not self._response.is_closed:
+            submit(self._release(drain))
+
+    def refusal(self) -> ModelError:
+        """An error status as an error. Servers quote the key they were sent, so it is taken out."""
+        body = self.clean(self.body[:_READ_OF_ERROR].decode(errors="replace"))
+        reason = server_message(body)
+        if len(json.dumps(body)) > _KEPT_OF_ERROR:
+            body = json.dumps({"error": {"message": reason[:200]}})
+        message = f"The model server answered {self.status}: {reason}"
+        return ModelError(message, _hint(self.status, reason), status=self.status, body=body)
+
+    def clean(self, text: str) -> str:
+        """Text from the server or the network, without this request's credentials, host and query."""
+        url = urlsplit(self._url)
+        values = [value for name, value in self._headers.items() if _SECRET_HEADER.search(name)]
+        secrets = [word for value in values for word in value.split()[-1:]]
+        secrets += [url.query, url.hostname or "", unquote(url.password or ""), *dict(parse_qsl(url.query)).values()]
+        for secret in sorted(secrets, key=len, reverse=True):
+            if len(secret) >= _SHORTEST_SECRET:
+                text = text.replace(secret, REDACTED)
+        return scrub(text)
+
+    def _do(self, work: Coroutine[Any, Any, T]) -> Job[T]:
+        if self._closed:
+            work.close()
+            raise _abandoned()
+        self._waiting = submit(work)
+        try:
+            return cast(T, (yield self._waiting))
+        except CancelledError:
+            raise _abandoned() from None
+        finally:
+            self._waiting = None
+
+    async def _send(self, deadline: float | None) -> None:
+        import httpx
+
+        self._received = 0
+        with self._explained():
+            extensions = {"timeout": dict(self._timeouts)}
+            request = httpx.Request(
+                self._method, self._url, headers=self._headers, content=self._content, extensions=extensions
+            )
+            async with asyncio.timeout(deadline):
+                response = await shared_client().send(request, stream=True, follow_redirects=self._follow_redirects)
+                self._response, self.status, self.headers = response, response.status_code, response.headers
+                self._chunks = cast("AsyncGenerator[bytes]", response.aiter_bytes())
+                self.streaming = response.is_success and "text/event-stream" in self.headers.get("content-type", "")
+                parts = []
+                while not self.streaming and (part := await self._read()):
+                    parts.append(part)
+                self.body = b"".join(parts)
+        if self._closed:
+            await self._release(False)
+
+    async def _read(self) -> bytes:
+        assert self._chunks is not None
+        try:
+            with self._explained():
+                data = await anext(self._chunks, b"")
+            self._received += len(data)
+            if self._received > MAX_VALUE_BYTES:
+                raise ModelError("The model server's answer is larger than 64 MiB.", "Set max_tokens.")
+        except BaseException:
+            await self._release(False)
+            raise
+        return data
+
+    async def _release(self, drain: bool) -> None:
+        assert self._chunks is not None and self._response is not None
+        with contextlib.suppress(Exception):
+            async with asyncio.timeout(1):
+                if drain:
+                    async for _ in self._chunks:
+                        pass
+        await self._response.aclose()
+
+    @contextlib.contextmanager
+    def _explained(self) -> Iterator[None]:
+        import httpx
+
+        try:
+            yield
+        except (httpx.TimeoutException, TimeoutError):
+            hint = "Give a longer timeout=, or ask for a shorter answer."
+            raise ModelError("The model server did not answer in time.", hint, reason="timeout") from None
+        except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError, UnicodeError):
+            hint = "Check the base URL, the key and the headers for stray characters."
+            raise ModelError("The request to the model server is not valid HTTP.", hint) from None
+        except (httpx.HTTPError, OSError) as error:
+            cause = self.clean(str(error)).rstrip(".") or type(error).__name__
+            hint = "Check that it is running, and that the base URL (OPENAI_BASE_URL) is right."
+            message = f"The connection to the model server failed: {cause}."
+            raise ModelError(message, hint, reason="connection") from None
+
+
+def server_message(body: str) -> str:
+    """The sentence in an error body, wherever this server puts it."""
+    found: Any = body
+    with contextlib.suppress(ValueError, RecursionError):
+        found = json.loads(body)
+    for key in ("error", "message", "detail"):
+        if isinstance(found, dict) and found.get(key):
+            found = found[key]
+    text = " ".join(str(found).split())[:500] or "no reason given"
+    return text if text[-1] in ".!?" else f"{text}."
+
+
+def _hint(status: int, reason: str) -> str:
+    if status in (401, 403):
+        return "Check the key (OPENAI_API_KEY or api_key=)."
+    if status in (404, 405) or status < 400:
+        return "Check the model's name, and the base URL (OPENAI_BASE_URL), which usually ends in /v1."
+    if status == 429:
+        return "Check the account's quota, or run fewer steps at once with flow.parallel(limit=); then resume the run."
+    if status >= 500:
+        return "Resume the run when the server is well again."
+    if "temperature" in reason:
+        return "For a model that takes no temperature, pass temperature=None."
+    if "max_completion_tokens" in reason:
+        return 'For this model, pass extra_body={"max_completion_tokens": ...} in place of max_tokens.'
+    return "Fix the request, then resume the run."
+
+
+def _abandoned() -> ModelError:
+    return ModelError("A model call was still open when its step ended.", "Finish each call inside its step.")

@@ -1,0 +1,157 @@
+"""Server-sent events, and the compact form in which a stream of them is recorded."""
+
+from __future__ import annotations
+
+import collections
+import copy
+import json
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+
+from gitstate._recording.protocols.messages import objects
+
+_TEXT_FIELDS = ("content", "text", "refusal", "reasoning", "reasoning_content", "thinking", "partial_json")
+_LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
+
+
+class Event(NamedTuple):
+    name: str | None
+    data: Any
+    """A JSON object, or else the text as it came."""
+
+    @property
+    def kind(self) -> Any:
+        return self.data.get("type") if isinstance(self.data, dict) else None
+
+    @property
+    def is_error(self) -> bool:
+        if self.name == "error" or self.kind in ("error", "response.failed"):
+            return True
+        return isinstance(self.data, dict) and bool(self.data.get("error"))
+
+    @property
+    def is_last(self) -> bool:
+        return self.data == "[DONE]" or self.kind in _LAST_EVENTS
+
+    @property
+    def text(self) -> str:
+        return self.data if isinstance(self.data, str) else json.dumps(self.data)
+
+    def encode(self) -> bytes:
+        lines = [f"event: {self.name}"] if self.name else []
+        lines += [f"data: {line}" for line in self.text.split("\n")]
+        return "\n".join([*lines, "", ""]).encode()
+
+
+class EventParser:
+    """Takes bytes cut anywhere. Comments, ids and an unfinished last event are dropped, as browsers drop them."""
+
+    def __init__(self) -> None:
+        self._partial: list[bytes] = []
+        self._after_return = False
+        self._name: str | None = None
+        self._data: list[str] = []
+
+    def feed(self, data: bytes) -> Iterator[Event]:
+        if self._after_return:
+            data = data.removeprefix(b"\n")
+        self._after_return = data.endswith(b"\r")
+        for piece in data.splitlines(keepends=True):
+            self._partial.append(piece)
+            if piece.endswith((b"\r", b"\n")):
+                line = b"".join(self._partial).rstrip(b"\r\n").decode("utf-8-sig", "replace")
+                self._partial.clear()
+                yield from self._line(line)
+
+    def _line(self, line: str) -> Iterator[Event]:
+        field, _, value = line.partition(":")
+        if field == "data":
+            self._data.append(value.removeprefix(" "))
+        elif field == "event":
+            self._name = value.removeprefix(" ")
+        elif not line:
+            name, data, self._name, self._data = self._name, self._data, None, []
+            if data:
+                yield parse_event(name, "\n".join(data))
+
+
+def parse_event(name: str | None, text: str) -> Event:
+    try:
+        data = json.loads(text)
+    except (ValueError, RecursionError):
+        return Event(name, text)
+    if not isinstance(data, dict):
+        return Event(name, text)
+    data.pop("obfuscation", None)  # random padding, which would make every chunk unlike the last
+    return Event(name, data)
+
+
+def pack(events: list[Event]) -> dict[str, Any]:
+    """Each text is kept whole, and each chunk keeps only the length of its piece.
+
+    A secret that the model spelled over several chunks is thus still found by redaction. A chunk that differs from
+    the one before only in its piece is just that length.
+    """
+    texts: dict[str, list[str]] = collections.defaultdict(list)
+    chunks: list[Any] = []
+    previous = None
+    for event in events:
+        data, lengths = copy.deepcopy(event.data), []
+        places = list(_places(data, str))
+        for channel, parent, key in places:
+            texts[channel].append(parent[key])
+            lengths.append(len(parent[key]))
+            parent[key] = 0
+        if len(places) == 1 and previous is not None and (event.name, data) == (previous.name, _next(previous.data)):
+            chunks.append(lengths[0])
+            previous = Event(event.name, data)
+            continue
+        previous = Event(event.name, copy.deepcopy(data))
+        for (_, parent, key), length in zip(places, lengths, strict=True):
+            parent[key] = length
+        chunks.append({"event": event.name, "data": data} if event.name else {"data": data})
+    return {"texts": {channel: "".join(pieces) for channel, pieces in texts.items()}, "chunks": chunks}
+
+
+def unpack(packed: dict[str, Any]) -> list[Event]:
+    events: list[Event] = []
+    cuts = collections.defaultdict(list)
+    for chunk in packed["chunks"]:
+        short = isinstance(chunk, int)
+        name, data = (events[-1].name, _next(events[-1].data)) if short else (chunk.get("event"), chunk["data"])
+        events.append(Event(name, copy.deepcopy(data)))
+        for channel, parent, key in _places(events[-1].data, int):
+            cuts[channel].append((parent, key, chunk if short else parent[key]))
+    for channel, text in packed["texts"].items():
+        start = 0
+        for parent, key, length in cuts[channel][:-1]:
+            parent[key] = text[start : start + length]
+            start += length
+        parent, key, _ = cuts[channel][-1]
+        parent[key] = text[start:]  # all the rest, since redaction may have changed the length
+    return events
+
+
+def _next(data: Any) -> Any:
+    """OpenAI's Responses API numbers its events."""
+    if isinstance(data, dict) and type(data.get("sequence_number")) is int:
+        return {**data, "sequence_number": data["sequence_number"] + 1}
+    return data
+
+
+def _places(data: Any, kind: type) -> Iterator[tuple[str, dict[str, Any], str]]:
+    """Where an event holds pieces of text (or their lengths), and which text each belongs to."""
+    if not isinstance(data, dict):
+        return
+    if type(data.get("delta")) is kind:
+        yield f"{data.get('output_index', 0)}/{data.get('type')}", data, "delta"
+    for part in (data, *objects(data, "choices")):
+        delta = part.get("delta", None if part is data else part)
+        if not isinstance(delta, dict):
+            continue
+        index = part.get("index", 0)
+        yield from ((f"{index}/{key}", delta, key) for key in _TEXT_FIELDS if type(delta.get(key)) is kind)
+        for call in objects(delta, "tool_calls"):
+            function = call.get("function")
+            if isinstance(function, dict) and type(function.get("arguments")) is kind:
+                yield f"{index}/tool_calls/{call.get('index', 0)}", function, "arguments"

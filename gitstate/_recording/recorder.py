@@ -1,0 +1,218 @@
+"""One attempt at a step: which of its calls have an answer already, and recording those that have none."""
+
+from __future__ import annotations
+
+import asyncio
+import contextlib
+import contextvars
+import re
+import threading
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from gitstate._errors import GitStateError, InvalidArgument, PolicyViolation
+from gitstate._format.names import check_name
+from gitstate._recording.exceptions import as_recorded, describe, rebuild
+from gitstate._recording.sources import CallSource
+from gitstate._store.call_entries import summarise
+from gitstate._values.identity import request_key
+from gitstate._values.plain import to_plain
+from gitstate._values.policy import check_temperature
+from gitstate._values.records import Call, CallSummary
+from gitstate._values.redaction import Redactor
+
+# By name, since every HTTP client has classes of its own for a request that went out and got no answer.
+_NO_OUTCOME = re.compile(
+    "Timeout|Cancelled|Disconnected|ConnectionReset|ConnectionAborted|BrokenPipe|IncompleteRead|^ReadError|RemoteProtocol"
+)
+_calling: contextvars.ContextVar[Ticket | None] = contextvars.ContextVar("gitstate_calling", default=None)
+
+
+@dataclass(frozen=True, kw_only=True)
+class CallPolicy:
+    step: str
+    creative: bool
+    max_temperature: float
+    model: str | None
+    redact: Redactor | None
+
+
+class Recorder:
+    """Checks each call against the policy, asks a source for its record, and has new calls written there.
+
+    Whoever runs a step makes one for each attempt.
+    """
+
+    def __init__(
+        self,
+        source: CallSource,
+        policy: CallPolicy,
+        notify: Callable[[Literal["call", "emit"], Any], None],
+        is_stopped: Callable[[], bool],
+    ) -> None:
+        self._is_stopped = is_stopped
+        self._source = source
+        self.policy = policy
+        self._notify = notify
+        self._lock = threading.Lock()
+        self._tickets: list[Ticket] = []
+        self._closers: list[Callable[[], object]] = []
+        self._closed = False
+        self.fatal: GitStateError | None = None
+        """Why the runner must stop, even if the step or an SDK swallowed it."""
+        self.violation: PolicyViolation | None = None
+
+    def default_model(self) -> str | None:
+        return self.policy.model
+
+    def emit(self, event: Any) -> None:
+        self._notify("emit", event)
+
+    def on_close(self, callback: Callable[[], object]) -> None:
+        self._closers.append(callback)
+
+    def current_tool(self) -> str | None:
+        """The name of this step's call whose function is running here."""
+        ticket = _calling.get()
+        return ticket.call.name if ticket and ticket.recorder is self else None
+
+    def check_open(self) -> None:
+        if self._closed:
+            raise InvalidArgument(
+                f"Step {self.policy.step!r} has ended, so its context can no longer be used.",
+                "Finish all work that uses ctx before the step returns.",
+            )
+
+    def begin(
+        self,
+        kind: Literal["model", "tool"],
+        name: str,
+        request: Any,
+        *,
+        effect: bool = False,
+        model: str | None = None,
+        temperature: float | None = None,
+    ) -> Ticket:
+        """Announce a call. If the ticket has a record, use that and send nothing."""
+        self.check_open()
+        if self._is_stopped():  # the lease is about to go, and another runner may make this call
+            raise asyncio.CancelledError
+        if self.fatal:
+            raise self.fatal
+        policy = self.policy
+        try:
+            check_temperature(temperature, step=policy.step, creative=policy.creative, limit=policy.max_temperature)
+        except PolicyViolation as violation:
+            self.violation = violation
+            raise
+        call = Call(
+            kind=kind,
+            name=self.plain(check_name(name, "a call")),
+            request=self.plain(request),
+            effect=bool(effect),
+            model=model,
+            temperature=temperature,
+        )
+        key = request_key(call)
+        with self._lock:
+            ticket = Ticket(self, call, key, self._guarded(self._source.answer, call, key))
+            self._tickets.append(ticket)
+        self._notify("call", {"name": call.name, "kind": kind, "reused": ticket.recorded is not None})
+        if ticket.recorded and ticket.recorded.error:
+            raise rebuild(ticket.recorded.error)
+        return ticket
+
+    def close(self) -> None:
+        try:
+            while self._closers:
+                self._closers.pop()()
+        finally:
+            self._closed = True
+
+    def summaries(self) -> list[CallSummary]:
+        """The answered calls, in the order they began."""
+        return [
+            summarise(call, reused=bool(ticket.recorded), inner=ticket.is_inner)
+            for ticket in self._tickets
+            if (call := ticket.recorded or ticket.written)
+        ]
+
+    def plain(self, value: Any) -> Any:
+        return to_plain(value, redact=self.policy.redact)
+
+    def write(self, call: Call, key: str) -> Call | None:
+        # A step that timed out may still finish an effect, and that must be known.
+        return self._guarded(self._source.write, call, key) if call.effect or not self._closed else None
+
+    def _guarded(self, use_source: Callable[[Call, str], Call | None], call: Call, key: str) -> Call | None:
+        try:
+            return use_source(call, key)
+        except GitStateError as error:
+            self.fatal = self.fatal or error
+            raise
+
+
+class Ticket:
+    """One call, from its announcement to its record."""
+
+    def __init__(self, recorder: Recorder, call: Call, key: str, recorded: Call | None) -> None:
+        self.recorded = recorded
+        self.written: Call | None = None
+        self.is_inner = recorder.current_tool() is not None
+        self.recorder = recorder
+        self.call, self._key = call, key
+        self._began = time.monotonic()
+
+    def finish(
+        self,
+        response: Any,
+        *,
+        input_tokens: int | None = None,
+        output_tokens: int | None = None,
+        complete: bool = True,
+    ) -> Any:
+        """Record the answer durably, and give it back as a replay will."""
+        plain = self.recorder.plain(response)
+        self._end(response=plain, input_tokens=input_tokens, output_tokens=output_tokens, complete=complete)
+        return to_plain(plain)
+
+    def fail(self, error: BaseException, *, has_run: bool = False) -> BaseException:
+        """Record an error, and give the one to raise. An effect stays open if it has run, or may have."""
+        record = describe(error, self.recorder.policy.redact)
+        self._end(error=record, complete=not (self.call.effect and (has_run or _leaves_doubt(error))))
+        return as_recorded(error, record)
+
+    @contextlib.contextmanager
+    def calling(self) -> Iterator[None]:
+        """Around a tool's function."""
+        token = _calling.set(self)
+        try:
+            yield
+        except asyncio.CancelledError as error:
+            if self.call.effect:
+                self.fail(error)
+            raise
+        except Exception as error:
+            if (recorded := self.fail(error)) is not error:
+                raise recorded from None
+            raise
+        finally:
+            _calling.reset(token)
+
+    def _end(self, **outcome: Any) -> None:
+        seconds = round(time.monotonic() - self._began, 3)
+        self.written = self.recorder.write(replace(self.call, seconds=seconds, **outcome), self._key)
+
+
+def _leaves_doubt(error: BaseException) -> bool:
+    chain = [error]
+    for link in chain:  # SDKs wrap what their transport raises
+        wrapped = link.__cause__ or (None if link.__suppress_context__ else link.__context__)
+        chain += [inner for inner in (wrapped, *_members(link)) if inner is not None and inner not in chain]
+    return any(_NO_OUTCOME.search(kind.__name__) for link in chain for kind in type(link).__mro__)
+
+
+def _members(error: BaseException) -> tuple[BaseException, ...]:
+    return error.exceptions if isinstance(error, BaseExceptionGroup) else ()

@@ -1,0 +1,44 @@
+"""What the layers above may use of a store, a run or a snapshot beyond its public methods.
+
+These are functions so that users do not see them as attributes. Ruff refuses a private attribute outside this package.
+"""
+
+from __future__ import annotations
+
+from gitstate._format.commits import Commit
+from gitstate._store.call_log import CallLog, HiddenCalls
+from gitstate._store.history import History
+from gitstate._store.run import Run
+from gitstate._store.snapshot import Snapshot
+from gitstate._store.store import Store
+from gitstate._values.redaction import Redactor
+
+create_run, prepare_store, pack_oldest = Store._create, Store._prepare, Store._pack_oldest
+folder_of, files_for_run = Store._folder, Store._run_files
+change_settings, replace_rules, replace_schema = Run._change_settings, Run._set_rules, Run._set_schema
+
+
+def history_of(source: Run | Snapshot) -> History:
+    return source._history
+
+
+def call_log_of(run: Run) -> CallLog:
+    return run._log
+
+
+def commit_of(snapshot: Snapshot) -> Commit:
+    return snapshot._commit
+
+
+def redactor_of(store: Store) -> Redactor | None:
+    return store._redact
+
+
+def locate(run: Run, revision: Snapshot | str) -> tuple[Commit, str | None]:
+    """The commit, and the branch that the revision named, if it named one."""
+    snapshot = run.at(revision)
+    return snapshot._commit, snapshot._branch
+
+
+def with_calls_hidden(run: Run) -> Run:
+    return Run(run._history, HiddenCalls(run._history))

@@ -1,0 +1,1 @@
+"""The machinery that runs, resumes, forks and replays a workflow."""

@@ -1,0 +1,239 @@
+"""A workflow's place on one branch: the commits that it has passed, and those still ahead of it."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections import deque
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+from typing import Any
+
+from gitstate._errors import InvalidArgument, InvalidState
+from gitstate._format.commits import Commit
+from gitstate._format.draft import Draft
+from gitstate._format.entries import CAUGHT, TRACEBACK
+from gitstate._format.metadata import Settings
+from gitstate._recording.exceptions import as_recorded, describe, rebuild, traceback_text
+from gitstate._store.call_log import slot_for
+from gitstate._store.snapshot import read_path
+from gitstate._values.identity import arguments_digest
+from gitstate._values.paths import MISSING, Path, format_path
+from gitstate._values.records import StepMeta, StepRecord
+from gitstate._values.tagged import dumps
+from gitstate._workflows.engine.creative import CreativeOutput
+from gitstate._workflows.engine.divergence import missing_step, other_step
+from gitstate._workflows.engine.driver import Driver
+from gitstate._workflows.engine.executors import Executor
+from gitstate._workflows.engine.interrupts import Halt, Suspend, halting
+from gitstate._workflows.events import Event, EventKind
+
+_LARGEST_ARGUMENTS_KEPT = 1024
+
+
+class BranchCursor:
+    """Each operation of the workflow either passes its commit or, when none is left ahead, runs live.
+
+    Commits that no operation made (a fork's changes, a manual edit, a failure that was tried again) are stepped
+    over as soon as the operation before them has passed.
+    """
+
+    def __init__(
+        self,
+        driver: Driver,
+        branch: str,
+        commits: list[Commit],
+        start: Commit,
+        *,
+        parent: BranchCursor | None = None,
+        position: str = "",
+        is_closed: bool = False,
+    ) -> None:
+        """`commits` are the branch's own, oldest first. A closed branch has been merged, and never runs live."""
+        self.driver, self.history = driver, driver.history
+        self.branch, self.position, self.is_closed = branch, position, is_closed
+        self.at = start
+        self.creative: CreativeOutput = CreativeOutput(parent.creative if parent else None)
+        self.flow_reads: dict[str, None] = dict(parent.flow_reads) if parent else {}
+        self.executor: Executor | None = parent.executor if parent else None
+        self.to_retry: list[Commit] = []
+        """The failures of the next operation, which nothing caught."""
+        self.if_caught: Callable[[], object] | None = None
+        """What to record if the workflow goes on after the failure that it was just handed."""
+        self._interruption: BaseException | None = None
+        self._count = 0
+        self._busy = threading.Lock()
+        self._ahead = deque(self._mark_operations(commits))
+        self._step_over()
+
+    def _mark_operations(self, commits: list[Commit]) -> list[tuple[Commit, bool]]:
+        """Each commit, with whether an operation passes it. Of an operation's failures only the last can count."""
+        marked = []
+        following: str | None = None
+        has_gone_on = False
+        for commit in reversed(commits):
+            position = commit.trailer("Position")
+            is_operation = position not in ("", self.position)
+            if is_operation:
+                if commit.kind == "failure":
+                    is_operation = position != following and (following is not None or self._was_caught(commit))
+                has_gone_on, following = has_gone_on or is_operation, position
+                self.to_retry += [] if has_gone_on else [commit]
+            marked.append((commit, is_operation))
+        return marked[::-1]
+
+    def _was_caught(self, failure: Commit) -> bool:
+        noted = self.driver.log.in_slot(slot_for("caught", failure.id.hex()))
+        return self.is_closed or bool(noted) or "branches" in self.history.step(failure).meta
+
+    def _step_over(self) -> None:
+        while self._ahead and not self._ahead[0][1]:
+            self.at = self._ahead.popleft()[0]
+
+    @property
+    def is_live(self) -> bool:
+        return not (self._ahead or self.is_closed or self.driver.options.replaying)
+
+    def draft(self, commit: Commit | None = None) -> Draft:
+        return Draft(self.history.tree(), self.history.state(commit or self.at), self.history.redact)
+
+    def get(self, path: Path, default: Any, schema: Any) -> Any:
+        draft = self.draft()
+        if not self.driver.state_schema.is_current(self.history.settings(self.at).schema):
+            with contextlib.suppress(InvalidState):
+                draft.root = self.driver.state_schema.migrated(draft.get(()))
+        self.flow_reads[format_path(path)] = None
+        value, at = draft.get(path), self.at
+        self.creative.note_read(path, value, lambda: self.draft(at).get(path))
+        return value if value is not MISSING and schema is None else read_path(draft, path, default, schema)
+
+    @contextlib.contextmanager
+    def operation(self) -> Iterator[str]:
+        """Give the next position, and hold the cursor meanwhile."""
+        if not self._busy.acquire(blocking=False):
+            raise InvalidArgument(
+                "This flow is already running something.",
+                "Run things side by side with flow.parallel(), and never use the flow inside a step.",
+            )
+        try:
+            self.check_running()
+            self.note_caught()
+            self._count += 1
+            yield f"{self.position}.{self._count}".lstrip(".")
+        except BaseException as raised:
+            self._interruption = None if isinstance(raised, Exception) else raised
+            raise
+        finally:
+            self.flow_reads = {}
+            self._busy.release()
+
+    def finish(self) -> None:
+        """The workflow function has returned."""
+        self.check_running()
+        self.note_caught()
+        if self._ahead:
+            raise Halt(missing_step(self.history.step(self._ahead[0][0])))
+        self.bring_up_to_date()
+
+    def note_caught(self) -> None:
+        """The failure that this cursor was last handed is final."""
+        record, self.if_caught = self.if_caught, None
+        if record:
+            with halting():
+                record()
+
+    def check_running(self) -> None:
+        """A workflow that was stopped stays stopped, whatever its `finally` and `except BaseException` blocks do."""
+        if self._interruption is not None:
+            raise self._interruption
+        if reason := self.driver.bridge.stopped:
+            raise Halt(reason)
+
+    def describe(self, name: str, position: str, arguments: Any = None, kind: str = "step") -> StepRecord:
+        """An operation's identity: its position, its name and its arguments."""
+        try:
+            plain = self.history.plain(arguments)
+        except InvalidState as error:
+            hint = "Arguments identify a step, so they must be plain data; pass clients through deps=."
+            raise InvalidState(f"The arguments of {name!r} cannot be recorded. {error.message}", hint) from None
+        return StepRecord(
+            name=self.history.plain(name),
+            kind=kind,
+            branch=self.branch,
+            position=position,
+            args=plain if plain and len(dumps(plain)) <= _LARGEST_ARGUMENTS_KEPT else None,
+            args_digest=arguments_digest(plain),
+            meta={"flow_reads": self.history.plain(list(self.flow_reads))} if self.flow_reads else {},
+        )
+
+    def recorded(self, wanted: StepRecord) -> tuple[Commit, StepRecord] | None:
+        """The commit that this operation made before, or None if there is none ahead."""
+        if not self._ahead:
+            if self.is_closed:
+                raise Halt(other_step(wanted, None))
+            return None
+        commit = self._ahead[0][0]
+        step = self.history.step(commit)
+        same = (step.position, step.name, step.args_digest) == (wanted.position, wanted.name, wanted.args_digest)
+        if not same or step.kind not in (wanted.kind, "failure"):
+            raise Halt(other_step(wanted, step))
+        return commit, step
+
+    def go_live(self, wanted: StepRecord) -> None:
+        """Nothing is recorded for this operation. A replay ends here."""
+        if self.driver.options.replaying:
+            finished = self.driver.run.status(self.driver.branch) == "done"
+            raise Halt(other_step(wanted, None)) if finished else Suspend([])
+        self.bring_up_to_date()
+        with halting():
+            self.driver.go_live()
+
+    def bring_up_to_date(self) -> None:
+        with halting():
+            if self.is_live and not self.position and self.driver.bring_up_to_date():
+                self.at = self.history.head(self.branch)
+
+    def pass_over(self, step: StepRecord) -> None:
+        """Move past the commit ahead. A failure that the workflow caught is raised again."""
+        self._arrive(self._ahead.popleft()[0], step)
+        self._step_over()
+        if step.kind == "failure" and "branches" not in step.meta:
+            raise rebuild(step.error or {})
+
+    def commit(self, draft: Draft, step: StepRecord, settings: Settings | None = None) -> Commit:
+        self.check_running()
+        with halting():
+            return self.committed(self.history.write(draft.tree, [self.at], draft.root, step, settings), step)
+
+    def committed(self, commit: Commit, step: StepRecord) -> Commit:
+        self._arrive(commit, step)
+        try:
+            self.driver.budget.check(self.history.tree(), self.history.state(commit), step.name)
+        except Warning as warning:  # the user has made warnings errors, but the step is committed and did not fail
+            raise Halt(warning) from None
+        return commit
+
+    def _arrive(self, commit: Commit, step: StepRecord) -> None:
+        self.at = commit
+        self.driver.reuse.records.use(call["id"] for call in step.calls)
+        self.driver.last_model = step.meta.get("model", self.driver.last_model)
+        if step.kind != "merge":
+            self.creative.note_step(step, self.history.tree(), self.history.state(commit))
+
+    def commit_failure(self, step: StepRecord, error: BaseException) -> BaseException:
+        """Keep a failure in the history, with the state as it was, and give the error to raise."""
+        self.check_running()
+        log, redact = self.driver.log, self.history.redact
+        with halting():
+            body = {"traceback": traceback_text(error, redact)}
+            entry = log.append(TRACEBACK, f"traceback {step.name}", slot_for("traceback"), {}, body)
+        meta: StepMeta = {**step.meta, "traceback": entry}
+        failure = replace(step, kind="failure", writes=[], returned=None, error=describe(error, redact), meta=meta)
+        slot = slot_for("caught", self.commit(self.draft(), failure).id.hex())
+        if "branches" not in meta:
+            self.if_caught = lambda: log.append(CAUGHT, f"caught {step.name}", slot, {})
+            self.notify("failed", step, f"{type(error).__name__}: {(failure.error or {})['message']}")
+        return as_recorded(error, failure.error or {})
+
+    def notify(self, kind: EventKind, step: StepRecord, data: Any = None) -> None:
+        self.driver.notify(Event(kind, step.name, self.branch, step.position, data))

@@ -1,0 +1,161 @@
+"""What all the branches of one execution share."""
+
+from __future__ import annotations
+
+import inspect
+import logging
+import os
+import threading
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from typing import Any
+
+from gitstate._errors import InvalidArgument
+from gitstate._format.commits import Commit
+from gitstate._recording.reuse import Reusable, Reuse, left_behind
+from gitstate._store.edits import check_rules
+from gitstate._store.history import MAIN, stale
+from gitstate._store.interface import call_log_of, change_settings, history_of
+from gitstate._store.lanes import execution_commits, lane_heads, lane_prefix, open_lanes
+from gitstate._store.progress import record_status
+from gitstate._store.run import Run
+from gitstate._store.snapshot import Snapshot
+from gitstate._values.paths import brief
+from gitstate._values.records import StepRecord
+from gitstate._workflows.engine.bridge import Bridge
+from gitstate._workflows.engine.budget import Budget
+from gitstate._workflows.engine.state_schema import STANDARD_RULES, StateSchema
+from gitstate._workflows.events import Event
+
+
+@dataclass(frozen=True, kw_only=True)
+class Options:
+    """What the caller of start, resume, fork or replay asked for."""
+
+    deps: Any = None
+    on_event: Callable[[Event], object] | None = None
+    model: str | None = None
+    fresh: bool = False
+    allow_effects: bool = False
+    effects_from: Run | None = None
+    replaying: bool = False
+
+    def __post_init__(self) -> None:
+        if self.on_event is not None and (not callable(self.on_event) or inspect.iscoroutinefunction(self.on_event)):
+            hint = "Give a plain function. It is called from any thread, so reach a loop with call_soon_threadsafe."
+            raise InvalidArgument(f"on_event= cannot be {brief(self.on_event)}.", hint)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Declared:
+    """What `@workflow` was given."""
+
+    rules: dict[str, str]
+    state_schema: StateSchema
+    max_temperature: float
+    budget: int | None
+
+
+class Driver:
+    """One start, resume, fork or replay of a workflow on one branch. `Workflow` makes it, and its cursors share it."""
+
+    def __init__(self, run: Run, branch: str, options: Options, bridge: Bridge, declared: Declared) -> None:
+        self.run, self.history, self.log = run, history_of(run), call_log_of(run)
+        self.branch, self.options, self.bridge = branch, options, bridge
+        self.declared, self.state_schema, self.budget = declared, declared.state_schema, Budget(declared.budget)
+        self.lineage = list(self.history.lineage(self.history.head(branch), follow_adopted=True))
+        self.settings = self.history.settings(self.lineage[0])
+        self.prefix = lane_prefix(branch, self.lineage)
+        self.lock = threading.RLock()
+        self.is_live = self._is_up_to_date = self._listener_failed = False
+        self.replayed_steps = self.replayed_calls = 0
+        self.last_model: str | None = None
+        self.answers_taken: set[str] | None = None
+        self.forked_at: str | None = None
+        self.left_behind: list[Commit] = []
+        """The steps of the branch that this one was forked from, after the fork."""
+        self.reuse = Reuse(Reusable(), [self.prefix], options.allow_effects)
+        if not options.replaying:
+            self._offer_reuse()
+
+    def go_live(self) -> None:
+        """Say that the branch is running, once, before anything is done that a crash could cut short."""
+        with self.lock:
+            if not self.is_live:
+                record_status(self.log, self.branch, "running")
+                self.is_live = True
+
+    def bring_up_to_date(self) -> bool:
+        """Commit, once, what a deploy has changed in the workflow's settings. True if the head may have moved.
+
+        This waits until every recorded step has passed, so that the wrong workflow's code changes nothing.
+        """
+        if self._is_up_to_date:
+            return False
+        self._is_up_to_date = True
+        run, head = self.run, self.run.head(self.branch)
+        if head.id != self.lineage[0].id.hex():
+            raise stale(self.branch, self.lineage[0].id, bytes.fromhex(head.id))
+        self.state_schema.upgrade(head)
+        rules = self.settings.rules | check_rules(self.declared.rules, self.history.functions) | STANDARD_RULES
+        limit = self.declared.max_temperature
+        if (rules, limit) != (self.settings.rules, self.settings.max_temperature):
+            step = StepRecord(name="set rules", branch=self.branch)
+            change_settings(run, step, lambda settings: replace(settings, rules=rules, max_temperature=limit))
+        return True
+
+    def notify(self, event: Event) -> None:
+        """A listener only watches: its trouble must not become a step's failure, or reach the workflow."""
+        try:
+            if self.options.on_event:
+                self.options.on_event(event)
+        except Exception:
+            if not self._listener_failed:
+                self._listener_failed = True
+                logging.getLogger("gitstate").exception("on_event= raised, and run %r goes on.", self.run.name)
+
+    def model(self) -> str | None:
+        """The model for calls that name none; failing all else, the one that this run has used."""
+        return self.options.model or os.environ.get("GITSTATE_MODEL") or self.last_model
+
+    def _offer_reuse(self) -> None:
+        history = self.history
+        turns = [commit for commit in self.lineage if commit.kind in ("fork", "adopt")]
+        if source := self.options.effects_from:
+            self.reuse.records.add_effects(call_log_of(source))
+            theirs = history_of(source).oldest_first(list(history_of(source).heads().values()))
+            self.reuse.records.add_steps(
+                call_log_of(source), list(map(history_of(source).step, theirs)), effects_only=True
+            )
+            self.reuse = self.reuse._replace(is_trial=True)
+        if not turns and self.branch == MAIN:
+            return
+        series = [*(self._continue_adopted(turns[0]) if turns and turns[0].kind == "adopt" else ()), self.prefix]
+        heads = [self.lineage[0].id, *open_lanes(history, self.prefix, self.lineage).values()]
+        own = {commit.id: history.step(commit) for commit in execution_commits(history, heads)}
+        records = Reusable(own.values())
+        records.add_effects(self.log, series)
+        self.reuse = self.reuse._replace(records=records, series=series)
+        for turn in turns:
+            behind, meta = left_behind(history, turn, own), history.step(turn).meta
+            steps = list(map(history.step, behind))
+            is_own_fork = turn is turns[0] and turn.kind == "fork"
+            reuses = is_own_fork and not (self.options.fresh or meta.get("fresh"))
+            records.add_steps(self.log, steps, effects_only=not reuses)
+            if is_own_fork:
+                self.reuse = self.reuse._replace(is_trial=True)
+                self.left_behind, self.forked_at = behind if reuses else [], meta.get("at")
+                self.last_model = next((step.meta["model"] for step in steps if "model" in step.meta), None)
+
+    def _continue_adopted(self, adoption: Commit) -> list[str]:
+        """Take over the unfinished fan-out of a branch that was adopted where it stopped, and give its prefix."""
+        history = self.history
+        source = next(iter((history.step(adoption).merge or {}).get("branches", ())), None)
+        lineage = self.lineage[self.lineage.index(adoption) + 1 :]
+        if source == self.branch or history.heads().get(source or "") != lineage[0].id:
+            return []
+        prefix, present = lane_prefix(source or "", lineage), lane_heads(history, self.prefix)
+        for place, id in open_lanes(history, prefix, self.lineage).items():
+            if place not in present:
+                self.run.branch(f"{self.prefix}.{place}", Snapshot(self.run, history.commit(id)))
+        return [prefix]

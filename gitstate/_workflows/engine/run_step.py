@@ -1,0 +1,179 @@
+"""`flow.run`: a step is passed over, replayed, or run and committed."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import replace
+from typing import Any
+
+from gitstate._errors import InvalidState, PolicyViolation
+from gitstate._format.commits import Commit
+from gitstate._format.draft import Draft
+from gitstate._recording.attempts import read_attempts
+from gitstate._recording.recorder import CallPolicy
+from gitstate._recording.sources import CallSource, Chain, Scope
+from gitstate._recording.sources.live import Live, Resumed, Reused
+from gitstate._recording.sources.recorded import Replayed
+from gitstate._store.call_entries import load_call
+from gitstate._store.call_log import slot_for
+from gitstate._store.history import state_folder
+from gitstate._store.snapshot import changes_between
+from gitstate._values.paths import MISSING, format_path
+from gitstate._values.plain import to_plain, to_typed
+from gitstate._values.records import CURRENT_STEP, StepMeta, StepRecord
+from gitstate._values.tagged import dumps
+from gitstate._workflows.engine.attempt import Result, Task, attempt_step, execute
+from gitstate._workflows.engine.cursor import BranchCursor
+from gitstate._workflows.engine.divergence import divergence, other_call, state_diff, value_diff
+from gitstate._workflows.engine.executors import run_remotely
+from gitstate._workflows.engine.interrupts import Halt, halting
+from gitstate._workflows.step import Bound, Step
+
+
+def arguments_of(bound: Bound) -> dict[str, Any]:
+    """By name, so that passing one by position or by keyword makes the same step."""
+    named = bound.target._signature.bind(None, *bound.args, **bound.kwargs).arguments
+    first, *rest = named.items()
+    return dict(rest) if first[1] is None else {first[0]: first[1][1:], **dict(rest)}
+
+
+def run_step(cursor: BranchCursor, step: Step[...], bound: Bound) -> Any:
+    with cursor.operation() as position:
+        arguments = arguments_of(bound)
+        record = cursor.describe(step.name, position, arguments)
+        if found := cursor.recorded(record):
+            commit, record = found
+            if cursor.driver.options.replaying and record.kind == "step":
+                _replay(cursor, step, bound, commit, record)
+            else:
+                cursor.notify("skipped", record, commit.id.hex())
+            cursor.pass_over(record)
+        else:
+            cursor.go_live(record)
+            record = _run_live(cursor, step, bound, record, arguments)
+    returned, schema = to_plain(record.returned), step._options.returns
+    return returned if schema is None else to_typed(returned, schema)
+
+
+def _task(cursor: BranchCursor, step: Step[...], bound: Bound, position: str, model: str | None) -> Task:
+    driver, options = cursor.driver, step._options
+    policy = CallPolicy(
+        step=step.name,
+        creative=options.creative,
+        max_temperature=driver.declared.max_temperature,
+        model=model,
+        redact=cursor.history.redact,
+    )
+    return Task(
+        function=step._function,
+        args=bound.args,
+        kwargs=bound.kwargs,
+        options=options,
+        policy=policy,
+        creative_paths=dict(cursor.creative.paths),
+        key_seed=f"{driver.settings.origin.get('keys', driver.settings.uuid)} {position} {step.name}",
+        deps=driver.options.deps,
+    )
+
+
+def _finish_draft(draft: Draft, name: str) -> list[str]:
+    """Name the step in the state, if the state has a place for that, and give the step's own writes."""
+    writes = [format_path(path) for path in draft.written if path != (CURRENT_STEP,)]
+    if draft.tree.child(draft.root, CURRENT_STEP) is not MISSING:
+        draft.put((CURRENT_STEP,), name)
+    return writes
+
+
+def _run_live(cursor: BranchCursor, step: Step[...], bound: Bound, record: StepRecord, arguments: Any) -> StepRecord:
+    options, model = step._options, cursor.driver.model()
+    record = replace(record, code=step._code, creative=options.creative, reads_creative=options.reads_creative)
+    cursor.notify("started", record)
+    try:
+        if not options.reads_creative:
+            cursor.creative.check_arguments(step.name, to_plain(arguments))
+        result = _execute(cursor, _task(cursor, step, bound, record.position, model), record)
+    except PolicyViolation as violation:
+        result = Result(draft=cursor.draft(), error=violation)
+    used_model = any(call.get("model") == model for call in result.calls)
+    meta: StepMeta = {**record.meta, "model": model} if model and used_model else record.meta
+    record = replace(record, reads=result.reads, calls=result.calls, returned=result.returned, meta=meta)
+    if result.error is None:
+        try:
+            record = replace(record, writes=_finish_draft(result.draft, record.name))
+            cursor.notify("finished", record, cursor.commit(result.draft, record).id.hex())
+            return record
+        except InvalidState as error:
+            result.error = error
+    raise cursor.commit_failure(record, result.error)
+
+
+def _sources(cursor: BranchCursor, step: StepRecord) -> tuple[Scope, Resumed, CallSource]:
+    log, reuse = cursor.driver.log, cursor.driver.reuse
+    slots = [slot_for("step", series, step.position) for series in reuse.series]
+    scope = Scope(log, slots[-1], step.name, step.position)
+    failures = [cursor.history.step(c) for c in cursor.to_retry if c.trailer("Position") == step.position]
+    effects = (call for failure in failures for call in failure.calls if call.get("effect"))
+    resumed = Resumed(read_attempts(log, slots), has_failed=bool(failures))
+    live = Live(scope, resumed, reuse, {call["name"] for call in effects if not log.find(call["id"])})
+    source = Chain(resumed, Reused(scope, resumed.attempts, reuse.records), live)
+    if cursor.driver.options.fresh:
+        source.retry()
+    return scope, resumed, source
+
+
+def _execute(cursor: BranchCursor, task: Task, record: StepRecord) -> Result:
+    driver = cursor.driver
+
+    def notify(kind: Any, data: Any) -> None:
+        cursor.notify(kind, record, data)
+
+    def check(draft: Draft) -> None:
+        driver.state_schema.check(functools.partial(draft.get, ()))
+
+    with halting():
+        scope, resumed, source = _sources(cursor, record)
+    if cursor.executor is None:
+        return execute(task, cursor.draft, source, driver.bridge, notify, check)
+    reusable = [load_call(k.log, k.id) for k in resumed.matcher.unused() + driver.reuse.records.at(scope)]
+    result = run_remotely(cursor.executor, task, cursor.draft(), source, reusable, notify, driver.reuse.allow_effects)
+    try:
+        if result.error is None:
+            check(result.draft)
+    except InvalidState as error:
+        result.error = error
+    return result
+
+
+def _replay(cursor: BranchCursor, step: Step[...], bound: Bound, commit: Commit, record: StepRecord) -> None:
+    driver, cause = cursor.driver, "unrecorded" if record.code == step._code else "code"
+    cursor.notify("started", record)
+    with halting():
+        # A tool is not run again, so neither are the calls that it made.
+        calls = [load_call(driver.log, call["id"]) for call in record.calls if not call.get("inner")]
+    source = Replayed(calls, functools.partial(other_call, record, cause))
+    task = _task(cursor, step, bound, record.position, record.meta.get("model") or driver.model())
+    result = attempt_step(
+        task, cursor.draft(), source, driver.bridge, lambda kind, data: cursor.notify(kind, record, data)
+    )
+    if result.error is not None:
+        failure = divergence(record, f"now raises {type(result.error).__name__}: {result.error}".rstrip("."), cause)
+        failure.__cause__ = result.error
+        raise Halt(failure)
+    _finish_draft(result.draft, record.name)
+    check_same_state(cursor, result.draft, commit, record, cause)
+    if dumps(result.returned) != dumps(record.returned):
+        raise Halt(divergence(record, "returns another value", cause, value_diff(record.returned, result.returned)))
+    if unused := source.matcher.unused():
+        diff = value_diff(unused[0].request, MISSING)
+        raise Halt(divergence(record, f"no longer makes its call {unused[0].name!r}", cause, diff))
+    with driver.lock:
+        driver.replayed_steps += 1
+        driver.replayed_calls += len(record.calls)
+    cursor.notify("finished", record, commit.id.hex())
+
+
+def check_same_state(cursor: BranchCursor, draft: Draft, commit: Commit, record: StepRecord, cause: str) -> None:
+    recorded, now = cursor.history.state(commit), state_folder(draft.tree, draft.root)
+    if now != recorded:
+        diff = state_diff(changes_between(draft.tree, recorded, now))
+        raise Halt(divergence(record, "gives another state" + ("" if diff else ", in key order alone"), cause, diff))
