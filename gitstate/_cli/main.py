@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, NoReturn
 
 import click
 
-
 if TYPE_CHECKING:
     from click.shell_completion import CompletionItem
 
