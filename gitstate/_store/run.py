@@ -13,7 +13,7 @@ from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
 from gitstate._format.metadata import Settings
 from gitstate._format.names import check_name
-from gitstate._store import progress
+from gitstate._store import answers, progress
 from gitstate._store.call_entries import reported_call, summarise, write_call
 from gitstate._store.call_log import CallLog, slot_for
 from gitstate._store.edits import apply_edits, check_rules
@@ -233,7 +233,7 @@ class Run:
 
     def send(self, name: str, value: Any, *, branch: str = MAIN, request_id: str | None = None) -> None:
         """Queue an answer, durably, for the workflow's next `flow.wait(name)`. A resume continues with it."""
-        progress.send(self._history, self._log, branch, name, value, request_id)
+        answers.send(self._history, self._log, branch, name, value, request_id)
 
     def verify(self, *, repair: bool = False) -> Verification:
         """Check the run's files, format and history. `repair` mends what it can, and deletes no data."""

@@ -11,7 +11,7 @@ import httpx
 import pytest
 
 import gitstate
-from gitstate._store.progress import inbox
+from gitstate._store.answers import inbox
 from support.daemon import Daemon
 from support.git import assert_fsck_clean
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from gitstate._errors import InvalidState, PolicyViolation
 from gitstate._format.names import check_name
-from gitstate._store.progress import inbox
+from gitstate._store.answers import inbox
 from gitstate._values.decisions import overwrites_decisions
 from gitstate._values.paths import Path, format_path
 from gitstate._values.plain import to_plain, to_typed
