@@ -12,6 +12,7 @@ import click
 from gitstate._cli.command import BRANCH, FLOW, RUN, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.inputs import JSON_FILE, assignments, state_file
+from gitstate._cli.labels import label_option
 from gitstate._cli.progress import Progress
 from gitstate._cli.terminal import colour, count, dim, line, preview, table
 from gitstate._errors import GitStateError, ReplayDivergence, RunExists, StepFailed
@@ -45,6 +46,7 @@ def initial_state(goal: str | None, input_file: str | None) -> dict[str, Any]:
 @click.option("--goal", metavar="TEXT", help="Start from this goal.")
 @click.option("--input", "input_file", metavar="FILE", type=JSON_FILE, help="Start from this JSON state; - is stdin.")
 @_model
+@label_option()
 def run(env: Environment, flow: str, name: str, goal: str | None, input_file: str | None, **options: Any) -> None:
     """Run the workflow FLOW as a new run, until it is done or waits for an answer.
 

@@ -9,6 +9,7 @@ import click
 from gitstate._cli.command import BRANCH, RUN, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.inputs import JSON_FILE, assignments, json_file, json_word, state_file
+from gitstate._cli.labels import label_option
 from gitstate._cli.snapshots import announce
 from gitstate._cli.terminal import line, quoted, short, table
 from gitstate._errors import InvalidState
@@ -26,7 +27,10 @@ from gitstate._values.paths import brief
 )
 @click.option("--rule", "rules", metavar="PATH=RULE", multiple=True, help="A merge rule for a path. Repeatable.")
 @click.option("--schema", metavar="FILE", type=JSON_FILE, help="A JSON Schema that every state must fit.")
-def init(env: Environment, run: str, state: str | None, rules: tuple[str, ...], schema: str | None) -> None:
+@label_option()
+def init(
+    env: Environment, run: str, state: str | None, rules: tuple[str, ...], schema: str | None, labels: dict[str, str]
+) -> None:
     """Create a run from a JSON state.
 
     The rules are append, union, by_key:FIELD, sum, max, min, agree, first and last. In a PATH, * stands for one key.
@@ -36,6 +40,7 @@ def init(env: Environment, run: str, state: str | None, rules: tuple[str, ...], 
         None if state is None else state_file(state),
         rules=dict(map(_rule, rules)),
         schema=None if schema is None else json_file(schema),
+        labels=labels,
     )
     announce(env, created.head())
 

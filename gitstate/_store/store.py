@@ -29,8 +29,9 @@ from gitstate._store.removal import remove
 from gitstate._store.run import Run
 from gitstate._store.schemas import check_schema, check_state
 from gitstate._store.verify import Verification, verify
+from gitstate._values.labels import check_labels
 from gitstate._values.paths import brief
-from gitstate._values.plain import utf8
+from gitstate._values.plain import to_plain, utf8
 from gitstate._values.policy import DEFAULT_MAX_TEMPERATURE, check_number
 from gitstate._values.records import StepRecord
 from gitstate._values.redaction import Redactor, make_redactor
@@ -84,9 +85,15 @@ class Store:
         rules: Mapping[Any, str] | None = None,
         schema: Any = None,
         max_temperature: float = DEFAULT_MAX_TEMPERATURE,
+        labels: Mapping[str, str] | None = None,
     ) -> Run:
-        """Start a run. `schema` is a pydantic model or a JSON Schema that every state must fit."""
-        return self._create(name, state, rules=rules, schema=schema, max_temperature=max_temperature, origin={})
+        """Start a run. `schema` is a pydantic model or a JSON Schema that every state must fit.
+
+        `labels` are names with text values, by which `find` selects runs. They never change.
+        """
+        return self._create(
+            name, state, rules=rules, schema=schema, max_temperature=max_temperature, origin={}, labels=labels
+        )
 
     def open(self, name: str) -> Run:
         """Raises `RunNotFound`, with the nearest names, if there is no such run."""
@@ -184,7 +191,10 @@ class Store:
         schema: Any,
         max_temperature: float,
         origin: dict[str, Any],
+        labels: Mapping[str, str] | None = None,
     ) -> Run:
+        if checked := check_labels(labels):
+            origin = {**origin, "labels": to_plain(checked, ("labels",), self._redact)}
         settings = Settings(
             uuid=str(uuid.uuid4()),
             rules=check_rules(rules, self._functions),

@@ -53,9 +53,10 @@ class Workflow(Bindable[P]):
         deps: Any = None,
         on_event: Listener | None = None,
         model: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Run:
-        """Create the run `name`, with `state` on top of the standard fields, and run it."""
-        return self._start(store, name, state, deps=deps, on_event=on_event, model=model)
+        """Create the run `name`, with `state` on top of the standard fields, and run it. `labels` help to find it."""
+        return self._start(store, name, state, deps=deps, on_event=on_event, model=model, labels=labels)
 
     async def astart(
         self,
@@ -66,11 +67,13 @@ class Workflow(Bindable[P]):
         deps: Any = None,
         on_event: Listener | None = None,
         model: str | None = None,
+        labels: Mapping[str, str] | None = None,
     ) -> Run:
         """`start` for an event loop. Async steps run on that loop, and nothing else blocks it."""
         bridge = Bridge(asyncio.get_running_loop())
         return await off_loop(
-            lambda: self._start(store, name, state, bridge, deps=deps, on_event=on_event, model=model), bridge.stop
+            lambda: self._start(store, name, state, bridge, deps=deps, on_event=on_event, model=model, labels=labels),
+            bridge.stop,
         )
 
     def resume(
@@ -161,6 +164,7 @@ class Workflow(Bindable[P]):
 
     def _start(self, store: Store, name: str, state: Any, bridge: Bridge | None = None, **given: Any) -> Run:
         as_bound(self)
+        labels = given.pop("labels", None)
         options = Options(**given)
         # Drift's runs share the first one's idempotency keys, or no effect's request could match its record.
         keys = {"keys": options.effects_from.uuid} if options.effects_from else {}
@@ -172,6 +176,7 @@ class Workflow(Bindable[P]):
             schema=self._declared.state_schema.model,
             max_temperature=self._declared.max_temperature,
             origin={"workflow": self.name, **keys},
+            labels=labels,
         )
         return self._drive(run, MAIN, options, bridge or Bridge())
 
