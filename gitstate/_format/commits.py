@@ -8,10 +8,9 @@ import time
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-from gitstate._errors import CorruptRun, UnsupportedFormat
+from gitstate._errors import CorruptRun
 from gitstate._format.objects import COMMIT, GitObject, make_object
-
-FORMAT_VERSION = 1
+from gitstate._format.versions import NEWEST_VERSION, newer_format
 
 _HEADER = re.compile(
     rb"tree ([0-9a-f]{40})\n((?:parent [0-9a-f]{40}\n)*+)author ([^<\n]*+)<[^\n]*+\ncommitter [^>\n]*+> (\d{1,11})"
@@ -34,6 +33,8 @@ class Commit(NamedTuple):
     author: str
     time: int
     message: str
+    version: int = 1
+    """The format version that its seal gives."""
 
     @property
     def subject(self) -> str:
@@ -58,8 +59,14 @@ def _seal(tree: bytes, parents: Iterable[bytes]) -> bytes:
 
 
 def make_commit(
-    tree: bytes, parents: Sequence[Commit], subject: str, agent: str, trailers: Iterable[tuple[str, str]]
+    tree: bytes,
+    parents: Sequence[Commit],
+    subject: str,
+    agent: str,
+    trailers: Iterable[tuple[str, str]],
+    version: int = 1,
 ) -> GitObject:
+    version = max([version, *(parent.version for parent in parents)])
     ids = [parent.id for parent in parents]
     depth, number = place_after(parents)
     stamp = f"<gitstate@localhost> {max(int(time.time()), 0)} +0000"
@@ -72,7 +79,7 @@ def make_commit(
         printable(subject),
         "",
         *(f"{name}: {printable(value)}" for name, value in trailers if value),
-        f"Gitstate: {FORMAT_VERSION} {number} {depth} {_seal(tree, ids).decode()}\n",
+        f"Gitstate: {version} {number} {depth} {_seal(tree, ids).decode()}\n",
     ]
     return make_object(COMMIT, "\n".join(lines).encode(), "commit")
 
@@ -89,16 +96,9 @@ def parse_commit(id: bytes, data: bytes) -> Commit:
     tree = bytes.fromhex(header[1].decode())
     parents = tuple([bytes.fromhex(word) for word in header[2].decode().split()[1::2]])
     seal = _SEAL.search(data, max(len(data) - 80, 0))
-    if seal and int(seal[1]) > FORMAT_VERSION:
-        raise newer_format(int(seal[1]))
+    version = int(seal[1]) if seal else 1
+    if version > NEWEST_VERSION:
+        raise newer_format(version)
     depth, number = (int(seal[3]), int(seal[2])) if seal and seal[4] == _seal(tree, parents) else (0, 0)
-    author, message = header[3].decode(errors="replace").strip(), data.partition(b"\n\n")[2]
-    return Commit(id, tree, parents, depth, number, not depth, author, int(header[4]), message.decode(errors="replace"))
-
-
-def newer_format(version: int) -> UnsupportedFormat:
-    return UnsupportedFormat(
-        f"This run has format version {version}, and this gitstate reads up to version {FORMAT_VERSION}.",
-        "Upgrade gitstate. The run was left untouched.",
-        version=version,
-    )
+    author, message = header[3].decode(errors="replace").strip(), data.partition(b"\n\n")[2].decode(errors="replace")
+    return Commit(id, tree, parents, depth, number, not depth, author, int(header[4]), message, version)

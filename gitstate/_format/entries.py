@@ -13,6 +13,8 @@ class EntryKind(NamedTuple):
     """The fields that hold gitstate's own ids and no text of the user's. `clean` does not redact them."""
     slot: tuple[str, ...] = ()
     """Where its fields decide its slot: the slot's first word, then those fields."""
+    version: int = 1
+    """The format version that a reader needs, where skipping such an entry would mislead it."""
 
 
 CALL = EntryKind("call", erasable=True, ids=("key", "salt"))

@@ -8,9 +8,9 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from gitstate._errors import GitStateError
-from gitstate._format.commits import FORMAT_VERSION, newer_format
 from gitstate._format.nodes import inside, malformed
 from gitstate._format.pages import parse
+from gitstate._format.versions import NEWEST_VERSION, newer_format
 from gitstate._values.paths import parse_path
 from gitstate._values.policy import DEFAULT_MAX_TEMPERATURE
 from gitstate._values.records import StepRecord
@@ -32,6 +32,7 @@ _MERGE_TYPES: dict[str, tuple[type, ...]] = {
     "stale_reads": (list,),
 }
 _RUN_TYPES: dict[str, tuple[type, ...]] = {
+    "format": (int,),
     "uuid": (str,),
     "rules": (dict,),
     "schema": _OBJECT_OR_NULL,
@@ -45,6 +46,7 @@ _RUN_TYPES: dict[str, tuple[type, ...]] = {
 class Settings:
     """The content of run.json. Instances are shared: do not change what they hold."""
 
+    format: int = 1
     uuid: str
     rules: dict[str, str] = field(default_factory=dict)
     schema: dict[str, Any] | None = None
@@ -55,7 +57,7 @@ class Settings:
 
 
 def encode_settings(settings: Settings) -> bytes:
-    return dumps_indented({"format": FORMAT_VERSION, **dataclasses.asdict(settings)})
+    return dumps_indented(dataclasses.asdict(settings))
 
 
 @functools.lru_cache(maxsize=64)
@@ -65,7 +67,7 @@ def decode_settings(data: bytes) -> Settings:
         version = fields.get("format") if type(fields) is dict else None
         if type(version) is not int or version < 1:
             raise malformed("", "has no format version")
-        if version > FORMAT_VERSION:
+        if version > NEWEST_VERSION:
             raise newer_format(version)
         known = _checked(fields, _RUN_TYPES, "uuid")
         try:

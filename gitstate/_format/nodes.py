@@ -17,6 +17,9 @@ FOLDER, TEXT, JSON, BYTES = "", ".txt", ".json", ".bin"
 LIST_MARK, TEXT_MARK, WIDE_MARK = ".list", ".text", ".wide"
 KEY_ORDER = ".keys"
 
+# The member of a snapshot's root that holds ordinary files, and so is never read as a value.
+FILES = "files"
+
 _CACHED_TREE_BYTES = 8192
 
 
@@ -96,6 +99,7 @@ class Objects:
         """The new objects below `root`, less those found at the same depth below `stored_roots`."""
         needed: dict[bytes, GitObject] = {}
         level, known = [root], set(stored_roots)
+        unread: str | None = FILES
         while level:
             fresh = [node for node in level if node.id in self._new and node not in known]
             replaced = known.difference(level)
@@ -105,7 +109,8 @@ class Objects:
                     needed[node.id] = self._new[node.id]
                     level += self._new_folders[node.id].values() if node.kind == FOLDER else ()
             folders = [node.id for node in replaced if node.kind == FOLDER] if level else []
-            known = {member for id in folders for member in self.folder(id).values()}
+            known = {member for id in folders for stem, member in self.folder(id).items() if stem != unread}
+            unread = None
         return list(needed.values())[::-1]
 
 

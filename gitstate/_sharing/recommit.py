@@ -19,8 +19,9 @@ def recommit(
     subject: str,
     trailers: Iterable[tuple[str, str]],
     agent: str = "gitstate",
+    version: int = 1,
 ) -> GitObject:
-    data = make_commit(tree, parents, subject, agent, trailers).data
+    data = make_commit(tree, parents, subject, agent, trailers, max(version, old.version)).data
     return make_object(COMMIT, _STAMP.sub(b"> %d +0000\n" % old.time, data, count=2), "commit")
 
 

@@ -52,6 +52,7 @@ class CallLog:
         bodies: Mapping[str, Any] | None = None,
         *,
         id: str = "",
+        version: int = 1,
     ) -> str:
         """Add an entry durably and give its id. `bodies` are paged as state is; all values must be plain."""
         history = self._history
@@ -64,7 +65,7 @@ class CallLog:
         history.on_write(history.repository)
         with history.repository.update(CALLS_BRANCH) as update:
             parents = [history.commit(update.head)] if update.head else []
-            commit = make_commit(root.id, parents, subject[:200], "gitstate", trailers)
+            commit = make_commit(root.id, parents, subject[:200], "gitstate", trailers, max(version, kind.version))
             objects = tree.objects.needed_by(root, [Stored(FOLDER, parent.tree) for parent in parents])
             update.commit(commit.id, [*objects, commit])
         return id

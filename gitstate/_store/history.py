@@ -14,6 +14,7 @@ from typing import Any
 from gitstate._errors import CorruptRun, InvalidArgument, InvalidState, RevisionNotFound, StaleSnapshot
 from gitstate._format.commits import Commit, make_commit, parse_commit, place_after, printable
 from gitstate._format.diff import differences
+from gitstate._format.file_trees import NewFiles
 from gitstate._format.merging import MergeFunction
 from gitstate._format.metadata import (
     Settings,
@@ -25,10 +26,11 @@ from gitstate._format.metadata import (
     step_trailers,
 )
 from gitstate._format.names import branch_ref, check_name, ref_branch
-from gitstate._format.nodes import FOLDER, JSON, KEY_ORDER, Node, Objects, Stored, inside, malformed
+from gitstate._format.nodes import FILES, FOLDER, JSON, KEY_ORDER, Node, Objects, Stored, inside, malformed
 from gitstate._format.objects import BLOB, COMMIT, TREE, GitObject, decode_tree
 from gitstate._format.reading import TreeReader
 from gitstate._format.tree import Tree
+from gitstate._format.versions import FILES_VERSION, version_for
 from gitstate._storage.repository import Repository
 from gitstate._store.schemas import check_schema, check_state
 from gitstate._values.paths import Path, format_path
@@ -70,14 +72,22 @@ def state_folder(tree: Tree, state: Node) -> Stored:
 
 
 def build_commit(
-    tree: Tree, parents: Sequence[Commit], state: Stored, settings: Stored, step: StepRecord
+    tree: Tree,
+    parents: Sequence[Commit],
+    state: Stored,
+    settings: Stored,
+    step: StepRecord,
+    own_files: NewFiles | None = None,
 ) -> list[GitObject]:
     """A snapshot's new objects, the commit last."""
     files = {"run": settings, "step": tree.objects.add_file(JSON, encode_step(step), "step"), "state": state}
+    if own_files and own_files.id:
+        files[FILES] = Stored(FOLDER, own_files.id)
     root = tree.objects.add_folder(files, "")
     stored = [Stored(FOLDER, parent.tree) for parent in parents[:1] if not parent.by_hand]
-    commit = make_commit(root.id, parents, step_subject(step), step.agent, step_trailers(step))
-    return [*tree.objects.needed_by(root, stored), commit]
+    version = decode_settings(tree.objects.blob(settings.id)).format
+    commit = make_commit(root.id, parents, step_subject(step), step.agent, step_trailers(step), version)
+    return [*(own_files.objects if own_files else ()), *tree.objects.needed_by(root, stored), commit]
 
 
 class History:
@@ -130,12 +140,21 @@ class History:
     def files(self, commit: Commit) -> Mapping[str, Stored]:
         files = Objects(self.repository.read).folder(commit.tree)
         for stem, node in files.items():
+            if (stem, node.kind) == (FILES, FOLDER) and self.settings(commit).format >= FILES_VERSION:
+                continue
             if _ROOT_FILES.get(stem) != node.kind:
                 raise malformed(stem + node.kind, "is outside state/, where only run.json and step.json belong")
         for stem in ("run",) if commit.by_hand else _ROOT_FILES:
             if stem not in files:
                 raise malformed(stem + _ROOT_FILES[stem], f"is missing from commit {commit.id.hex()[:12]}")
         return files
+
+    def files_id(self, commit: Commit) -> bytes | None:
+        """The id of the snapshot's files/, if it has one."""
+        if commit.version < FILES_VERSION and not commit.by_hand:
+            return None
+        entry = decode_tree(self.repository.read(commit.tree, TREE)).get(FILES)
+        return entry.id if entry and entry.is_folder and self.settings(commit).format >= FILES_VERSION else None
 
     def settings(self, commit: Commit) -> Settings:
         """Looks at run.json alone: it says whether the rest of the tree is in a format that this code knows."""
@@ -290,9 +309,20 @@ class History:
         state: Node,
         step: StepRecord,
         settings: Settings | None = None,
+        *,
+        files: NewFiles | None = None,
     ) -> Commit:
-        """Commit on `step.branch`, which must be at the first parent or not exist yet."""
+        """Commit on `step.branch`, which must be at the first parent or not exist yet.
+
+        Without `files`, the first parent's are carried along.
+        """
         base = parents[0]
+        files = files or NewFiles(self.files_id(base))
+        versions = (self.settings(parent).format if parent.by_hand else parent.version for parent in parents)
+        version = max(version_for(step), FILES_VERSION if files.id else 1, *versions)
+        if settings or version > base.version:
+            settings = settings or self.settings(base)
+            settings = replace(settings, format=max(version, settings.format))
         folder = state_folder(tree, state)
         if settings is None and not base.by_hand:
             check_state(self.settings(base).schema, tree, folder, valid=self.state(base))
@@ -303,7 +333,7 @@ class History:
             settings_file = tree.objects.add_file(JSON, encode_settings(settings), "run")
         if self.redact:
             step = replace(step, name=self.redact(step.name), agent=self.redact(step.agent))
-        objects = build_commit(tree, parents, folder, settings_file, step)
+        objects = build_commit(tree, parents, folder, settings_file, step, files)
         self.on_write(self.repository)
         with self.repository.update(self.ref(check_branch(step.branch))) as update:
             if earlier := self.earlier_request(step.branch, update.head, step.request_id):

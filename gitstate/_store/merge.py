@@ -13,6 +13,7 @@ from gitstate._format.merging import Merger, Side
 from gitstate._format.metadata import Settings
 from gitstate._format.nodes import Node
 from gitstate._store.ancestry import Ancestry, first_side
+from gitstate._store.file_merge import FileMerge
 from gitstate._store.history import History
 from gitstate._values.paths import MISSING, Path, PathLike, describe_path, format_path, parse_path
 from gitstate._values.plain import to_plain
@@ -44,14 +45,16 @@ class Merge:
         merger = Merger(self.tree, self._rules, history.functions, self._only_appended, settled)
         self._sides = self._with_bases(self._ancestry, self._commits)
         self.state: Node = merger.merge(history.state(self._commits[0]), self._sides)
-        if unused := settled.keys() - set(merger.resolved):
+        self._files = FileMerge(history, sides, self._ancestry, settled)
+        resolved = [*merger.resolved, *self._files.resolved]
+        if unused := settled.keys() - set(resolved):
             raise InvalidArgument(
                 f"There is no conflict at {describe_path(min(unused))} to resolve.",
                 "Preview the merge to see the paths in conflict.",
             )
         self.rules = {format_path(path): rule for path, rule in merger.applied.items()}
-        self.resolved = [format_path(path) for path in merger.resolved]
-        self.conflicts = [self._conflict(*unsettled) for unsettled in merger.unsettled]
+        self.resolved = [format_path(path) for path in resolved]
+        self.conflicts = [self._conflict(*unsettled) for unsettled in merger.unsettled] + self._files.conflicts
         self.stale_reads = self._stale_reads()
 
     def commit(self, step: StepRecord, on_stale: str, settings: Settings | None = None) -> Commit:
@@ -65,7 +68,7 @@ class Merge:
         writes = self._history.changed_paths(self.tree, self._history.state(self._commits[0]), self.state)
         step = replace(step, kind="merge", merge=record, writes=writes)
         parents = list({commit.id: commit for commit in self._commits}.values())
-        return self._history.write(self.tree, parents, self.state, step, settings)
+        return self._history.write(self.tree, parents, self.state, step, settings, files=self._files.files)
 
     def check(self, on_stale: str) -> None:
         if self.conflicts:

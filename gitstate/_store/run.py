@@ -11,6 +11,7 @@ from typing import Any, Literal
 from gitstate._errors import BranchExists, InvalidArgument, StaleSnapshot
 from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
+from gitstate._format.file_trees import NewFiles
 from gitstate._format.metadata import Settings
 from gitstate._format.names import check_name
 from gitstate._store import answers, progress
@@ -206,7 +207,9 @@ class Run:
             writes = history.changed_paths(tree, history.readable_state(head), state)
             step = replace(record, kind="adopt", merge={"branches": [name]}, writes=writes)
             parents = [head] if head.id == chosen.id else [head, chosen]
-            return history.write(tree, parents, state, step, history.settings(chosen))
+            return history.write(
+                tree, parents, state, step, history.settings(chosen), files=NewFiles(history.files_id(chosen))
+            )
 
         return self._on_head(record, base, write)
 

@@ -14,11 +14,13 @@ from typing import Any, Self
 
 from gitstate._errors import InvalidArgument, RunExists, RunNotFound
 from gitstate._format.draft import Draft
+from gitstate._format.file_trees import NewFiles
 from gitstate._format.merging import MergeFunction
 from gitstate._format.metadata import Settings, encode_settings
 from gitstate._format.names import HASH_MARK, check_name, run_folder, unescape
 from gitstate._format.nodes import JSON
 from gitstate._format.tree import Tree
+from gitstate._format.versions import FILES_VERSION
 from gitstate._storage.disk import explained, make_folders
 from gitstate._storage.layout import STAGING
 from gitstate._storage.repository import Repository
@@ -192,10 +194,13 @@ class Store:
         max_temperature: float,
         origin: dict[str, Any],
         labels: Mapping[str, str] | None = None,
+        files: NewFiles | None = None,
+        version: int = 1,
     ) -> Run:
         if checked := check_labels(labels):
             origin = {**origin, "labels": to_plain(checked, ("labels",), self._redact)}
         settings = Settings(
+            format=max(version, FILES_VERSION if files else 1),
             uuid=str(uuid.uuid4()),
             rules=check_rules(rules, self._functions),
             schema=check_schema(schema),
@@ -209,7 +214,7 @@ class Store:
         check_state(settings.schema, tree, draft.root)
         settings_file = tree.objects.add_file(JSON, encode_settings(settings), "run")
         step = StepRecord(name="start", kind="start", branch=MAIN)
-        objects = build_commit(tree, [], state_folder(tree, draft.root), settings_file, step)
+        objects = build_commit(tree, [], state_folder(tree, draft.root), settings_file, step, files)
         self._prepare()
         try:
             Repository.create(self._folder(name), objects, {MAIN: objects[-1].id}, self._run_files(name))

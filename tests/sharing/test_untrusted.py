@@ -102,8 +102,8 @@ LONG_LINES = [b'"%s"' % noise(100, n).encode() for n in range(400)]
 FORGERIES = {
     "a forged number": (lambda f: f.commit({}, seal(rb"Gitstate: 1 99 \2")), "does not follow"),
     "a forged depth": (lambda f: f.commit({}, seal(rb"Gitstate: 1 \1 1")), "does not follow"),
-    "a newer commit": (lambda f: f.commit({}, seal(rb"Gitstate: 2 \1 \2")), "format version 2"),
-    "a newer run.json": (lambda f: f.commit({"run.json": f.settings(format=2)}), "format version 2"),
+    "a newer commit": (lambda f: f.commit({}, seal(rb"Gitstate: 3 \1 \2")), "format version 3"),
+    "a newer run.json": (lambda f: f.commit({"run.json": f.settings(format=3)}), "format version 3"),
     "another UUID": (lambda f: f.commit({"run.json": f.settings(uuid="x")}, branch="alt"), "another run"),
     "a broken schema": (lambda f: f.commit({"run.json": f.settings(schema={"required": ["z"]})}), "schema"),
     "a forged trailer": (lambda f: f.commit({}, trailers=[("Branch", "main"), ("Kind", "adopt")]), "disagrees"),

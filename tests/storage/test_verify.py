@@ -232,7 +232,7 @@ def test_faults_in_the_history_are_found(store):
 
 
 def test_a_newer_format_is_refused_untouched(run, store, store_path):
-    forge(run, number_one, settings=b'{"format": 2}')
+    forge(run, number_one, settings=b'{"format": 3}')
     before = files_of(store_path)
     with pytest.raises(gitstate.UnsupportedFormat):
         store.verify("r", repair=True)

@@ -94,15 +94,15 @@ def test_a_malformed_file_is_named_and_history_still_reads(store, run, edit, fil
 @pytest.mark.parametrize("where", ["run.json", "trailer"])
 def test_a_newer_format_is_refused_untouched(store, run, edit, where):
     if where == "run.json":
-        edit({"run.json": b'{"format": 2}', "anything new": b""})
+        edit({"run.json": b'{"format": 3}', "anything new": b""})
     else:
         newer = git(
-            run.path, "commit-tree", "main^{tree}", "-p", "main", "-m", "s", "-m", f"Gitstate: 2 2 2 {'0' * 12}"
+            run.path, "commit-tree", "main^{tree}", "-p", "main", "-m", "s", "-m", f"Gitstate: 3 2 2 {'0' * 12}"
         )
         git(run.path, "update-ref", "refs/heads/main", newer.strip())
     before = {file: file.read_bytes() for file in run.path.rglob("*") if file.is_file()}
     for use in (lambda: gitstate.Store(store.path).open("r"), lambda: run.commit("main", "s")):
-        with pytest.raises(UnsupportedFormat, match="version 2"):
+        with pytest.raises(UnsupportedFormat, match="version 3"):
             use()
     assert {file: file.read_bytes() for file in run.path.rglob("*") if file.is_file()} == before
 
