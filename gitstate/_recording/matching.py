@@ -23,5 +23,9 @@ class Matcher(Generic[T]):
         waiting = self._by_key.get(key)
         return self._unused.pop(waiting.popleft()) if waiting else None
 
+    def peek(self, key: str) -> T | None:
+        waiting = self._by_key.get(key)
+        return self._unused[waiting[0]] if waiting else None
+
     def unused(self) -> list[T]:
         return list(self._unused.values())

@@ -95,7 +95,15 @@ class Recorder:
         model: str | None = None,
         temperature: float | None = None,
     ) -> Ticket:
-        """Announce a call. If the ticket has a record, use that and send nothing."""
+        """`announce`, given a call's parts."""
+        call = Call(kind=kind, name=name, request=request, effect=bool(effect), model=model, temperature=temperature)
+        return self.announce(call)
+
+    def announce(self, call: Call, former: Call | None = None) -> Ticket:
+        """If the ticket has a record, use that and send nothing.
+
+        `former` is the call as release 1.0 wrote it, where that differs. It matches only that release's records.
+        """
         self.check_open()
         if self._is_stopped():  # the lease is about to go, and another runner may make this call
             raise asyncio.CancelledError
@@ -103,26 +111,25 @@ class Recorder:
             raise self.fatal
         policy = self.policy
         try:
-            check_temperature(temperature, step=policy.step, creative=policy.creative, limit=policy.max_temperature)
+            check_temperature(
+                call.temperature, step=policy.step, creative=policy.creative, limit=policy.max_temperature
+            )
         except PolicyViolation as violation:
             self.violation = violation
             raise
-        call = Call(
-            kind=kind,
-            name=self.plain(check_name(name, "a call")),
-            request=self.plain(request),
-            effect=bool(effect),
-            model=model,
-            temperature=temperature,
-        )
-        key = request_key(call)
+        forms = [self._keyed(form) for form in (call, former) if form]
         with self._lock:
+            call, key = forms[-1] if former and self._source.has_former(forms[-1][1]) else forms[0]
             ticket = Ticket(self, call, key, self._guarded(self._source.answer, call, key))
             self._tickets.append(ticket)
-        self._notify("call", {"name": call.name, "kind": kind, "reused": ticket.recorded is not None})
+        self._notify("call", {"name": call.name, "kind": call.kind, "reused": ticket.recorded is not None})
         if ticket.recorded and ticket.recorded.error:
             raise rebuild(ticket.recorded.error)
         return ticket
+
+    def _keyed(self, call: Call) -> tuple[Call, str]:
+        call = replace(call, name=self.plain(check_name(call.name, "a call")), request=self.plain(call.request))
+        return call, request_key(call)
 
     def close(self) -> None:
         try:
@@ -172,10 +179,12 @@ class Ticket:
         input_tokens: int | None = None,
         output_tokens: int | None = None,
         complete: bool = True,
+        status: int | None = None,
     ) -> Any:
         """Record the answer durably, and give it back as a replay will."""
         plain = self.recorder.plain(response)
-        self._end(response=plain, input_tokens=input_tokens, output_tokens=output_tokens, complete=complete)
+        tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
+        self._end(response=plain, complete=complete, status=status, **tokens)
         return to_plain(plain)
 
     def fail(self, error: BaseException, *, has_run: bool = False) -> BaseException:

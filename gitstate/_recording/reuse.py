@@ -83,6 +83,10 @@ class Reusable:
                 self._used.add(found.id)
             return found
 
+    def unused_with(self, key: str) -> list[Known]:
+        with self._lock:
+            return [known for known in self._by_key.get(key, {}).values() if known.id not in self._used]
+
     def at(self, step: Scope) -> list[Known]:
         """The unused records of this very step."""
         with self._lock:

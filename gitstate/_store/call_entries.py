@@ -18,10 +18,12 @@ from gitstate._values.plain import to_plain
 from gitstate._values.records import Call, CallSummary
 from gitstate._values.redaction import scrub
 from gitstate._values.tagged import dumps
+from gitstate._values.tokens import token_usage
 
 _BODIES = ("request", "response")
 _DEFAULTS = vars(Call(name=""))
 _IN_STEP = ("model", "temperature", "input_tokens", "output_tokens", "effect")
+_TOKEN_DETAILS = ("cached_tokens", "cache_write_tokens", "reasoning_tokens")
 _TYPES: dict[str, tuple[type, ...]] = {
     "error": (dict,),
     "model": (str,),
@@ -31,6 +33,8 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "seconds": (int, float),
     "effect": (bool,),
     "complete": (bool,),
+    "protocol": (str,),
+    "status": (int,),
 }
 
 
@@ -41,6 +45,8 @@ def write_call(log: CallLog, call: Call, slot: str, **extra: Any) -> Call:
     id = hashlib.sha256(salt.encode() + dumps([call.request, call.response])).hexdigest()[:32]
     fields = {name: value for name, value in vars(call).items() if name not in _BODIES and value != _DEFAULTS[name]}
     fields.pop("id", None)
+    if call.kind == "model":  # so that a run's cost can be summed without reading any body
+        fields |= {name: count for name in _TOKEN_DETAILS if (count := getattr(token_usage(call.response), name))}
     bodies = {"request": call.request, "response": call.response}
     log.append(CALL, f"{call.kind} {call.name}", slot, {**fields, **extra, "salt": salt}, bodies, id=id)
     return replace(call, id=id)

@@ -106,7 +106,9 @@ class Wait:
 class Call:
     """One model or tool call, with its bodies.
 
-    A model call whose `temperature` is None was unpinned. `complete` is false for a stream that was left early.
+    A model call whose `temperature` is None was unpinned. `complete` is false for a stream that was left early,
+    and for an answer that reports an error. A call made over HTTP has a `protocol`, unless release 1.0 recorded it,
+    and a `status` if it succeeded with another than 200.
     """
 
     name: str
@@ -122,6 +124,8 @@ class Call:
     effect: bool = False
     complete: bool = True
     id: str = ""
+    protocol: str | None = None
+    status: int | None = None
 
 
 @dataclass(frozen=True, kw_only=True)

@@ -2,16 +2,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from gitstate import Call, ToolCall
-from gitstate._recording.protocols import assemble, read_exchange, token_counts
-from gitstate._recording.protocols.messages import Message
+from gitstate._recording.protocols import assemble, read_exchange
+from gitstate._recording.protocols.messages import Message, ToolResult
 from gitstate._recording.protocols.sse import Event
+from gitstate._values.tokens import token_usage
 
 SEARCH = ToolCall("t1", "search", {"q": "x"})
 CONVERSATION = [
     Message("system", "Be brief."),
     Message("user", "Look\n[image]"),
     Message("assistant", "", [SEARCH]),
-    Message("tool", "found"),
+    Message("tool", "found", result=ToolResult("t1", "search", "found")),
 ]
 LOOK = {"role": "user", "content": [{"type": "text", "text": "Look"}, {"type": "image"}]}
 
@@ -22,17 +23,17 @@ def test_the_same_conversation_reads_alike_in_each_vendors_shape():
         {"role": "system", "content": "Be brief."},
         LOOK,
         {"role": "assistant", "content": None, "tool_calls": [{"id": "t1", "function": function}]},
-        {"role": "tool", "content": "found"},
+        {"role": "tool", "tool_call_id": "t1", "content": "found"},
     ]
     responses = [
         LOOK,
         {"type": "function_call", "call_id": "t1", **function},
-        {"type": "function_call_output", "output": "found"},
+        {"type": "function_call_output", "call_id": "t1", "output": "found"},
     ]
     messages = [
         LOOK,
         {"role": "assistant", "content": [{"type": "tool_use", "id": "t1", "name": "search", "input": {"q": "x"}}]},
-        {"role": "user", "content": [{"type": "tool_result", "content": "found"}]},
+        {"role": "user", "content": [{"type": "tool_result", "tool_use_id": "t1", "content": "found"}]},
     ]
     for request in (
         {"messages": chat, "tools": [{"type": "function", "function": {"name": "search"}}]},
@@ -49,10 +50,15 @@ def test_bare_text_as_an_outside_agent_may_report_it():
 
 
 def test_anthropics_cached_tokens_count_as_input():
-    assert token_counts({"usage": {"input_tokens": 3, "cache_read_input_tokens": 90, "output_tokens": 2}}) == (93, 2)
+    assert token_usage({"usage": {"input_tokens": 3, "cache_read_input_tokens": 90, "output_tokens": 2}})[:3] == (
+        93,
+        2,
+        90,
+    )
 
 
 keys = "messages choices message delta content tool_calls function arguments type text output tools usage index input"
+keys += " candidates contents parts functionCall functionResponse citation content_block thinking id name item role"
 scalars = st.sampled_from([None, 1, "", "x", "tool_use", "message_start", "content_block_delta", "response.done"])
 values = st.recursive(
     scalars, lambda inner: st.lists(inner, max_size=2) | st.dictionaries(st.sampled_from(keys.split()), inner)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import json
 import os
 from typing import Any, Self
@@ -11,12 +12,15 @@ from gitstate._errors import InvalidArgument, InvalidState, ModelError
 from gitstate._recording.chat.reply import Reply, is_chat_answer, read_reply
 from gitstate._recording.chat.request import Options, Prompt, chat_body, encode
 from gitstate._recording.http.background import Job, await_, wait
-from gitstate._recording.http.feeds import LiveFeed, RecordedFeed, is_streamed, record
+from gitstate._recording.http.feeds import LiveFeed, RecordedFeed, record
 from gitstate._recording.http.retries import send_with_retries
 from gitstate._recording.http.wire import CONNECT_TIMEOUT, DEFAULT_TIMEOUT, Wire, server_message
-from gitstate._recording.protocols import finish_reason
+from gitstate._recording.protocols import finish_reason, openai_chat
+from gitstate._recording.protocols.endpoints import CHAT, Endpoint, read_endpoint
+from gitstate._recording.protocols.former import former_call
 from gitstate._recording.protocols.messages import objects
-from gitstate._recording.protocols.requests import CHAT, requested_temperature, without_credentials
+from gitstate._recording.protocols.requests import read_call
+from gitstate._recording.protocols.sse import is_streamed
 from gitstate._recording.recorder import Recorder
 
 OPENAI_URL = "https://api.openai.com/v1"
@@ -131,8 +135,8 @@ def _start(recorder: Recorder, prompt: Prompt, options: Options, *, stream: bool
     """Gives the response or, when a stream was asked for and granted, a feed of its events."""
     body = chat_body(prompt, options, recorder.default_model, stream=stream)
     content = encode(body)
-    temperature = requested_temperature(body)
-    ticket = recorder.begin("model", CHAT, without_credentials(body), model=body["model"], temperature=temperature)
+    call = read_call(_endpoint(options), body)
+    ticket = recorder.announce(call, former_call(call, CHAT, body))
     if ticket.recorded:
         response = ticket.recorded.response
         return RecordedFeed(response) if stream and is_streamed(response) else response
@@ -152,6 +156,13 @@ def _start(recorder: Recorder, prompt: Prompt, options: Options, *, stream: bool
     except ModelError as error:
         ticket.fail(error)
         raise
+
+
+def _endpoint(options: Options) -> Endpoint:
+    """A replay may have no server set, so only a `base_url=` in the step's code adds to the request's key."""
+    with contextlib.suppress(ModelError):
+        return read_endpoint("POST", _chat_url((options.get("base_url") or "").strip()))
+    return Endpoint(CHAT, openai_chat.NAME, "", None)
 
 
 def _wire(options: Options, content: bytes, timeout: float) -> Wire:

@@ -9,9 +9,10 @@ from typing import Any
 
 from gitstate._errors import ModelError
 from gitstate._recording.chat.request import WRAPPER, json_schema, needs_wrapper
-from gitstate._recording.protocols import finish_reason, read_answer, token_counts
+from gitstate._recording.protocols import finish_reason, read_answer
 from gitstate._recording.protocols.messages import ToolCall, objects
 from gitstate._values.paths import brief
+from gitstate._values.tokens import token_usage
 
 _CUT_SHORT = "It was cut short; raise max_tokens."
 _ASK_AGAIN = "Say in the prompt what is wanted. To ask again unchanged, give the step retries= or resume with --fresh."
@@ -50,7 +51,7 @@ def read_reply(response: Any, returns: Any) -> Reply:
             raise ModelError(message, hint, text=said.text)
     # Servers pad a message with empty fields that other servers refuse to take back.
     given = {key: value for key, value in objects(response, "choices")[0]["message"].items() if value}
-    input_tokens, output_tokens = token_counts(response)
+    input_tokens, output_tokens = token_usage(response)[:2]
     return Reply(
         text=said.text,
         message={"role": "assistant", "content": None if said.tool_calls else "", **given},

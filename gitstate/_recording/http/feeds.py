@@ -3,26 +3,30 @@
 from __future__ import annotations
 
 import collections
+import contextlib
 import threading
 from typing import Any
 
 from gitstate._errors import ModelError, ReplayDivergence
 from gitstate._recording.http.background import Job
 from gitstate._recording.http.wire import Wire
-from gitstate._recording.protocols import assemble, finish_reason, token_counts
-from gitstate._recording.protocols.sse import Event, EventParser, pack, parse_event, unpack
+from gitstate._recording.protocols import is_whole, reported_error, streamed_response
+from gitstate._recording.protocols.endpoints import OTHER
+from gitstate._recording.protocols.sse import STREAM_KEY, ArrayParser, Event, EventParser, parse_event, unpack
 from gitstate._recording.recorder import Ticket
-
-STREAM_KEY = "event_stream"
-
-
-def record(ticket: Ticket, response: Any, *, complete: bool = True) -> Any:
-    input_tokens, output_tokens = token_counts(response)
-    return ticket.finish(response, input_tokens=input_tokens, output_tokens=output_tokens, complete=complete)
+from gitstate._values.tokens import token_usage
 
 
-def is_streamed(response: Any) -> bool:
-    return isinstance(response, dict) and STREAM_KEY in response
+def record(ticket: Ticket, response: Any, *, complete: bool = True, status: int = 200) -> Any:
+    """An answer that reports an error is incomplete, so a resume or a fork asks again."""
+    usage = token_usage(response)
+    return ticket.finish(
+        response,
+        input_tokens=usage.input_tokens,
+        output_tokens=usage.output_tokens,
+        complete=complete and (ticket.call.protocol == OTHER or not reported_error(response)),
+        status=None if status == 200 else status,
+    )
 
 
 class LiveFeed:
@@ -30,18 +34,35 @@ class LiveFeed:
 
     def __init__(self, wire: Wire, ticket: Ticket) -> None:
         self._wire, self._ticket = wire, ticket
-        self._parser = EventParser()
+        self._parser = ArrayParser() if wire.is_array else EventParser()
         self._arrived: collections.deque[Event] = collections.deque()
         self._given: list[Event] = []
+        self._last: collections.deque[Event] = collections.deque()
+        """Events that are recorded already, and yet to be handed out."""
         self._lock = threading.Lock()
         self._ended = False
+        self._broken: ModelError | None = None
         self.response: Any = None
 
     def next(self) -> Job[Event | None]:
+        if self._last:
+            return self._last.popleft()
+        event = yield from self._next()
+        if event and event.ends_answer:
+            # A stream that breaks from here on has given its answer, and the record says that it broke.
+            with contextlib.suppress(ModelError):
+                while later := (yield from self._next()):
+                    self._last.append(later)
+        if event is None and self._broken:
+            raise self._broken
+        return event
+
+    def _next(self) -> Job[Event | None]:
         while not self._arrived and not self._ended:
             try:
                 data = yield from self._wire.read()
             except ModelError as error:
+                self._broken = error
                 self._end({"end": "broken", "error": error.message, "hint": error.hint, "details": error.details})
                 raise
             self._arrived.extend(self._parser.feed(data))
@@ -67,9 +88,9 @@ class LiveFeed:
             self._ended = True
             closed, events = how["end"] == "closed", self._given[:]
             self._wire.close(drain=closed)
-            response = assemble(events)
+            response = streamed_response(events, how)
             complete = closed and is_whole(events, response)
-            self.response = record(self._ticket, {**response, STREAM_KEY: pack(events) | how}, complete=complete)
+            self.response = record(self._ticket, response, complete=complete, status=self._wire.status)
 
 
 class RecordedFeed:
@@ -91,8 +112,3 @@ class RecordedFeed:
 
     def close(self) -> None:
         pass
-
-
-def is_whole(events: list[Event], response: dict[str, Any]) -> bool:
-    """Not every server sends a closing event, but then it has given a reason for finishing."""
-    return bool(events) and not events[-1].is_error and (events[-1].is_last or finish_reason(response) is not None)

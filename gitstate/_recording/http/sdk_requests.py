@@ -4,22 +4,22 @@ from __future__ import annotations
 
 import contextlib
 import json
-import re
 import threading
 from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
-from urllib.parse import urlsplit
 
 from gitstate._errors import ModelError
 from gitstate._recording.http.background import Job
-from gitstate._recording.http.feeds import LiveFeed, RecordedFeed, is_streamed, record
+from gitstate._recording.http.feeds import LiveFeed, RecordedFeed, record
 from gitstate._recording.http.wire import Wire
-from gitstate._recording.protocols.requests import CHAT, requested_temperature, without_credentials
+from gitstate._recording.protocols.endpoints import path_name, read_endpoint
+from gitstate._recording.protocols.former import former_call
+from gitstate._recording.protocols.requests import read_call
+from gitstate._recording.protocols.sse import content_type, is_streamed
 from gitstate._recording.recorder import Recorder, Ticket
+from gitstate._values.records import Call
 
-_CHAT_PATHS = ("chat/completions", "messages", "responses")
-_API_VERSION = re.compile(r".*/v\d+[a-z0-9]*/")
 _BODY_HEADERS = ("content-type", "content-length", "content-encoding", "transfer-encoding")
 
 
@@ -33,7 +33,7 @@ class Outcome(NamedTuple):
 class _Failure:
     """A failed attempt that the SDK may yet repeat. Without a ticket, it came from the record."""
 
-    key: tuple[str, Any]
+    call: Call
     error: ModelError
     ticket: Ticket | None
 
@@ -55,49 +55,46 @@ class SdkCalls:
     ) -> Job[Outcome]:
         """Raises ModelError when no response came."""
         self._recorder.check_open()
-        key = _call_name(method, url), _recorded_request(headers, content)
-        earlier = self._take(key, repeated=headers.get("x-stainless-retry-count", "0") != "0")
+        endpoint, body = read_endpoint(method, url), _recorded_request(headers, content)
+        call = read_call(endpoint, body, headers.get("content-type", ""))
+        former = former_call(call, path_name(method, url), body)
+        earlier = self._take(call, repeated=headers.get("x-stainless-retry-count", "0") != "0")
         if earlier and not earlier.ticket:
             return self._failed(earlier, {})
         try:
-            ticket = earlier.ticket if earlier and earlier.ticket else self._begin(*key)
+            ticket = earlier.ticket if earlier and earlier.ticket else self._recorder.announce(call, former)
         except ModelError as error:
-            return self._failed(_Failure(key, error, None), {})
+            return self._failed(_Failure(call, error, None), {})
         if ticket.recorded:
-            return _outcome(ticket.recorded.response, {})
+            return recorded_outcome(ticket.recorded.response, ticket.recorded.status)
         # The shared client decodes the body, so it must be the one to say which encodings it can.
         sent = {**headers, "accept-encoding": "gzip, deflate"}
         sent.pop("transfer-encoding", None)
-        wire = Wire(method, url, sent, content, timeouts, follow_redirects=True)
+        wire = Wire(method, url, sent, content, timeouts, follow_redirects=True, streams_array=endpoint.streams_array)
         self._recorder.on_close(wire.close)
         try:
             yield from wire.send()
         except ModelError as error:
-            return self._failed(_Failure(key, error, ticket), {})
+            return self._failed(_Failure(call, error, ticket), {})
         received = {name: value for name, value in wire.headers.items() if name not in _BODY_HEADERS}
         if wire.streaming:
             feed = LiveFeed(wire, ticket)
             self._recorder.on_close(feed.close)
-            return Outcome(200, {**received, "content-type": "text/event-stream"}, feed)
+            kind = "application/json" if wire.is_array else "text/event-stream"
+            return Outcome(wire.status, {**received, "content-type": kind}, feed)
         wire.close()
         if not 200 <= wire.status < 300:
-            return self._failed(_Failure(key, wire.refusal(), ticket), received)
-        return _outcome(record(ticket, _decoded(wire.headers, wire.body)), received)
+            return self._failed(_Failure(call, wire.refusal(), ticket), received)
+        response = record(ticket, _decoded(wire.headers, wire.body), status=wire.status)
+        return recorded_outcome(response, wire.status, received)
 
-    def _begin(self, name: str, request: Any) -> Ticket:
-        body = request if isinstance(request, dict) else {}
-        model = body["model"] if isinstance(body.get("model"), str) else None
-        temperature = requested_temperature(body)
-        kind: Any = "model" if name == CHAT or model or temperature is not None else "tool"
-        return self._recorder.begin(kind, name, without_credentials(request), model=model, temperature=temperature)
-
-    def _take(self, key: tuple[str, Any], *, repeated: bool) -> _Failure | None:
+    def _take(self, call: Call, *, repeated: bool) -> _Failure | None:
         if not repeated:
             return None
         with self._lock:
             # The latest, since an earlier one may be of a call that the SDK has given up.
             for index in reversed(range(len(self._failures))):
-                if self._failures[index].key == key:
+                if self._failures[index].call == call:
                     return self._failures.pop(index)
         return None
 
@@ -120,16 +117,6 @@ class SdkCalls:
                 failure.ticket.fail(failure.error)
 
 
-def _call_name(method: str, url: str) -> str:
-    """The endpoint without the base URL, which may differ at replay and may hold a secret."""
-    path = urlsplit(url).path.rstrip("/")
-    version = _API_VERSION.match(path)
-    endpoint = path[version.end() :] if version else path.rpartition("/")[2]
-    if method == "POST" and (endpoint in _CHAT_PATHS or path.endswith("/chat/completions")):
-        return CHAT
-    return (endpoint if method == "POST" and endpoint else f"{method} {endpoint}".strip())[-200:]
-
-
 def _recorded_request(headers: Mapping[str, str], content: bytes) -> Any:
     boundary = headers.get("content-type", "").partition("boundary=")[2].strip('"')
     # An upload's parts are separated by a random word, which must not keep it from matching its record.
@@ -147,11 +134,15 @@ def _decoded(headers: Mapping[str, str], content: bytes) -> Any:
         return content
 
 
-def _outcome(response: Any, headers: dict[str, str]) -> Outcome:
+def recorded_outcome(response: Any, status: int | None = None, headers: Mapping[str, str] = {}) -> Outcome:
+    """What a client gets for a response as it is stored."""
+    body: bytes | RecordedFeed
     if is_streamed(response):
-        return Outcome(200, {"content-type": "text/event-stream"}, RecordedFeed(response))
-    if isinstance(response, bytes):
-        return Outcome(200, {**headers, "content-type": "application/octet-stream"}, response)
-    if isinstance(response, str):
-        return Outcome(200, {**headers, "content-type": "text/plain; charset=utf-8"}, response.encode())
-    return Outcome(200, {**headers, "content-type": "application/json"}, json.dumps(response).encode())
+        kind, body = content_type(response), RecordedFeed(response)
+    elif isinstance(response, bytes):
+        kind, body = "application/octet-stream", response
+    elif isinstance(response, str):
+        kind, body = "text/plain; charset=utf-8", response.encode()
+    else:
+        kind, body = "application/json", json.dumps(response).encode()
+    return Outcome(status or 200, {**headers, "content-type": kind} if body else dict(headers), body)

@@ -25,8 +25,8 @@ DEFAULT_TIMEOUT, CONNECT_TIMEOUT = 600.0, 10.0
 
 _SECRET_HEADER = re.compile("auth|key|token|secret|cookie|signature|credential", re.IGNORECASE)
 _SHORTEST_SECRET = 6
-_READ_OF_ERROR = 65_536
-_KEPT_OF_ERROR = 1800  # a recorded failure keeps its details only while they are small, and replay needs them
+_READ_OF_ERROR = 1024 * 1024
+_KEPT_OF_ERROR = 9000  # a recorded failure keeps its details only while they are small, and replay needs them
 
 
 class Wire:
@@ -41,7 +41,10 @@ class Wire:
         timeouts: Mapping[str, float | None],
         *,
         follow_redirects: bool = False,
+        streams_array: bool = False,
     ) -> None:
+        """With `streams_array`, a JSON body is a stream too."""
+        self._streams_array = streams_array
         self._method, self._url, self._headers, self._content = method, url, headers, content
         self._timeouts = timeouts
         self._follow_redirects = follow_redirects
@@ -53,7 +56,7 @@ class Wire:
         self.status = 0
         self.headers: Mapping[str, str] = {}
         self.body = b""
-        self.streaming = False
+        self.streaming = self.is_array = False
 
     def send(self, deadline: float | None = None) -> Job[None]:
         """May be repeated after a failure. `deadline` bounds, in seconds, all but the reading of a stream."""
@@ -80,10 +83,8 @@ class Wire:
         """An error status as an error. Servers quote the key they were sent, so it is taken out."""
         body = self.clean(self.body[:_READ_OF_ERROR].decode(errors="replace"))
         reason = server_message(body)
-        if len(json.dumps(body)) > _KEPT_OF_ERROR:
-            body = json.dumps({"error": {"message": reason[:200]}})
         message = f"The model server answered {self.status}: {reason}"
-        return ModelError(message, _hint(self.status, reason), status=self.status, body=body)
+        return ModelError(message, _hint(self.status, reason), status=self.status, body=short_body(body))
 
     def clean(self, text: str) -> str:
         """Text from the server or the network, without this request's credentials, host and query."""
@@ -121,7 +122,9 @@ class Wire:
                 response = await shared_client().send(request, stream=True, follow_redirects=self._follow_redirects)
                 self._response, self.status, self.headers = response, response.status_code, response.headers
                 self._chunks = cast("AsyncGenerator[bytes]", response.aiter_bytes())
-                self.streaming = response.is_success and "text/event-stream" in self.headers.get("content-type", "")
+                kind = self.headers.get("content-type", "")
+                self.is_array = self._streams_array and "json" in kind
+                self.streaming = response.is_success and (self.is_array or "text/event-stream" in kind)
                 parts = []
                 while not self.streaming and (part := await self._read()):
                     parts.append(part)
@@ -180,6 +183,26 @@ def server_message(body: str) -> str:
             found = found[key]
     text = " ".join(str(found).split())[:500] or "no reason given"
     return text if text[-1] in ".!?" else f"{text}."
+
+
+def short_body(body: str) -> str:
+    """An error's body, small enough to record. JSON keeps its shape, since SDKs read a code and a type from it."""
+    if len(json.dumps(body)) <= _KEPT_OF_ERROR:
+        return body
+    with contextlib.suppress(ValueError, RecursionError):
+        document = json.loads(body)
+        for longest in (4000, 1000, 250, 60):
+            if len(json.dumps(short := json.dumps(_shortened(document, longest)))) <= _KEPT_OF_ERROR:
+                return short
+    return body[: _KEPT_OF_ERROR // 12]  # no character takes more than twelve in JSON
+
+
+def _shortened(value: Any, longest: int) -> Any:
+    if isinstance(value, dict):
+        return {key: _shortened(item, longest) for key, item in list(value.items())[: longest // 4]}
+    if isinstance(value, list):
+        return [_shortened(item, longest) for item in value[: longest // 50]]
+    return value[:longest] if isinstance(value, str) else value
 
 
 def _hint(status: int, reason: str) -> str:

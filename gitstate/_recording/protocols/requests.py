@@ -1,4 +1,4 @@
-"""What any vendor's request says of sampling, and what must be left out of its record."""
+"""What is read from a request in any protocol: its temperature, and the call that it makes."""
 
 from __future__ import annotations
 
@@ -7,15 +7,30 @@ import json
 from collections.abc import Mapping
 from typing import Any
 
-from gitstate._values.redaction import REDACTED
-
-CHAT = "llm"
-"""The name of a call to a chat endpoint, in any protocol."""
+from gitstate._recording.protocols.credentials import without_credential_parameters, without_credentials
+from gitstate._recording.protocols.endpoints import CHAT, Endpoint
+from gitstate._recording.protocols.messages import as_object
+from gitstate._values.records import Call
 
 # Where servers take sampling settings other than at the top of the body.
 _SETTINGS = ("generation_config", "generationConfig", "inferenceConfig", "options", "parameters", "sampling_params")
 
-_CREDENTIALS = ("api_key", "authorization", "authorization_token", "headers", "extra_headers")
+
+def read_call(endpoint: Endpoint, body: Any, content_type: str = "") -> Call:
+    """The call that a decoded body makes, as it is recorded: with the URL's address, and with no credential."""
+    fields = as_object(body)
+    model = fields["model"] if isinstance(fields.get("model"), str) else None
+    temperature = requested_temperature(fields)
+    is_model = bool(endpoint.name == CHAT or model or temperature is not None)
+    is_form = isinstance(body, str) and "x-www-form-urlencoded" in content_type
+    return Call(
+        kind="model" if is_model else "tool",
+        name=endpoint.name,
+        request=endpoint.recorded(without_credential_parameters(body) if is_form else without_credentials(body)),
+        model=model or (endpoint.model if is_model else None),
+        temperature=temperature,
+        protocol=endpoint.protocol,
+    )
 
 
 def requested_temperature(body: Mapping[str, Any]) -> Any:
@@ -31,19 +46,3 @@ def requested_temperature(body: Mapping[str, Any]) -> Any:
     given = [value for value in found if value is not None]
     odd = [value for value in given if type(value) not in (int, float) or value != value]
     return odd[0] if odd else max(given, default=None)
-
-
-def without_credentials(body: Any) -> Any:
-    """The request as it is recorded. Gateways take a key in the body, and so do the MCP servers that a model uses."""
-    if not isinstance(body, dict):
-        return body
-    return {
-        key: [_masked(item) for item in value] if key in ("tools", "mcp_servers") and isinstance(value, list) else value
-        for key, value in _masked(body).items()
-    }
-
-
-def _masked(part: Any) -> Any:
-    if not isinstance(part, dict):
-        return part
-    return {key: REDACTED if value and key in _CREDENTIALS else value for key, value in part.items()}

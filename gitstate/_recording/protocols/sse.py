@@ -1,17 +1,23 @@
-"""Server-sent events, and the compact form in which a stream of them is recorded."""
+"""Streams of events, sent as server-sent events or as one JSON array, and the compact form that records them."""
 
 from __future__ import annotations
 
 import collections
 import copy
 import json
+import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-from gitstate._recording.protocols.messages import objects
+from gitstate._recording.protocols.messages import as_object, objects
 
 _TEXT_FIELDS = ("content", "text", "refusal", "reasoning", "reasoning_content", "thinking", "partial_json")
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
+_OPENS, _FOLLOWS, _CLOSES = "[", ",", "]"
+"""The events of a JSON array are named by the mark that comes before each, so each can be encoded alone."""
+
+STREAM_KEY = "event_stream"
+"""Where a recorded response keeps its packed events, and how they ended."""
 
 
 class Event(NamedTuple):
@@ -31,13 +37,21 @@ class Event(NamedTuple):
 
     @property
     def is_last(self) -> bool:
-        return self.data == "[DONE]" or self.kind in _LAST_EVENTS
+        return self.data == "[DONE]" or self.kind in _LAST_EVENTS or self.name == _CLOSES
+
+    @property
+    def ends_answer(self) -> bool:
+        """Gemini has no closing event: a reader may stop at a reason for finishing, though more can follow it."""
+        blocked = as_object(as_object(self.data).get("promptFeedback")).get("blockReason")
+        return bool(blocked) or any(candidate.get("finishReason") for candidate in objects(self.data, "candidates"))
 
     @property
     def text(self) -> str:
         return self.data if isinstance(self.data, str) else json.dumps(self.data)
 
     def encode(self) -> bytes:
+        if self.name in (_OPENS, _FOLLOWS, _CLOSES):
+            return f"{self.name}{self.text}\n".encode()
         lines = [f"event: {self.name}"] if self.name else []
         lines += [f"data: {line}" for line in self.text.split("\n")]
         return "\n".join([*lines, "", ""]).encode()
@@ -73,6 +87,56 @@ class EventParser:
             name, data, self._name, self._data = self._name, self._data, None, []
             if data:
                 yield parse_event(name, "\n".join(data))
+
+
+class ArrayParser:
+    """Gives each object of a JSON array as an event, as soon as it is whole. Takes bytes cut anywhere."""
+
+    _MARKS = re.compile(rb'[][{}"\\]')
+
+    def __init__(self) -> None:
+        self._buffer = bytearray()
+        self._at = self._depth = 0
+        self._in_text = False
+        self._name = _OPENS
+
+    def feed(self, data: bytes) -> Iterator[Event]:
+        self._buffer += data
+        while found := self._MARKS.search(self._buffer, self._at):
+            mark, self._at = found[0], found.end()
+            if mark == b"\\":
+                self._at += 1
+            elif mark == b'"':
+                self._in_text = not self._in_text
+            elif not self._in_text:
+                self._depth += 1 if mark in b"[{" else -1
+                yield from self._after(mark)
+        self._at = max(self._at, len(self._buffer))
+
+    def _after(self, mark: bytes) -> Iterator[Event]:
+        if mark == b"}" and self._depth == 1:
+            text = self._buffer[self._buffer.find(b"{") : self._at].decode(errors="replace")
+            self._buffer, self._at = self._buffer[self._at :], 0
+            name, self._name = self._name, _FOLLOWS
+            yield parse_event(name, text)
+        elif mark == b"]" and self._depth == 0:
+            if self._name == _OPENS:
+                yield Event(_OPENS, "")
+            yield Event(_CLOSES, "")
+
+
+def as_array(events: list[Event]) -> list[Event]:
+    return [*(Event(_FOLLOWS if n else _OPENS, event.data) for n, event in enumerate(events)), Event(_CLOSES, "")]
+
+
+def is_streamed(response: Any) -> bool:
+    return isinstance(response, dict) and STREAM_KEY in response
+
+
+def content_type(response: dict[str, Any]) -> str:
+    """Of a recorded stream."""
+    first = next(iter(objects(response[STREAM_KEY], "chunks")), {})
+    return "application/json" if first.get("event") == _OPENS else "text/event-stream"
 
 
 def parse_event(name: str | None, text: str) -> Event:
@@ -145,6 +209,10 @@ def _places(data: Any, kind: type) -> Iterator[tuple[str, dict[str, Any], str]]:
         return
     if type(data.get("delta")) is kind:
         yield f"{data.get('output_index', 0)}/{data.get('type')}", data, "delta"
+    for candidate in objects(data, "candidates"):
+        for part in objects(candidate.get("content"), "parts"):
+            if type(part.get("text")) is kind:
+                yield f"{candidate.get('index', 0)}/{'thought' if part.get('thought') else 'text'}", part, "text"
     for part in (data, *objects(data, "choices")):
         delta = part.get("delta", None if part is data else part)
         if not isinstance(delta, dict):

@@ -26,6 +26,10 @@ class CallSource:
         """The record to use, or None to pass the call on. Raises if the call may not be made."""
         return None
 
+    def has_former(self, key: str) -> bool:
+        """Whether it would answer this key with a record that has no protocol, as those of release 1.0 have none."""
+        return False
+
     def write(self, call: Call, key: str) -> Call:
         """Keep a finished call, and give it back with its id."""
         return call
@@ -43,6 +47,10 @@ class Chain(CallSource):
     def answer(self, call: Call, key: str) -> Call | None:
         with self._lock:
             return next(filter(None, (source.answer(call, key) for source in self._sources)), None)
+
+    def has_former(self, key: str) -> bool:
+        with self._lock:
+            return any(source.has_former(key) for source in self._sources)
 
     def write(self, call: Call, key: str) -> Call:
         with self._lock:

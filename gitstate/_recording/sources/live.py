@@ -30,6 +30,9 @@ class Resumed(CallSource):
         known = self.matcher.take(key)
         return known and load_call(known.log, known.id)
 
+    def has_former(self, key: str) -> bool:
+        return _is_former(self.matcher.peek(key))
+
     def retry(self) -> None:
         self.attempts.attempt += 1
         self._offer([])
@@ -51,6 +54,14 @@ class Reused(CallSource):
         if known.effect and known.whole:  # so that a retry of the step gets it too
             self._attempts.effects.append(known._replace(log=scope.log, id=call.id))
         return call
+
+    def has_former(self, key: str) -> bool:
+        return any(map(_is_former, self._records.unused_with(key)))
+
+
+def _is_former(known: Known | None) -> bool:
+    entry = known and known.log.find(known.id)
+    return known is not None and entry is not None and "protocol" not in known.log.fields(entry)
 
 
 class Live(CallSource):

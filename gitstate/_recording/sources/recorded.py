@@ -24,6 +24,9 @@ class Replayed(CallSource):
             return recorded
         raise self._mismatch(call, self.matcher.unused())
 
+    def has_former(self, key: str) -> bool:
+        return _is_former(self.matcher.peek(key))
+
 
 class Worker(CallSource):
     """Answers from the records that were sent along, and keeps new calls in `made` for the runner to write."""
@@ -41,12 +44,19 @@ class Worker(CallSource):
             call=call.name,
         )
 
+    def has_former(self, key: str) -> bool:
+        return _is_former(self._matcher.peek(key))
+
     def write(self, call: Call, key: str) -> Call:
         self.made.append(call := replace(call, id=secrets.token_hex(16)))
         return call
 
     def retry(self) -> None:
         self._matcher = _matcher(call for call in self._known + self.made if call.effect and not call.error)
+
+
+def _is_former(call: Call | None) -> bool:
+    return call is not None and call.protocol is None
 
 
 def _matcher(calls: Iterable[Call]) -> Matcher[Call]:
