@@ -2,7 +2,8 @@
 
 from __future__ import annotations
 
-import pathlib
+import contextlib
+import os
 import sys
 from collections.abc import Iterable
 from typing import Any
@@ -16,25 +17,44 @@ from gitstate._values.paths import brief
 from gitstate._values.tagged import dumps
 
 JSON_FILE = click.Path(allow_dash=True, readable=False)
+LARGEST_FILE = 256 << 20
+
+
+def file_bytes(file: str, hint: str = "Give a file, or - for stdin.") -> bytes:
+    """What a file holds, or standard input for "-". One that is too large, or endless, is refused unread."""
+    try:
+        with contextlib.nullcontext(sys.stdin.buffer) if file == "-" else open(file, "rb") as stream:
+            size = 0 if file == "-" else os.fstat(stream.fileno()).st_size
+            data = bytearray()
+            while max(size, len(data)) <= LARGEST_FILE and (chunk := stream.read(1 << 20)):
+                data += chunk
+    except OSError as error:
+        raise InvalidArgument(f"Cannot read {brief(file, 200)}: {error.strerror}.", hint) from None
+    if max(size, len(data)) > LARGEST_FILE:
+        raise InvalidArgument(
+            f"{_source(file)} is larger than {LARGEST_FILE >> 20} MiB, the most that a command reads.",
+            "State is meant to be small. Keep bulk data in a file, and its path in the state.",
+        )
+    return bytes(data)
+
+
+def _source(file: str) -> str:
+    return "Standard input" if file == "-" else file
 
 
 def json_file(file: str) -> Any:
     """The JSON in a file, or on standard input for "-"."""
-    if file == "-":
-        return read_json(sys.stdin.buffer.read(), "Standard input")
-    try:
-        return read_json(pathlib.Path(file).read_bytes(), file)
-    except OSError as error:
-        looks_inline = file.lstrip().startswith(("{", "["))
-        hint = "Pipe the JSON in and give - as the file." if looks_inline else "Give a JSON file, or - for stdin."
-        raise InvalidArgument(f"Cannot read {brief(file, 200)}: {error.strerror}.", hint) from None
+    looks_inline = file.lstrip().startswith(("{", "["))
+    hint = "Pipe the JSON in and give - as the file." if looks_inline else "Give a JSON file, or - for stdin."
+    return read_json(file_bytes(file, hint), _source(file))
 
 
 def state_file(file: str) -> dict[str, Any]:
     state = json_file(file)
     if not isinstance(state, dict):
-        source = "Standard input" if file == "-" else file
-        raise InvalidState(f"{source} holds {preview(state, 40)}, not a JSON object.", 'A state is like {"goal": "…"}.')
+        raise InvalidState(
+            f"{_source(file)} holds {preview(state, 40)}, not a JSON object.", 'A state is like {"goal": "…"}.'
+        )
     return state
 
 

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import itertools
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any
@@ -12,6 +13,7 @@ from gitstate._format.tree import Tree
 from gitstate._values.paths import MISSING, Path, brief, describe_path, format_path, is_within, list_index, parse_path
 from gitstate._values.plain import invalid_at, to_plain, type_name
 from gitstate._values.redaction import Redactor
+from gitstate._values.tagged import dumps
 
 _OPERATIONS = {
     "add": "value",
@@ -93,15 +95,16 @@ class Draft:
         if not isinstance(operations, list | tuple):
             raise InvalidState("A patch must be a list of operations.", _PATCH_HINT)
         before = self.root, dict(self.written)
+        copies = _Copies(lambda: len(dumps(self.tree.load(before[0]))))
         for number, operation in enumerate(operations, 1):
             try:
-                self._operate(operation)
+                self._operate(operation, copies)
             except (InvalidState, InvalidArgument) as error:
                 self.root, self.written = before
                 message = f"Operation {number} of the patch failed. {error.message}"
                 raise InvalidState(message, error.hint, **error.details) from None
 
-    def _operate(self, operation: Any) -> None:
+    def _operate(self, operation: Any, copies: _Copies) -> None:
         name = operation.get("op") if isinstance(operation, Mapping) else None
         if not isinstance(name, str) or name not in _OPERATIONS:
             raise InvalidState(f"Its 'op' must be one of {', '.join(_OPERATIONS)}.", _PATCH_HINT)
@@ -109,6 +112,8 @@ class Draft:
             if field not in operation:
                 raise InvalidState(f"It has no {field!r}.", _PATCH_HINT)
         path = self._clean(parse_path(operation["path"]))
+        if name in ("add", "replace"):
+            copies.added.append(operation["value"])
         if name == "remove":
             self.delete(path)
         elif name == "test":
@@ -123,6 +128,7 @@ class Draft:
             source = parse_path(operation["from"])
             value = self.tree.load(self._existing(source))
             if name == "copy":
+                copies.count(source, value)
                 self._add(path, value)
             elif not is_within(path, source):
                 self.delete(source)
@@ -179,6 +185,28 @@ class Draft:
 
     def _describe(self, node: Node) -> str:
         return "an object" if self.tree.is_object(node) else type_name(self.tree.load(node))
+
+
+class _Copies:
+    """Bounds what one patch copies. A value that is copied into itself doubles each time, and would fill any memory."""
+
+    _FREE, _MOST = 1 << 20, 256 << 20
+
+    def __init__(self, state_size: Callable[[], int]) -> None:
+        self.added: list[Any] = []
+        self._state_size = functools.cache(state_size)
+        self._added_size = self._copied = 0
+
+    def count(self, source: Path, value: Any) -> None:
+        size = len(dumps(value))
+        self._copied += size
+        while size > self._FREE and self.added:
+            self._added_size += len(dumps(to_plain(self.added.pop())))
+        if self._copied > self._MOST:
+            raise invalid_at(source, f"takes the patch's copies past {self._MOST >> 20} MiB", "Copy less.")
+        if size > self._FREE and size > self._FREE + 2 * (self._state_size() + self._added_size):
+            problem = "has grown by copying to far more than the state and the patch held together"
+            raise invalid_at(source, problem, "Do not copy a value into itself again and again.")
 
 
 _PATCH_HINT = 'A patch looks like [{"op": "add", "path": "/goal", "value": "..."}].'

@@ -64,6 +64,10 @@ class Objects:
         self._new: dict[bytes, GitObject] = {}
         self._new_folders: dict[bytes, Mapping[str, Stored]] = {}
 
+    def read(self, id: bytes, type: int) -> bytes:
+        new = self._new.get(id)
+        return new.data if new else self._read(id, type)
+
     def blob(self, id: bytes) -> bytes:
         new = self._new.get(id)
         return new.data if new else self._read(id, BLOB)

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import itertools
+import math
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
@@ -28,9 +29,13 @@ from gitstate._format.nodes import (
     relocate,
 )
 from gitstate._format.pages import parse, parse_items
+from gitstate._format.unfolding import ENTRY_WEIGHT, Unfolding
 from gitstate._values.documents import read_text
 from gitstate._values.paths import MISSING, Path, list_index
 from gitstate._values.plain import MAX_DEPTH
+
+# A load that has read this much has its tree measured, and stops if that unfolds past the allowance.
+_READ_UNMEASURED, _FREE_UNFOLDING = 32 << 20, 2 << 30
 
 _stems_by_key: Memo[dict[str, str]] = Memo()
 
@@ -41,6 +46,8 @@ class TreeReader:
     def __init__(self, objects: Objects, *, by_hand: bool = False) -> None:
         self.objects = objects
         self._by_hand = by_hand
+        self._loading: Stored | None = None
+        self._allowance = 0.0
         self._buckets = wide.Buckets(objects, self._only_key)
 
     def mark(self, node: Node) -> str | None:
@@ -164,6 +171,28 @@ class TreeReader:
             return self._load_file(node)
         if depth > MAX_DEPTH:
             raise malformed("", "is nested too deep")
+        if self._loading:
+            return self._load_folder(node, depth)
+        self._loading, self._allowance = node, _READ_UNMEASURED
+        try:
+            return self._load_folder(node, depth)
+        finally:
+            self._loading = None
+
+    def _read(self, id: bytes) -> bytes:
+        data = self.objects.blob(id)
+        self._spend(len(data))
+        return data
+
+    def _spend(self, size: int = 0) -> None:
+        self._allowance -= ENTRY_WEIGHT + size
+        if self._allowance < 0 and self._loading:
+            self._allowance = math.inf
+            if Unfolding(self.objects.read).excess(self._loading.id) > _FREE_UNFOLDING:
+                raise malformed("", "is repeated so often that its folder unfolds far beyond its own size")
+
+    def _load_folder(self, node: Stored, depth: int) -> Any:
+        self._spend()
         mark = self.mark(node)
         if mark == "":
             return self._load_narrow(node, depth)
@@ -176,7 +205,7 @@ class TreeReader:
         return "".join(items) if mark == TEXT_MARK else items
 
     def _load_file(self, node: Stored) -> Any:
-        data = self.objects.blob(node.id)
+        data = self._read(node.id)
         if node.kind != TEXT:
             return data if node.kind == BYTES else parse(data, by_hand=self._by_hand)
         try:
@@ -203,6 +232,7 @@ class TreeReader:
         stack = [("", 0, lists.Part(0, "", folder, False))]
         while stack:
             name, level, part = stack.pop()
+            self._spend()
             with inside(name):
                 if part.is_item:
                     items.append(self.load(part.node, depth + 1))
@@ -210,7 +240,7 @@ class TreeReader:
                     below = reversed(lists.parts(self.objects, part.node, level))
                     stack += [(_joined(name, p.stem, p.node), level + 1, p) for p in below]
                 else:
-                    items += parse_items(self.objects.blob(part.node.id), by_hand=self._by_hand)
+                    items += parse_items(self._read(part.node.id), by_hand=self._by_hand)
         return items
 
     def _load_buckets(self, folder: Stored, depth: int) -> dict[str, Any]:
@@ -218,6 +248,7 @@ class TreeReader:
         stack = [("", folder)]
         while stack:
             name, node = stack.pop()
+            self._spend()
             with inside(name):
                 if self._buckets.is_split(node):
                     stack += [(_joined(name, *bucket), bucket[1]) for bucket in self._buckets.checked(node).items()]
@@ -225,7 +256,7 @@ class TreeReader:
                 if node.kind == FOLDER:
                     members = self._load_narrow(node, depth)
                 else:
-                    members = wide.pairs(parse_items(self.objects.blob(node.id), by_hand=self._by_hand))
+                    members = wide.pairs(parse_items(self._read(node.id), by_hand=self._by_hand))
                 if not found.keys().isdisjoint(members):
                     raise malformed("", "holds the same key as another file")
                 found |= members

@@ -58,10 +58,22 @@ def git(
     stdout: IO[bytes] | None = None,
     as_user: bool = False,
     on_progress: Progress | None = None,
+    largest_file: int | None = None,
 ) -> Outcome:
-    """`stdin` is lines, or an unbuffered file. `as_user` reads the user's configuration, as a remote needs."""
+    """`stdin` is lines, or an unbuffered file. `as_user` reads the user's configuration, as a remote needs.
+
+    With `largest_file`, git is killed when a file that it writes reaches that many bytes.
+    """
     settings = [word for name, value in _SETTINGS.items() for word in ("-c", f"{name}={value}")]
     command = ["git", f"--git-dir={repository}", *settings, *args]
+    if largest_file:
+        command = [
+            "/bin/sh",
+            "-c",
+            f'ulimit -c 0; ulimit -f {largest_file // 512} 2>/dev/null; exec "$@"',
+            "sh",
+            *command,
+        ]
     # Files, not pipes, so that only one stream has to be read while git runs.
     with tempfile.TemporaryFile() as lines, tempfile.TemporaryFile() as output:
         source: IO[bytes] = stdin if hasattr(stdin, "fileno") else lines  # type: ignore[assignment]

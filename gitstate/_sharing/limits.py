@@ -13,33 +13,29 @@ from gitstate._format import lists
 from gitstate._format.commits import Commit, printable
 from gitstate._format.entries import STATUS
 from gitstate._format.nodes import FOLDER, KEY_ORDER, LIST_MARK, WIDE_MARK, Stored, inside, malformed
-from gitstate._format.objects import BLOB, TREE, decode_tree
 from gitstate._format.pages import join_lines
+from gitstate._format.unfolding import Unfolding
 from gitstate._store.history import History, state_folder
 from gitstate._values.plain import MAX_DEPTH, to_plain
 from gitstate._values.tagged import dumps
 
-# A few small folders can list one another so often that they would fill any memory. A real state repeats
-# itself too, so a tree may unfold to a fixed allowance plus a multiple of the distinct bytes that were seen.
-_FREE_UNFOLDING, _UNFOLDING_FACTOR = 256 << 20, 16
-_ENTRY_WEIGHT = 1024
+_FREE_UNFOLDING = 256 << 20
 _HASH = re.compile("[0-9a-f]{40}")
-_DEEPEST_FOLDER = 3 * MAX_DEPTH + 2
 
 
 class Limits:
     def __init__(self, history: History) -> None:
         self._history = history
         self._tree = history.tree()
-        self._sizes: dict[bytes, int] = {}
-        self._distinct = self._unfolded = 0
+        self._unfolding = Unfolding(history.repository.read)
+        self._unfolded = 0
         self._heights: dict[Stored, int] = {}
         self._pages: dict[tuple[Stored, str], int] = {}
         self._rewritten: set[Stored] = set()
         self._rewritten_bytes = 0
 
     def check_size(self, commit: Commit) -> None:
-        excess = max(self._size(commit.tree, True, 0) - _UNFOLDING_FACTOR * self._distinct, 0)
+        excess = self._unfolding.excess(commit.tree)
         if self._unfolded + excess > _FREE_UNFOLDING:
             raise CorruptRun("Its tree repeats a few files so often that it unfolds far beyond its own size.")
         if excess and self._is_read_whole(commit):
@@ -69,7 +65,7 @@ class Limits:
                 self._check_cuts(state)
 
     def _check_record(self, commit: Commit) -> None:
-        """History is walked by trailers and explained by step.json, so the two must tell one story."""
+        """History is walked by trailers and explained by step.json, so the two must agree."""
         if _nesting(self._tree.load(self._history.files(commit)["step"])) > 2 * MAX_DEPTH:
             raise malformed("step.json", "is nested too deep")
         step = self._history.step(commit)
@@ -85,21 +81,6 @@ class Limits:
         waits = fields.get("waits", []) if type(fields) is dict else None
         if type(waits) is not list or not all(type(id) is str and _HASH.fullmatch(id) for id in waits):
             raise malformed("entry.json", "is not a workflow's status")
-
-    def _size(self, id: bytes, is_folder: bool, depth: int) -> int:
-        if id not in self._sizes:
-            if depth > _DEEPEST_FOLDER:
-                raise malformed("", "is nested too deep")
-            data = self._history.repository.read(id, TREE if is_folder else BLOB)
-            size = len(data)
-            self._distinct += _ENTRY_WEIGHT + size
-            for name, entry in decode_tree(data).items() if is_folder else ():
-                if entry.id not in self._sizes:
-                    with inside(name):
-                        self._size(*entry, depth + 1)
-                size += _ENTRY_WEIGHT + self._sizes[entry.id]
-            self._sizes[id] = size
-        return self._sizes[id]
 
     def _height(self, node: Stored) -> int:
         """How deep a value nests. On the way, each file and narrow object must be as gitstate would write it."""
@@ -165,8 +146,8 @@ class Limits:
             for stem, member in self._tree.objects.folder(node.id).items():
                 with inside(stem):
                     self._check_cuts(member)
-        elif self._rewritten_bytes + self._sizes[node.id] <= 2 * self._distinct:
-            self._rewritten_bytes += self._sizes[node.id]
+        elif self._rewritten_bytes + self._unfolding.sizes[node.id] <= 2 * self._unfolding.distinct:
+            self._rewritten_bytes += self._unfolding.sizes[node.id]
             fresh = self._history.tree()
             if fresh.store(fresh.load(node)) != node:
                 raise _not_canonical()

@@ -14,6 +14,7 @@ from gitstate._sharing.refs import Shelf, parse_heads, shelves
 from gitstate._sharing.validate import check_packs
 from gitstate._sharing.workspace import Workspace, write_refs
 from gitstate._storage.locks import OWNER
+from gitstate._storage.sizes import folder_bytes
 from gitstate._values.paths import brief
 from gitstate._values.redaction import scrub
 
@@ -22,6 +23,16 @@ _PUSH = ["push", "--progress", "--porcelain", "--no-verify", "--no-signed", "--n
 _MOVED_MEANWHILE = re.compile(r"fetch first|non-fast-forward|cannot lock ref .*(?:but expected|already exists)|rewind")
 _TOO_LARGE = re.compile(r"(?i)too (?:large|big)|large file|exceeds|size limit|HTTP 413")
 _USER_IN_URL = re.compile(r"(?<=://)[^/@]*@")
+
+
+_LIMIT, _DEFAULT_LIMIT = "GITSTATE_MAX_DOWNLOAD", "1024"
+
+
+def _download_limit() -> int:
+    given = os.environ.get(_LIMIT, "").strip() or _DEFAULT_LIMIT
+    if not re.fullmatch("[1-9][0-9]{0,8}", given):
+        raise InvalidArgument(f"{_LIMIT} is {brief(given)}.", "Give a whole number of MiB, such as 4096.")
+    return int(given) << 20
 
 
 class Remote:
@@ -63,7 +74,13 @@ class Remote:
             return
         refs = [f"refs/heads/{shelf.prefix}{ref}" for ref, id in shelf.refs.items() if id in lacking]
         command = [*_FETCH, *(["--depth=1"] if tip_only else []), "--", self._address]
-        fetched = git(workspace.root, *command, stdin=refs, as_user=True, on_progress=self._on_progress)
+        limit, progress = _download_limit(), self._on_progress
+        fetched = git(workspace.root, *command, stdin=refs, as_user=True, on_progress=progress, largest_file=limit)
+        if not fetched.ok and folder_bytes(workspace.root) >= limit:
+            raise TransferFailed(
+                f"The download from {self.label} passed {limit >> 20:,} MiB, and was stopped.",
+                f"Nothing changed. If the run is really that large, set {_LIMIT} to a higher number of MiB.",
+            )
         if not fetched.ok:
             raise TransferFailed(f"Fetching from {self.label} failed: {fetched.reason}", "Nothing changed. Try again.")
         if not tip_only:

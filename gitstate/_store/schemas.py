@@ -13,6 +13,7 @@ from gitstate._errors import InvalidArgument
 from gitstate._format.diff import common_prefix
 from gitstate._format.nodes import Node
 from gitstate._format.tree import Tree
+from gitstate._store.schema_budget import Budget, bounded
 from gitstate._values.paths import MISSING, Path, brief
 from gitstate._values.plain import invalid_at, to_plain
 
@@ -60,8 +61,9 @@ def _validator(text: str) -> Any:
     # pydantic describes bytes as a string.
     types = dialect.TYPE_CHECKER.redefine("string", lambda checker, value: isinstance(value, str | bytes))
     schema.pop("$schema", None)  # or jsonschema would go back to its own class for the dialect, and lose that
+    keywords = bounded(dialect.VALIDATORS)
     # With an empty registry, a $ref to a URL is an error and never a download.
-    extended = jsonschema.validators.extend(dialect, type_checker=types)  # type: ignore[no-untyped-call]
+    extended = jsonschema.validators.extend(dialect, keywords, type_checker=types)  # type: ignore[no-untyped-call]
     return extended(schema, registry=referencing.Registry())
 
 
@@ -76,7 +78,7 @@ def check_state(schema: dict[str, Any] | None, tree: Tree, state: Node, valid: N
 class _Checker:
     def __init__(self, root: dict[str, Any], tree: Tree) -> None:
         self.validator = _validator(_text(root))
-        self.root, self.tree = self.validator.schema, tree
+        self.root, self.tree, self.budget = self.validator.schema, tree, Budget()
 
     def check(self, schema: Any, old: Node, new: Node, path: Path) -> None:
         tree = self.tree
@@ -116,7 +118,11 @@ class _Checker:
         from referencing.exceptions import Unresolvable
 
         try:
-            error = best_match(self.validator.evolve(schema=schema).iter_errors(value))
+            with self.budget.checking(value):
+                error = best_match(self.validator.evolve(schema=schema).iter_errors(value))
+        except TimeoutError:
+            hint = "Simplify the schema: look for a pattern that backtracks, or references that multiply."
+            raise invalid_at(path, "takes too long to check against the run's schema", hint) from None
         except (Unresolvable, RecursionError):
             raise InvalidArgument(
                 "The schema has a $ref that leads nowhere, or in a circle.", "Refer only to its own $defs."

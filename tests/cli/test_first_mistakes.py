@@ -44,3 +44,10 @@ def test_a_missing_rule_is_spelt_out(store, tmp_path):
     )
     said = cli(store, "run", str(tmp_path / "flow.py"), "--id", "r", "--goal", "g", status=1).err
     assert "@workflow(rules={'outputs/notes': 'append'})" in said
+
+
+def test_a_vast_or_endless_file_is_refused_unread(store, tmp_path):
+    with open(tmp_path / "state.json", "wb") as file:
+        file.truncate(1500 << 20)
+    for path in (str(tmp_path / "state.json"), "/dev/zero"):
+        assert "larger than 256 MiB" in cli(store, "init", "r", "--state", path, status=1).err

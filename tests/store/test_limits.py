@@ -70,3 +70,44 @@ def test_names_that_cannot_be_used(store, name):
     for use in (store.create, store.open, run.branch, run.head, lambda step: run.commit("main", step)):
         with pytest.raises(InvalidArgument):
             use(name)
+
+
+@pytest.mark.parametrize("target", ["/v/{n}", "/list/-"])
+def test_a_patch_that_doubles_a_value_is_refused(store, target, capped_memory):
+    run = store.create("r", {"v": {"text": "x" * 500}, "list": ["x" * 500]})
+    patch = [{"op": "copy", "from": target.rpartition("/")[0], "path": target.format(n=n)} for n in range(40)]
+    with pytest.raises(InvalidState, match="has grown by copying"):
+        run.commit("main", "double", patch=patch)
+    assert run.head().number == 1
+
+
+def test_a_patch_may_copy_a_large_value_several_times(store):
+    run = store.create("r", {})
+    patch = [{"op": "add", "path": "/v", "value": "x" * (2 << 20)}]
+    patch += [{"op": "copy", "from": "/v", "path": f"/{name}"} for name in "abc"]
+    assert len(run.commit("main", "copy", patch=patch).get("c")) == 2 << 20
+
+
+DOUBLING = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range(60)} | {"60": {}}
+
+
+@pytest.mark.parametrize(
+    "schema",
+    [
+        {"$defs": DOUBLING, "$ref": "#/$defs/0"},
+        {"additionalProperties": {"pattern": "^(a|aa)+$"}},
+        {"additionalProperties": False, "patternProperties": {"^(a|aa)+$": True}},
+    ],
+)
+def test_a_schema_that_would_take_for_ever_is_refused(store, schema, monkeypatch):
+    monkeypatch.setattr("gitstate._store.schema_budget._FREE_SECONDS", 0.1)
+    with pytest.raises(InvalidState, match="takes too long"):
+        store.create("r", {"a" * 80 + "!": "a" * 80 + "!"}, schema=schema)
+
+
+def test_patterns_still_decide_what_fits(store):
+    schema = {"patternProperties": {"^n_": {"pattern": "^[0-9]+$"}}, "additionalProperties": False}
+    run = store.create("r", {"n_a": "12"}, schema=schema)
+    for edit, reason in (({"n_b": "x"}, "does not match"), ({"other": "1"}, "'other' was unexpected")):
+        with pytest.raises(InvalidState, match=reason):
+            run.commit("main", "edit", set=edit)
