@@ -12,11 +12,12 @@ from pydantic import Field
 from gitstate._client.wire import conflict_document, document, error_document
 from gitstate._errors import GitStateError, InvalidArgument, PolicyViolation
 from gitstate._format.names import check_name
-from gitstate._store.history import MAIN
+from gitstate._store.history import MAIN, nearest
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
 from gitstate._values.decisions import DECISIONS, decision_entry, overwrites_decisions
-from gitstate._values.paths import describe_path, parse_path
+from gitstate._values.paths import brief, describe_path, parse_path
+from gitstate._values.rules import normalise_rules
 from gitstate._values.tagged import dumps, tag, untag
 from gitstate_daemon.operations import log_page
 
@@ -60,7 +61,13 @@ class _Tools:
         ] = None,
     ) -> dict[str, Any]:
         """Start a new run, and get its first snapshot."""
-        created = self._store.create(run, untag(state), rules={DECISIONS: "append", **(rules or {})})
+        given = normalise_rules(rules)
+        if given.get(DECISIONS, "append") != "append" or given.get("", "agree") != "agree":
+            raise PolicyViolation(
+                f"A rule for {DECISIONS!r}, or for the whole state, could make a merge lose decisions.",
+                "Leave it out: decisions always append.",
+            )
+        created = self._store.create(run, untag(state), rules={DECISIONS: "append", **given})
         return _summary(created.head())
 
     def read(
@@ -164,6 +171,9 @@ class _Tools:
         `resolutions`.
         """
         opened, settled = self._store.open(run), untag(resolutions)
+        if overwrites_decisions(*map(parse_path, resolutions or ())):
+            hint = f"Give the run the rule {{{DECISIONS!r}: 'append'}}, which keeps the decisions of every branch."
+            raise PolicyViolation(f"A resolution cannot replace {DECISIONS!r}, or the whole state.", hint)
         if preview:
             found = opened.preview_merge(branches, into, resolutions=settled)
             return {**document(found), "conflicts": [conflict_document(conflict) for conflict in found.conflicts]}
@@ -189,9 +199,21 @@ class _Tools:
         return {"changes": document(self._store.open(run).diff(old, new))}
 
 
+class _Server(MCPServer):
+    """Refuses arguments that a tool does not take. Dropped, they would lose a change that the model believes saved."""
+
+    async def call_tool(self, name: str, arguments: dict[str, Any], context: Any = None) -> Any:
+        known = next((tool.input_schema["properties"] for tool in await self.list_tools() if tool.name == name), None)
+        if known is not None and (unknown := [key for key in arguments if key not in known]):
+            hint = f"{nearest(unknown[0], known)}It takes {', '.join(known) or 'none'}. Nothing was done."
+            error = InvalidArgument(f"The tool {name} has no argument {brief(unknown[0])}.", hint)
+            return _result(error_document(error), failed=True)
+        return await super().call_tool(name, arguments, context)
+
+
 def make_server(store: Store, agent: str) -> MCPServer:
     version = importlib.metadata.version("gitstate-store")
-    server = MCPServer("gitstate", instructions=_INSTRUCTIONS, version=version, log_level="WARNING")
+    server = _Server("gitstate", instructions=_INSTRUCTIONS, version=version, log_level="WARNING")
     tools = _Tools(store, check_name(agent, "an agent"))
     reading: list[_Tool] = [tools.list_runs, tools.read, tools.log, tools.diff]
     writing: list[_Tool] = [tools.create, tools.commit, tools.decide, tools.branch, tools.merge]
@@ -205,13 +227,16 @@ def _as_tool(tool: _Tool) -> Callable[..., CallToolResult]:
     @functools.wraps(tool)
     def call(**arguments: Any) -> CallToolResult:
         try:
-            data, failed = tool(**arguments), False
+            return _result(tool(**arguments))
         except GitStateError as error:
-            data, failed = error_document(error), True
-        text = TextContent(type="text", text=dumps(data).decode())
-        return CallToolResult(content=[text], structured_content=tag(data), is_error=failed)
+            return _result(error_document(error), failed=True)
 
     return call
+
+
+def _result(data: dict[str, Any], *, failed: bool = False) -> CallToolResult:
+    text = TextContent(type="text", text=dumps(data).decode())
+    return CallToolResult(content=[text], structured_content=tag(data), is_error=failed)
 
 
 def _summary(snapshot: Snapshot) -> dict[str, Any]:

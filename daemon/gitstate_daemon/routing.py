@@ -14,11 +14,12 @@ from pydantic import AfterValidator
 from starlette.datastructures import QueryParams
 from starlette.requests import ClientDisconnect
 
-from gitstate._client.wire import MAX_BODY_BYTES, too_large
+from gitstate._client.wire import MAX_BODY_BYTES, RUN_HEADER, too_large
 from gitstate._errors import InvalidArgument, InvalidState
 from gitstate._values.documents import read_json
 from gitstate._values.paths import brief
 from gitstate_daemon.failures import Refusal
+from gitstate_daemon.workers import expected_uuid
 
 _LARGEST_PARSED_AT_ONCE = 64 * 1024
 
@@ -87,6 +88,7 @@ class ExactRoute(APIRoute):
             headers = [header for header in scope["headers"] if header[0] != b"content-type"]
             scope["headers"] = [*headers, (b"content-type", b"application/json")]
             request = _ExactRequest(scope, original.receive)
+            expected_uuid.set(original.headers.get(RUN_HEADER, ""))
             if self.body_field:
                 await request.parse()
             return await handle(request)

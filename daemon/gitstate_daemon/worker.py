@@ -9,11 +9,13 @@ import struct
 import sys
 import traceback
 from typing import Any
+from urllib.parse import unquote
 
 from gitstate._client.wire import error_document
-from gitstate._errors import GitStateError
+from gitstate._errors import GitStateError, RunNotFound
 from gitstate._storage import cache
 from gitstate._store.interface import pack_oldest
+from gitstate._store.run import Run
 from gitstate._store.store import Store
 from gitstate_daemon import operations
 
@@ -30,7 +32,21 @@ def unexpected(error: BaseException) -> GitStateError:
     return GitStateError(f"The daemon met an unexpected {type(error).__name__}.", "Its log says where. Report it.")
 
 
-def _answer(store: Store, operation: str, arguments: tuple[Any, ...]) -> bytes:
+class _Store(Store):
+    """Refuses a run that has taken the name of the one that the caller opened."""
+
+    expected = ("", "")
+
+    def open(self, name: str) -> Run:
+        run, (wanted, uuid) = super().open(name), self.expected
+        if uuid and name == wanted and run.uuid != uuid:
+            hint = "Another run has its name now. Open that one if you mean it."
+            raise RunNotFound(f"The run {name!r} that was opened has been removed.", hint, run=name)
+        return run
+
+
+def _answer(store: _Store, operation: str, arguments: tuple[Any, ...], uuid: str) -> bytes:
+    store.expected = arguments[0], unquote(uuid)
     try:
         return marshal.dumps((getattr(operations, operation)(store, *arguments), None))
     except GitStateError as error:
@@ -40,12 +56,12 @@ def _answer(store: Store, operation: str, arguments: tuple[Any, ...]) -> bytes:
 
 
 def main(path: str) -> None:
-    # A signal to the whole process group must leave the daemon time to finish the requests under way.
+    # A signal to every process of the service must leave the daemon time to finish the requests under way.
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     cache.objects = cache.ObjectCache(_CACHE_BYTES)
     requests = sys.stdin.buffer
-    with Store(path) as store, contextlib.suppress(BrokenPipeError, EOFError), open(1, "wb") as answers:
+    with _Store(path) as store, contextlib.suppress(BrokenPipeError, EOFError), open(1, "wb") as answers:
         while len(header := requests.read(LENGTH.size)) == LENGTH.size:
             answer = _answer(store, *marshal.loads(requests.read(LENGTH.unpack(header)[0])))
             answers.write(LENGTH.pack(len(answer)))

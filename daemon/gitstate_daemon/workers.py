@@ -7,6 +7,7 @@ commit would wait behind a long history query.
 from __future__ import annotations
 
 import asyncio
+import contextvars
 import marshal
 import sys
 import time
@@ -26,6 +27,9 @@ _SECONDS_TO_END = 20
 _HOMES_REMEMBERED = 1024
 _LONGEST_WAIT_FOR_HOME = 0.25
 
+expected_uuid = contextvars.ContextVar[str]("expected_uuid", default="")
+"""The UUID that this request's run must have, if the caller named one."""
+
 A = TypeVarTuple("A")
 T = TypeVar("T")
 
@@ -38,7 +42,10 @@ class _Worker:
     async def _start(self) -> asyncio.subprocess.Process:
         command = [sys.executable, "-P", "-m", "gitstate_daemon.worker", self._store]
         pipe = asyncio.subprocess.PIPE
-        return await asyncio.create_subprocess_exec(*command, stdin=pipe, stdout=pipe, limit=1 << 20)
+        # In a session of its own, since Ctrl-C would end a worker that has yet to set its signal handlers.
+        return await asyncio.create_subprocess_exec(
+            *command, stdin=pipe, stdout=pipe, limit=1 << 20, start_new_session=True
+        )
 
     async def ask(self, request: bytes) -> bytes:
         try:
@@ -95,7 +102,7 @@ class Workers:
 
     async def read(self, operation: Callable[[Store, str, *A], T], run: str, *arguments: *A) -> T:
         try:
-            request = marshal.dumps((operation.__name__, (run, *arguments)))  # type: ignore[arg-type]
+            request = marshal.dumps((operation.__name__, (run, *arguments), expected_uuid.get()))  # type: ignore[arg-type]
         except ValueError:
             raise InvalidState(f"The request is nested more than {MAX_DEPTH} deep.", "Flatten it.") from None
         # A task of its own, so that a caller who hangs up never leaves a worker in the middle of an answer.

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import os
 import socket
@@ -14,7 +15,7 @@ from urllib.parse import quote
 
 import httpx
 
-from gitstate._client.wire import HEARTBEAT_SECONDS, MAX_BODY_BYTES, error_from, too_large
+from gitstate._client.wire import HEARTBEAT_SECONDS, MAX_BODY_BYTES, RUN_HEADER, error_from, too_large
 from gitstate._errors import DaemonUnavailable, GitStateError, InvalidArgument
 from gitstate._values.tagged import dumps, loads
 
@@ -66,6 +67,12 @@ class Connection:
         self._timeout = timeout
         self._lock = threading.Lock()
         self._transports: dict[int, httpx.HTTPTransport] = {}
+
+    def for_run(self, uuid: str) -> Connection:
+        """The same connections, for requests that must not reach a later run of the same name."""
+        bound = copy.copy(self)
+        bound._headers = {**self._headers, RUN_HEADER: escaped(uuid)}
+        return bound
 
     def get(self, route: str, /, **query: str | int | None) -> Any:
         pairs = [f"{name}={escaped(str(value))}" for name, value in query.items() if value is not None]

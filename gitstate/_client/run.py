@@ -31,7 +31,7 @@ class RemoteRun:
     """As `Run`, less what maintains the files: `verify`, `gc` and `du`."""
 
     def __init__(self, connection: Connection, document: dict[str, Any]) -> None:
-        self._connection = connection
+        self._connection = connection.for_run(document["uuid"])
         self.name: str = document["name"]
         self.uuid: str = document["uuid"]
         self.path = pathlib.Path(document["path"])

@@ -15,6 +15,8 @@ from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import MISSING
 from gitstate._values.records import Conflict
 
+RUN_HEADER = "gitstate-run"
+"""Holds a UUID, percent-encoded. The request is refused if the run that it names has another."""
 MAX_BODY_BYTES = 96 * 1024 * 1024
 """Room for one value of the largest size, in base64."""
 HEARTBEAT_SECONDS = 15

@@ -305,3 +305,14 @@ def test_a_mistake_raises_the_same_error_and_writes_nothing(run, kind):
             mistake(run)
         assert refused.value.hint
     assert run.branches() == before
+
+
+def test_a_removed_run_does_not_write_into_its_successor(either, direct, name):
+    old = either.create(name, {"n": 1})
+    direct.remove(name)
+    new = direct.create(name, {"n": 2})
+    for use in (lambda: old.commit("main", "late", set={"n": 3}), lambda: old.send("a", 1), lambda: old.branch("b")):
+        with pytest.raises(gitstate.RunNotFound):
+            use()
+    assert (len(new.log()), list(new.branches())) == (1, ["main"])
+    assert either.open(name).commit("main", "fresh", set={"n": 4}).number == 2

@@ -103,3 +103,20 @@ def test_conflicts_supersession_retries_and_limits(store, server):
 def test_without_the_extra_it_says_what_to_install(store, monkeypatch):
     monkeypatch.setattr(importlib.util, "find_spec", lambda name: None)
     assert "gitstate-store[mcp]" in cli(store, "mcp", status=1).err
+
+
+def test_nothing_that_a_model_sends_is_dropped_or_loses_decisions(store, server):
+    async def conversation(client, call):
+        for rules in ({"decisions": "last"}, {"/decisions": "first"}, {"": "last"}):
+            assert "lose decisions" in (await call("create", fails=True, run="r", rules=rules))["message"]
+        base = (await call("create", run="r", rules={"*": "last"}))["id"]
+        refusal = await call("commit", fails=True, run="r", base=base, step="s", set={"a": 1}, extend={"b": [1]})
+        assert "no argument 'extend'" in refusal["message"]
+        for branch in ("main", "side"):
+            await call("decide", run="r", base=base, name=branch, value=1, why="", branch=branch)
+        await call("merge", fails=True, run="r", branches=["side"], resolutions={"decisions": []})
+        await call("merge", run="r", branches=["side"])
+
+    converse(server, conversation)
+    assert [entry["name"] for entry in store.open("r").head().get("decisions")] == ["main", "side"]
+    assert store.open("r").head().get("a", None) is None
