@@ -23,6 +23,7 @@ from gitstate._sharing.local import require_local
 from gitstate._sharing.recommit import recommit, subject_of
 from gitstate._sharing.redacting import Redacting, redacted
 from gitstate._sharing.retention import open_effects
+from gitstate._sharing.scan import named_credentials
 from gitstate._sharing.validate import check_history
 from gitstate._sharing.workspace import Heads, heads_of, staged_workspace
 from gitstate._storage.packs import Packs
@@ -31,13 +32,31 @@ from gitstate._store.history import CALLS_BRANCH, MAIN, state_folder
 from gitstate._store.interface import history_of, redactor_of
 from gitstate._store.run import Run
 from gitstate._store.store import Store
-from gitstate._values.identity import arguments_digest, request_key
+from gitstate._values.identity import UNKNOWN_ARGUMENTS, arguments_digest, request_key
 from gitstate._values.records import Call, StepRecord
 from gitstate._values.redaction import Redactor, make_redactor
 from gitstate._values.tagged import dumps_indented
 from gitstate._values.walks import oldest_first
 
-_HASH = re.compile(r"\A[0-9a-f]{40}\Z|(?<=-)[0-9a-f]{7}(?=(?:\.[0-9]+)+\Z)")
+_HASH = re.compile(r"\A[0-9a-f]{40}\Z|(?<=-)[0-9a-f]{7}(?=(?:\.[0-9]+)*\Z)")
+_OWN_ENDING = re.compile(r"(.*?)((?:-[0-9a-f]{7})?(?:\.[0-9]+\.[0-9]+)*)", re.DOTALL)
+
+# Redacting digits that happen to occur in an id would break the link that it makes.
+_ID, _BRANCH = object(), object()
+_STEP_IDS = {
+    **dict.fromkeys(("kind", "position", "args_digest", "code"), _ID),
+    "branch": _BRANCH,
+    "calls": {"id": _ID, "kind": _ID},
+    "merge": {"branches": _BRANCH, "stale_reads": {"snapshot": _ID, "branch": _BRANCH, "changed_on": _BRANCH}},
+    "meta": {
+        **dict.fromkeys(("branches", "traceback", "answer", "at", "from"), _ID),
+        "langgraph": {
+            **dict.fromkeys(("ns", "parent"), _ID),
+            "checkpoint": dict.fromkeys(("id", "ts", "channel_versions", "versions_seen"), _ID),
+            "metadata": {"parents": _ID},
+        },
+    },
+}
 
 
 def clean_copy(
@@ -59,6 +78,8 @@ def clean_copy(
     if check_name(name, "a run") in store:
         raise RunExists(f"There is already a run {name!r} in {store.path}.", "Give the copy a new name.", run=name)
     passes = [make_redactor(redact), redactor_of(store), masked if credentials else None]
+    if credentials:
+        passes.append(make_redactor(sorted(named_credentials(history_of(source)), key=len, reverse=True)))
     copier = _Copier(source, name, make_redactor(filter(None, passes)))
     heads = copier.copy_head() if without_history else copier.copy_history()
     if not (without_history or copier.has_redacted):
@@ -85,6 +106,7 @@ class _Copier:
         self._copies: dict[bytes, Commit] = {}
         self._hashes: dict[str, str] = {}
         self._slots: dict[str, str] = {}
+        self._keys: dict[str, str] = {}
         self.objects: list[GitObject] = []
         self.has_redacted = False
 
@@ -105,10 +127,12 @@ class _Copier:
             )
         for commit in commits:
             self._copy_snapshot(commit)
-        copied = {self._relinked(branch): self._copies[id].id for branch, id in heads.items()}
+        copied = {self._branch(branch): self._copies[id].id for branch, id in heads.items()}
         if len(copied) < len(heads) or MAIN not in copied:
             raise InvalidArgument("Redacting would rename main, or give two branches one name.", "Redact less.")
-        self._slots |= {slot_for("status", branch): slot_for("status", self._relinked(branch)) for branch in heads}
+        self._slots |= {slot_for("status", branch): slot_for("status", self._branch(branch)) for branch in heads}
+        for entry in entries:
+            self._note_key(entry)
         for entry in entries:
             self._copy_entry(entry)
         return {**copied, CALLS_BRANCH: self._copies[calls].id} if calls else copied
@@ -128,22 +152,35 @@ class _Copier:
         self.has_redacted |= cleaned != text
         return cleaned
 
-    def _relinked(self, text: str) -> str:
-        """For gitstate's own records, which name commits and the branches that are called after an adoption."""
-        return self._redact(self._rehashed(text))
-
     def _rehashed(self, text: str) -> str:
+        """With the hashes of the copied commits in place of the old ones."""
         return _HASH.sub(lambda found: self._hashes.get(found[0], found[0]), text)
+
+    def _record(self, value: Any, ids: Any) -> Any:
+        """One of gitstate's own records, redacted. `ids` mirrors it, and marks what is not the user's text."""
+        if ids is _ID or ids is _BRANCH:
+            return redacted(value, self._rehashed if ids is _ID else self._branch)
+        if ids and type(value) is list:
+            return [self._record(item, ids) for item in value]
+        if ids and type(value) is dict:
+            names = (key if key in ids or key in StepRecord.__annotations__ else self._redact(key) for key in value)
+            return dict(zip(names, (self._record(item, ids.get(key)) for key, item in value.items()), strict=True))
+        return redacted(value, self._redact)
+
+    def _branch(self, name: str) -> str:
+        """A lane's name ends in an adoption's hash and a position, which are ids."""
+        given, ending = _OWN_ENDING.fullmatch(name).groups()  # type: ignore[union-attr]
+        return self._redact(given) + self._rehashed(ending)
 
     def _copy_snapshot(self, commit: Commit) -> None:
         parents = list(dict.fromkeys(self._copies[id] for id in commit.parents if id in self._copies))
         old = self._history.step(commit)
-        # A step's own values are data, even where one happens to be a hash.
-        data = {name: redacted(getattr(old, name), self._redact) for name in ("args", "returned")}
-        fields = {name: redacted(value, self._relinked) for name, value in vars(old).items() if name not in data}
-        step = StepRecord(**fields, **data)
+        step = StepRecord(**self._record(vars(old), _STEP_IDS))
         if step.args != old.args:
             step = replace(step, args_digest=arguments_digest(step.args))
+        elif step.args is None and step.args_digest:
+            # The arguments were too large to keep, and their digest would confirm a guess at what was taken out.
+            step = replace(step, args_digest=UNKNOWN_ARGUMENTS)
         try:
             copy = self._snapshot(commit, parents, step, is_whole=True)
         except CorruptRun:
@@ -172,7 +209,8 @@ class _Copier:
 
     def _settings(self, commit: Commit, is_whole: bool) -> Settings:
         old = self._history.settings(commit)
-        fields = {name: redacted(value, self._redact) for name, value in asdict(old).items() if name != "uuid"}
+        fields = self._record(asdict(old), {"origin": {"keys": _ID}})
+        del fields["uuid"]
         origin = {**fields.pop("origin"), "name": self._name, "copy_of": old.uuid}
         if is_whole:  # the steps' idempotency keys stay what they were, so that their calls still match
             origin.setdefault("keys", old.uuid)
@@ -180,20 +218,31 @@ class _Copier:
             origin.pop("keys", None)
         return Settings(uuid=self._uuid, origin=origin, **fields)
 
+    def _note_key(self, entry: Commit) -> None:
+        """Work out the key that a call has once it is redacted. The entry that began its effect has the same."""
+        tree = self._calls.tree
+        files = tree.objects.folder(entry.tree)
+        fields = tree.load(files["entry"])
+        if "key" in fields and "request" in files:
+            name, request = self._redact(fields["name"]), self._calls.node(files["request"], "calls/request")
+            self._keys[fields["key"]] = fields["key"]
+            if (name, request) != (fields["name"], files["request"]):
+                call = Call(name=name, kind=fields.get("kind", "tool"), request=tree.load(request))
+                self._keys[fields["key"]] = request_key(call)
+
     def _copy_entry(self, entry: Commit) -> None:
         tree = self._calls.tree
         old = dict(tree.objects.folder(entry.tree))
         old_fields = tree.load(old.pop("entry"))
         files = {name: self._calls.node(node, f"calls/{name}") for name, node in old.items()}
         kind = entry_kind(entry.kind)
-        fields: dict[str, Any] = redacted(old_fields, self._relinked)
-        fields |= {name: redacted(old_fields[name], self._rehashed) for name in kind.ids if name in old_fields}
+        fields = self._record(old_fields, {"branch": _BRANCH, "series": _BRANCH, **dict.fromkeys(kind.ids, _ID)})
         if files != old and "salt" in fields:
             # With the old salt, the call's id would confirm a guess at what was taken out.
             fields["salt"] = secrets.token_hex(16)
-        if "key" in fields and "request" in files and (files["request"] != old["request"] or fields != old_fields):
-            call = Call(name=fields["name"], kind=fields.get("kind", "tool"), request=tree.load(files["request"]))
-            fields["key"] = request_key(call)
+        if "key" in fields:
+            # The key of an effect with no recorded request is a digest of one that may hold what was taken out.
+            fields["key"] = self._keys.setdefault(fields["key"], secrets.token_hex(32))
         files["entry"] = tree.objects.add_file(JSON, dumps_indented(fields), "calls/entry")
         root = tree.objects.add_folder(files, "calls")
         slot = self._slots.get(entry.trailer("Slot"), entry.trailer("Slot"))

@@ -15,6 +15,36 @@ _HAS_ESCAPE = re.compile(r"\\[uxnrt/\"']|%[0-9a-fA-F]{2}")
 _STREAMED = re.compile(r'"(?:content|text|delta|arguments|partial_json)": ?"((?:[^"\\]|\\.)*+)"')
 
 
+NAMED = "a random value under a secret's name"
+
+# Plain "key" is left out: most keys identify things, as in cache_key and idempotency_key.
+_NAME = (
+    r"(?:(?:api|access|secret|private|subscription|auth|license)[_-]?key|secret|passw(?:or)?d|credentials?|authorization"
+    r"|(?<!page_)(?<!page)(?<!next_)(?<!next)(?<!continuation_)(?<!continuation)token)"
+)
+_VALUE = r"[\w+/.~-]{20,}+=*"
+_SECRET_NAME, _WHOLE_VALUE = re.compile(rf"(?ai){_NAME}\Z"), re.compile(_VALUE, re.ASCII)
+_ASSIGNED = re.compile(rf"""{_NAME}["']?[ ]?[:=][ ]?["']?({_VALUE})""", re.ASCII | re.IGNORECASE)
+_NAME_ENDINGS = ("key", "secret", "passw", "credential", "authorization", "token")
+_LETTER_AND_DIGIT = re.compile("[A-Za-z][0-9]|[0-9][A-Za-z]")
+
+
+def is_secret_name(name: str) -> bool:
+    return bool(_SECRET_NAME.search(name[-40:]))
+
+
+def is_random(value: str) -> bool:
+    """Whether it looks generated, as a placeholder, a path or a line of code does not."""
+    is_mixed = _WHOLE_VALUE.fullmatch(value) and len(_LETTER_AND_DIGIT.findall(value)) >= 3
+    return bool(is_mixed) and len(set(value)) >= 10
+
+
+def _assigned(text: str) -> Iterator[str]:
+    lower = text.lower()
+    if any(ending in lower for ending in _NAME_ENDINGS):
+        yield from filter(is_random, _ASSIGNED.findall(text))
+
+
 def _without_leading_assertion(pattern: str) -> str:
     """A looser pattern that begins with a literal, which `re` finds many times faster.
 
@@ -36,6 +66,16 @@ def credentials_in(text: str) -> Iterator[tuple[str, str]]:
             if first := quick.search(reading):
                 matches = exact.finditer(reading, first.start())
                 yield from ((kind, match[0]) for match in matches if REDACTED not in match[0])
+        yield from ((NAMED, value) for value in _assigned(reading) if not _has_own_kind(value))
+
+
+def named_credential(name: str, value: object) -> bool:
+    """Whether a member of an object is a credential that only its name gives away."""
+    return type(value) is str and is_secret_name(name) and is_random(value) and not _has_own_kind(value)
+
+
+def _has_own_kind(value: str) -> bool:
+    return any(exact.search(value) for _, _, exact in _PATTERNS)
 
 
 def masked(text: str) -> str:
@@ -45,6 +85,8 @@ def masked(text: str) -> str:
     for _ in range(2):
         for _, _, exact in _PATTERNS:
             text = exact.sub(REDACTED, text)
+        for value in set(_assigned(text)):
+            text = text.replace(value, REDACTED)
         if not any(credentials_in(text)):
             return text
         text = _unescaped(text)

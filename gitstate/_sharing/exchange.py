@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import os
+from collections.abc import Collection
+from typing import Any
 
 from gitstate._errors import BranchDiverged, GitStateError, InvalidArgument, RunExists, RunNotFound
 from gitstate._format.metadata import Settings
@@ -53,7 +55,7 @@ def push(
         shelf = _shelf_for(run, run.name if name is None else check_name(name, "a run"), target, workspace)
         with refusing(f"the copy of {run.name!r} at {target.label}"):
             spellings = shelf.spellings()
-            theirs = _fetch_counterparts(run, target, workspace, shelf, ours, held)
+            theirs = _fetch_counterparts(run, target, workspace, shelf, {*ours, CALLS_BRANCH}, held)
         copy = workspace.history(run.name, theirs)
         plan = Plan(copy, theirs, ours)
         if plan.diverged:
@@ -61,13 +63,22 @@ def push(
         if not allow_secrets:
             stop_at_secrets(copy, ours, theirs.values())
         moved = plan.moves
-        if CALLS_BRANCH in ours and (plan.joins_calls or (plan.kept and CALLS_BRANCH in moved)):
-            plan.apply(copy, plan.statuses(copy, history_of(run)))
-            moved = {**moved, CALLS_BRANCH: heads_of(copy)[CALLS_BRANCH]}
+        # The remote's log holds each branch's status, which must follow the branch even where no call is sent.
+        keeps_old_log = CALLS_BRANCH in theirs and CALLS_BRANCH not in ours
+        if keeps_old_log or plan.joins_calls or (plan.kept and CALLS_BRANCH in moved):
+            statuses = plan.statuses(copy, history_of(run))
+            plan.apply(copy, {b: _without_text(s) for b, s in statuses.items()} if without_calls else statuses)
+            if (log := heads_of(copy)[CALLS_BRANCH]) != theirs.get(CALLS_BRANCH):
+                moved = {**moved, CALLS_BRANCH: log}
         if moved:
             refs = {shelf.prefix + spellings.get(branch, branch_ref(branch)): id for branch, id in moved.items()}
             target.send(workspace, refs)
     return Transfer(run=run, created=not shelf.refs, moved=hashes(moved), kept=plan.kept)
+
+
+def _without_text(status: dict[str, Any]) -> dict[str, Any]:
+    """An error may quote a prompt or an answer, and has not been through the scan for credentials."""
+    return {name: value for name, value in status.items() if name != "error"}
 
 
 def _shelf_for(run: Run, name: str, remote: Remote, workspace: Workspace) -> Shelf:
@@ -96,9 +107,9 @@ def _shelf_for(run: Run, name: str, remote: Remote, workspace: Workspace) -> She
 
 
 def _fetch_counterparts(
-    run: Run, remote: Remote, workspace: Workspace, shelf: Shelf, ours: Heads, held: Heads
+    run: Run, remote: Remote, workspace: Workspace, shelf: Shelf, ours: Collection[str], held: Heads
 ) -> Heads:
-    """The remote's heads of the branches that we have too, checked."""
+    """The remote's heads of the branches `ours`, checked."""
     refs = {ref: shelf.refs[ref] for branch, ref in shelf.spellings().items() if branch in ours}
     if not refs:
         return {}

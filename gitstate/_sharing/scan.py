@@ -14,7 +14,7 @@ from gitstate._format.commits import Commit
 from gitstate._format.names import unescape
 from gitstate._format.nodes import FOLDER, JSON, KEY_ORDER, LIST_MARK, TEXT_MARK, WIDE_MARK, Stored
 from gitstate._format.objects import BLOB, COMMIT, TREE, decode_tree
-from gitstate._sharing.credentials import credentials_in, masked, text_of
+from gitstate._sharing.credentials import NAMED, credentials_in, is_secret_name, masked, named_credential, text_of
 from gitstate._sharing.local import require_local
 from gitstate._sharing.workspace import Heads, heads_of
 from gitstate._store.history import CALLS_BRANCH, History
@@ -67,6 +67,13 @@ def find_secrets(run: Run, *, without_calls: bool = False) -> list[Secret]:
     return list(_secrets(history_of(run), heads_of(history_of(run), with_calls=not without_calls), ()))
 
 
+def named_credentials(history: History) -> set[str]:
+    """Those that only a name beside them gives away, so that `masked` would miss them where they stand alone."""
+    scanner = _Scanner(history)
+    hits = (hit for commit in history.walk(heads_of(history).values()) for hit in scanner.commit(commit))
+    return {hit.text for hit in hits if hit.kind == NAMED}
+
+
 def stop_at_secrets(history: History, heads: Heads, shared: Iterable[bytes]) -> None:
     """Raise SecretFound for what `heads` reach and the `shared` commits do not."""
     found = list(_secrets(history, heads, shared))
@@ -104,7 +111,7 @@ def _secrets(history: History, heads: Heads, shared: Iterable[bytes]) -> Iterato
                 commit = callers.get(commit.trailer("Id"), commit)
             yield Secret(
                 kind=hit.kind,
-                preview=hit.text[:4] + "…" if "password" not in hit.kind else "…",
+                preview=hit.text[:4] + "…" if "password" not in hit.kind and hit.kind != NAMED else "…",
                 step=masked(commit.subject)[:200],
                 commit=commit.id.hex(),
                 part=hit.path[0],
@@ -171,6 +178,8 @@ class _Scanner:
             members = self._tree.members(node)
             yield from _in_value(dict.fromkeys(members), path)
             for key, member in members.items():
+                if is_secret_name(key) and member.kind != FOLDER:
+                    yield from _in_value({key: self._tree.load(member)}, path)
                 yield from self._value(member, (*path, key))
 
     def _items(self, folder: Stored, path: Path, start: int) -> Iterator[_Hit]:
@@ -238,7 +247,7 @@ def _texts(value: Any, path: Path) -> Iterator[tuple[Path, str]]:
         yield path, text_of(value)
     elif type(value) is dict:
         for key, item in value.items():
-            yield (*path, key), key
+            yield (*path, key), f"{key}={item}" if named_credential(key, item) else key
             yield from _texts(item, (*path, key))
     elif type(value) is list:
         for index, item in enumerate(value):

@@ -8,6 +8,9 @@ from typing import Any
 from gitstate._values.records import Call
 from gitstate._values.tagged import fingerprint
 
+UNKNOWN_ARGUMENTS = "redacted"
+"""What a cleaned copy has in place of a digest that could not be made again. Any arguments match it."""
+
 
 def request_key(call: Call) -> str:
     """Calls are matched by this, never by the order in which they were scheduled."""
@@ -16,3 +19,7 @@ def request_key(call: Call) -> str:
 
 def arguments_digest(arguments: Any) -> str:
     return hashlib.sha256(fingerprint(arguments).encode()).hexdigest()[:16] if arguments else ""
+
+
+def same_arguments(recorded: str, now: str) -> bool:
+    return recorded in (now, UNKNOWN_ARGUMENTS)

@@ -22,6 +22,14 @@ EXAMPLES = {
     "a GitLab token": "glpat-" + "a1" * 10,
     "a Google API key": "AIza" + "a1b2c" * 7,
     "a Hugging Face token": "hf_" + "a1" * 17,
+    "a Groq API key": "gsk_" + "a1" * 26,
+    "an xAI API key": "xai-" + "a1" * 40,
+    "a Tavily API key": "tvly-dev-" + "a1" * 16,
+    "a Perplexity API key": "pplx-" + "a1" * 24,
+    "a Replicate token": "r8_" + "a1" * 18,
+    "an NVIDIA API key": "nvapi-" + "a1" * 32,
+    "a LangSmith API key": "lsv2_pt_" + "a1" * 16 + "_" + "b2" * 5,
+    "a Pinecone API key": "pcsk_" + "a1" * 30,
     "a Slack token": "xoxb-" + "12345" * 3,
     "a JSON web token": JWT,
     "a bearer token": "Bearer " + "a1" * 10,
@@ -193,3 +201,30 @@ def test_a_key_in_a_header_or_an_error_is_in_no_object(store, model, monkeypatch
         gitstate.workflow()(lambda flow: flow.run(fail)).start(store, "r")
     assert not re.search(b"plain0value|" + KEY.encode(), every_object(store.open("r").path))
     assert gitstate.find_secrets(report.start(store, "sound", {"goal": "bees"})) == []
+
+
+RANDOM = "9f8Kq2LmZx41bTr7Vw03YcHn56Pd"
+
+
+@pytest.mark.parametrize(
+    "value",
+    [
+        {"api_key": RANDOM},
+        {"Ocp-Apim-Subscription-Key": RANDOM, "long": PROSE, "again": RANDOM},
+        [{"clientSecret": RANDOM}],
+        f"export SERVICE_TOKEN={RANDOM}",
+        json.dumps({"arguments": json.dumps({"password": RANDOM})}),
+    ],
+)
+def test_a_random_value_under_a_secrets_name_is_found_and_cleaned(store, run, value):
+    step(run, set={"config": value})
+    [found] = gitstate.find_secrets(run)
+    assert "secret's name" in found.kind and found.path.startswith("config") and RANDOM[:4] not in found.preview
+    copy = gitstate.clean_copy(store, "trip", "clean", credentials=True)
+    assert RANDOM.encode() not in every_object(copy.path)
+
+
+def test_ids_and_placeholders_are_not_credentials(run):
+    ids = dict.fromkeys(("idempotency_key", "prompt_cache_key", "nextPageToken", "id", "key"), RANDOM)
+    step(run, set={**ids, "api_key": "your-own-api-key-goes-here", "code": "token = tokenizer.decode_next_token_v2"})
+    assert gitstate.find_secrets(run) == []

@@ -17,7 +17,7 @@ from gitstate._format.metadata import Settings
 from gitstate._recording.exceptions import as_recorded, describe, rebuild, traceback_text
 from gitstate._store.call_log import slot_for
 from gitstate._store.snapshot import read_path
-from gitstate._values.identity import arguments_digest
+from gitstate._values.identity import arguments_digest, same_arguments
 from gitstate._values.paths import MISSING, Path, format_path
 from gitstate._values.records import StepMeta, StepRecord
 from gitstate._values.tagged import dumps
@@ -174,8 +174,11 @@ class BranchCursor:
             return None
         commit = self._ahead[0][0]
         step = self.history.step(commit)
-        same = (step.position, step.name, step.args_digest) == (wanted.position, wanted.name, wanted.args_digest)
-        if not same or step.kind not in (wanted.kind, "failure"):
+        same = (step.position, step.name) == (wanted.position, wanted.name)
+        if not (same and same_arguments(step.args_digest, wanted.args_digest)) or step.kind not in (
+            wanted.kind,
+            "failure",
+        ):
             raise Halt(other_step(wanted, step))
         return commit, step
 
