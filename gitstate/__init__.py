@@ -14,7 +14,7 @@ _EXPORTS = {
         PathNotFound CallNotFound RunExists BranchExists StaleSnapshot MergeConflict StaleRead RunBusy
         PolicyViolation ReplayDivergence EffectBlocked StepFailed StepTimeout ModelError StorageError
         TransferFailed BranchDiverged SecretFound CorruptRun UnsupportedFormat DaemonUnavailable
-        AccessDenied""",
+        AccessDenied RunCancelled QuestionClosed""",
     "_sharing.bundles": "export_run import_run",
     "_sharing.cleaning": "clean_copy",
     "_sharing.exchange": "pull push",
@@ -28,10 +28,10 @@ _EXPORTS = {
     "_store.verify": "Verification",
     "_recording.protocols.messages": "ToolCall",
     "_values.paths": "MISSING",
-    "_values.records": "Call Change Conflict MergePreview StepRecord Wait",
+    "_values.records": "Call Change Conflict Delivery MergePreview StepRecord Wait",
     "_workflows.context": "Context",
     "_workflows.drift": "drift",
-    "_workflows.events": "Event Replay StateBudgetWarning",
+    "_workflows.events": "Event Replay StateBudgetWarning WorkflowWarning",
     "_workflows.flow": "AsyncFlow Flow",
     "_recording.chat.client": "Stream",
     "_recording.chat.reply": "Reply",
@@ -71,9 +71,11 @@ if TYPE_CHECKING:
     from gitstate._errors import ModelError as ModelError
     from gitstate._errors import PathNotFound as PathNotFound
     from gitstate._errors import PolicyViolation as PolicyViolation
+    from gitstate._errors import QuestionClosed as QuestionClosed
     from gitstate._errors import ReplayDivergence as ReplayDivergence
     from gitstate._errors import RevisionNotFound as RevisionNotFound
     from gitstate._errors import RunBusy as RunBusy
+    from gitstate._errors import RunCancelled as RunCancelled
     from gitstate._errors import RunExists as RunExists
     from gitstate._errors import RunNotFound as RunNotFound
     from gitstate._errors import SecretFound as SecretFound
@@ -107,6 +109,7 @@ if TYPE_CHECKING:
     from gitstate._values.records import Call as Call
     from gitstate._values.records import Change as Change
     from gitstate._values.records import Conflict as Conflict
+    from gitstate._values.records import Delivery as Delivery
     from gitstate._values.records import MergePreview as MergePreview
     from gitstate._values.records import StepRecord as StepRecord
     from gitstate._values.records import Wait as Wait
@@ -115,6 +118,7 @@ if TYPE_CHECKING:
     from gitstate._workflows.events import Event as Event
     from gitstate._workflows.events import Replay as Replay
     from gitstate._workflows.events import StateBudgetWarning as StateBudgetWarning
+    from gitstate._workflows.events import WorkflowWarning as WorkflowWarning
     from gitstate._workflows.flow import AsyncFlow as AsyncFlow
     from gitstate._workflows.flow import Flow as Flow
     from gitstate._workflows.step import Step as Step

@@ -14,6 +14,8 @@ GitStateError
 ├── MergeConflict
 ├── StaleRead              a merge with on_stale="fail" found one
 ├── RunBusy
+├── RunCancelled
+├── QuestionClosed         it has an answer already, or has timed out
 ├── PolicyViolation        temperature, declared reads and writes, decisions
 ├── ReplayDivergence
 ├── EffectBlocked          a call with effect=True might happen twice
@@ -136,6 +138,18 @@ class RunBusy(GitStateError):
     """Another runner or program holds the branch."""
 
     code = "run_busy"
+
+
+class RunCancelled(GitStateError):
+    """The run was cancelled, for the `reason` given, and takes no further step or answer."""
+
+    code = "run_cancelled"
+
+
+class QuestionClosed(GitStateError):
+    """The `question` has an answer already, has timed out, or was set aside. Nothing was written."""
+
+    code = "question_closed"
 
 
 class PolicyViolation(GitStateError):

@@ -19,7 +19,8 @@ _CODES = {
     400: "invalid_argument ambiguous_revision",
     403: "access_denied",
     404: "run_not_found revision_not_found path_not_found call_not_found",
-    409: "run_exists branch_exists stale_snapshot merge_conflict stale_read run_busy unsupported_format",
+    409: "run_exists branch_exists stale_snapshot merge_conflict stale_read run_busy unsupported_format "
+    "run_cancelled question_closed",
     422: "invalid_state policy_violation",
     503: "daemon_unavailable",
     507: "storage_error",

@@ -166,7 +166,11 @@ def set_schema(store: Store, name: str, state: Any, fields: dict[str, Any]) -> b
 
 
 def send(store: Store, name: str, fields: dict[str, Any]) -> bytes:
-    store.open(name).send(**fields)
+    return _json(store.open(name).send(**fields))
+
+
+def cancel(store: Store, name: str, fields: dict[str, Any]) -> bytes:
+    store.open(name).cancel(**fields)
     return b"{}"
 
 

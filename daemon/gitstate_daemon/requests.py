@@ -121,8 +121,16 @@ class SetSchema(Body):
 class Send(Body):
     name: Annotated[str, Field(description="The name of the workflow's wait.")]
     value: Annotated[Any, Field(description="The answer. Default: null.")] = None
+    to: Annotated[str | None, Field(description="The id of the one question that it may answer.")] = None
     branch: str = MAIN
+    agent: Agent = None
     request_id: RequestId = None
+
+
+class Cancel(Body):
+    reason: str = ""
+    branch: str = MAIN
+    agent: Agent = None
 
 
 class Watch(Body):

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from fastapi import APIRouter, Request, Response
 
+from gitstate._values.records import Delivery
 from gitstate_daemon import operations, requests, responses
 from gitstate_daemon.routing import ExactRoute, RunName, json_response
 from gitstate_daemon.service import service
@@ -61,7 +62,13 @@ async def set_schema(request: Request, run: RunName, body: requests.SetSchema) -
     return json_response(await service(request).write(operations.set_schema, run, body.state, body.fields("state")))
 
 
-@router.post("/runs/{run}/send")
+@router.post("/runs/{run}/send", response_model=Delivery)
 async def send(request: Request, run: RunName, body: requests.Send) -> Response:
     """Queue an answer for a workflow's wait. The daemon does not resume the workflow."""
     return json_response(await service(request).write(operations.send, run, body.fields()))
+
+
+@router.post("/runs/{run}/cancel")
+async def cancel(request: Request, run: RunName, body: requests.Cancel) -> Response:
+    """End a run for good, and stop its runner. Cancelling it again changes nothing."""
+    return json_response(await service(request).write(operations.cancel, run, body.fields()))

@@ -19,7 +19,7 @@ from gitstate._store.watch import Watch, check_cursor
 from gitstate._values.paths import PathLike, brief
 from gitstate._values.plain import to_plain
 from gitstate._values.policy import check_number
-from gitstate._values.records import Call, Change, MergePreview, Status, Wait
+from gitstate._values.records import Call, Change, Delivery, MergePreview, Status, Wait
 from gitstate._values.rules import normalise_rules
 
 Revision: TypeAlias = RemoteSnapshot | Snapshot | str
@@ -195,8 +195,21 @@ class RemoteRun:
     def waits(self, branch: str = MAIN) -> list[Wait]:
         return [record(Wait, wait) for wait in self._get("/status", branch=check_branch(branch))["waits"]]
 
-    def send(self, name: str, value: Any, *, branch: str = MAIN, request_id: str | None = None) -> None:
-        self._post("/send", name=name, value=to_plain(value), branch=branch, request_id=arguments.request(request_id))
+    def send(
+        self,
+        name: str,
+        value: Any,
+        *,
+        to: str | None = None,
+        branch: str = MAIN,
+        agent: str | None = None,
+        request_id: str | None = None,
+    ) -> Delivery:
+        fields = {"name": name, "value": to_plain(value), "to": to, "branch": branch, "agent": agent}
+        return record(Delivery, self._post("/send", **fields, request_id=arguments.request(request_id)))
+
+    def cancel(self, reason: str = "", *, branch: str = MAIN, agent: str | None = None) -> None:
+        self._post("/cancel", reason=reason, branch=branch, agent=agent)
 
     def __repr__(self) -> str:
         return f"<Run {self.name!r} at {self._connection.where}>"

@@ -60,18 +60,24 @@ def record(kind: type[R], data: Mapping[str, Any]) -> R:
     members = {}
     for name, inner in _inner_records(kind).items():  # type: ignore[arg-type]
         members[name] = value = data.get(name, MISSING)
-        if inner and value:
+        if inner is datetime.datetime and value:
+            members[name] = datetime.datetime.fromisoformat(value)
+        elif inner and value:
             members[name] = [record(inner, item) for item in value] if type(value) is list else record(inner, value)
     return kind(**members)
 
 
 @functools.cache
 def _inner_records(kind: Any) -> dict[str, Any]:
-    """For each field, the record that it holds, alone or in a list; else None."""
+    """For each field, the record or the time that it holds, alone or in a list; else None."""
     return {
-        name: next(filter(dataclasses.is_dataclass, (hint, *typing.get_args(hint))), None)
+        name: next(filter(_is_rebuilt, (hint, *typing.get_args(hint))), None)
         for name, hint in typing.get_type_hints(kind).items()
     }
+
+
+def _is_rebuilt(kind: Any) -> bool:
+    return kind is datetime.datetime or dataclasses.is_dataclass(kind)
 
 
 def conflict(data: Mapping[str, Any]) -> Conflict:

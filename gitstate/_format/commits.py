@@ -17,6 +17,7 @@ _HEADER = re.compile(
 )
 _SEAL = re.compile(rb"\nGitstate: (\d{1,9}) (\d{1,15}) (\d{1,15}) ([0-9a-f]{12})\n\Z")
 _UNPRINTABLE = re.compile(r"[\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]|\A | \Z")
+_OWN_ADDRESS = "gitstate@localhost"
 _NOT_IN_AUTHOR = re.compile(r"[<>]")
 
 
@@ -65,16 +66,18 @@ def make_commit(
     agent: str,
     trailers: Iterable[tuple[str, str]],
     version: int = 1,
+    email: str = "",
 ) -> GitObject:
     version = max([version, *(parent.version for parent in parents)])
     ids = [parent.id for parent in parents]
     depth, number = place_after(parents)
-    stamp = f"<gitstate@localhost> {max(int(time.time()), 0)} +0000"
+    stamp = f"{max(int(time.time()), 0)} +0000"
+    address = _NOT_IN_AUTHOR.sub("_", printable(email)) if email else _OWN_ADDRESS
     lines = [
         f"tree {tree.hex()}",
         *(f"parent {id.hex()}" for id in ids),
-        f"author {_NOT_IN_AUTHOR.sub('_', printable(agent))} {stamp}",
-        f"committer gitstate {stamp}",
+        f"author {_NOT_IN_AUTHOR.sub('_', printable(agent))} <{address}> {stamp}",
+        f"committer gitstate <{_OWN_ADDRESS}> {stamp}",
         "",
         printable(subject),
         "",

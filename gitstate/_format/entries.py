@@ -22,7 +22,7 @@ EFFECT = EntryKind("effect", erasable=True, ids=("key", "position", "instead_of"
 TRACEBACK = EntryKind("traceback", erasable=True)
 CAUGHT = EntryKind("caught", erasable=False)
 STATUS = EntryKind("status", erasable=True, ids=("head", "waits"))
-ANSWER = EntryKind("answer", erasable=False, slot=("inbox", "branch", "name"))
+ANSWER = EntryKind("answer", erasable=False, ids=("to", "behind"), slot=("inbox", "branch", "name"))
 BRANCH = EntryKind("branch", erasable=False, ids=("base",))
 WRITES = EntryKind("writes", erasable=False, ids=("task",))
 JOIN = EntryKind("join", erasable=True)

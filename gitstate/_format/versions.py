@@ -9,8 +9,12 @@ NEWEST_VERSION = 2
 FILES_VERSION = 2
 
 # What a reader of an earlier version would misread, and not merely ignore. Entries say so in `entries.py`.
-_STEP_KINDS: dict[str, int] = {}
-_META_KEYS: dict[str, int] = {}
+_STEP_KINDS: dict[str, int] = {
+    "cancel": 2,
+}
+_META_KEYS: dict[str, int] = {
+    "deadline": 2,
+}
 
 
 def version_for(step: StepRecord) -> int:

@@ -204,7 +204,15 @@ class _Copier:
             "state": self._states.node(state, "state") if tree.members(state) else state,
         }
         root = tree.objects.add_folder(files, "")
-        commit = recommit(old, root.id, parents, step_subject(step), step_trailers(step), step.agent)
+        commit = recommit(
+            old,
+            root.id,
+            parents,
+            step_subject(step),
+            step_trailers(step),
+            step.agent,
+            email=str(step.meta.get("email", "")),
+        )
         return self._keep(tree, root, parents, commit)
 
     def _settings(self, commit: Commit, is_whole: bool) -> Settings:

@@ -20,8 +20,9 @@ def recommit(
     trailers: Iterable[tuple[str, str]],
     agent: str = "gitstate",
     version: int = 1,
+    email: str = "",
 ) -> GitObject:
-    data = make_commit(tree, parents, subject, agent, trailers, max(version, old.version)).data
+    data = make_commit(tree, parents, subject, agent, trailers, max(version, old.version), email).data
     return make_object(COMMIT, _STAMP.sub(b"> %d +0000\n" % old.time, data, count=2), "commit")
 
 

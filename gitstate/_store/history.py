@@ -8,6 +8,7 @@ import itertools
 import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import replace
 from typing import Any
 
@@ -86,7 +87,8 @@ def build_commit(
     root = tree.objects.add_folder(files, "")
     stored = [Stored(FOLDER, parent.tree) for parent in parents[:1] if not parent.by_hand]
     version = decode_settings(tree.objects.blob(settings.id)).format
-    commit = make_commit(root.id, parents, step_subject(step), step.agent, step_trailers(step), version)
+    email = step.meta.get("email", "")
+    commit = make_commit(root.id, parents, step_subject(step), step.agent, step_trailers(step), version, email)
     return [*(own_files.objects if own_files else ()), *tree.objects.needed_by(root, stored), commit]
 
 
@@ -114,6 +116,10 @@ class History:
     def tree(self) -> Tree:
         """A workspace for one operation. Nodes made in it mean nothing in another until they are committed."""
         return Tree(self.repository.read)
+
+    def locked(self) -> AbstractContextManager[None]:
+        """Keep every other writer out, so that what this thread reads still holds when it writes."""
+        return self.repository._locked(reentrant=True)
 
     def plain(self, value: Any, path: Path = ()) -> Any:
         return to_plain(value, path, self.redact)

@@ -5,11 +5,12 @@ from __future__ import annotations
 import hashlib
 from collections.abc import Iterable
 
+from gitstate._errors import InvalidArgument
 from gitstate._format.commits import Commit
 from gitstate._format.names import MAX_NAME_LENGTH
 from gitstate._store.history import History
 from gitstate._values.plain import utf8
-from gitstate._values.positions import is_lane, is_within
+from gitstate._values.positions import is_lane, is_within, lane_of
 
 _ROOM_FOR_POSITION = 60
 
@@ -70,6 +71,15 @@ def lanes_of(history: History, branch: str, head: Commit) -> dict[str, bytes]:
     if heads.get(branch) != head.id or not any(map(is_lane, heads)):
         return {}
     return lane_heads(history, lane_prefix(branch, list(history.lineage(head, follow_adopted=True))))
+
+
+def refuse_lane(history: History, branch: str, because: str, instead: str) -> None:
+    head = history.step(history.head(branch))
+    if head.branch == branch and "." in head.position and branch.endswith("." + lane_of(head.position)):
+        raise InvalidArgument(
+            f"{branch!r} is a parallel branch, and {because}.",
+            f"{instead} the branch that the workflow runs on, which is main unless it is a fork.",
+        )
 
 
 class AdoptedHistory(History):

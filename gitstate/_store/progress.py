@@ -6,6 +6,7 @@ from typing import Any
 
 from gitstate._format.commits import Commit
 from gitstate._format.entries import STATUS
+from gitstate._store.answers import describe_waits
 from gitstate._store.call_log import CallLog, slot_for
 from gitstate._store.history import History
 from gitstate._values.records import Status, Wait
@@ -50,5 +51,4 @@ def status(history: History, log: CallLog, branch: str) -> Status:
 
 def waits(history: History, log: CallLog, branch: str) -> list[Wait]:
     ids = last_report(history, log, branch).get("waits", ())
-    steps = [history.step(history.commit(bytes.fromhex(id))) for id in ids]
-    return [Wait(step.name, step.meta.get("ask")) for step in steps]
+    return describe_waits(history, log, branch, ids)

@@ -15,8 +15,10 @@ from gitstate._format.file_trees import NewFiles
 from gitstate._format.metadata import Settings
 from gitstate._format.names import check_name
 from gitstate._store import answers, progress
+from gitstate._store.authors import author
 from gitstate._store.call_entries import reported_call, summarise, write_call
 from gitstate._store.call_log import CallLog, slot_for
+from gitstate._store.cancelling import cancel
 from gitstate._store.edits import apply_edits, check_rules
 from gitstate._store.history import MAIN, History, check_branch, stale
 from gitstate._store.merge import Merge
@@ -28,7 +30,17 @@ from gitstate._store.verify import Verification, verify
 from gitstate._store.watch import Watch, check_cursor, follow, seen_at
 from gitstate._values.paths import PathLike, brief, format_path, parse_path, parse_paths
 from gitstate._values.policy import check_number, check_temperature
-from gitstate._values.records import Call, CallSummary, Change, MergePreview, Status, StepRecord, Wait
+from gitstate._values.records import (
+    Call,
+    CallSummary,
+    Change,
+    Delivery,
+    MergePreview,
+    Status,
+    StepMeta,
+    StepRecord,
+    Wait,
+)
 
 
 class Run:
@@ -200,12 +212,20 @@ class Run:
     ) -> Snapshot:
         """Give `into` exactly the state of `branch`, with no rules applied. Resume and blame then follow it."""
         history, [(name, chosen)] = self._history, self._sides([branch])
-        record = self._record("adopt", into, agent, request_id)
+        who = author(agent)
+        record = self._record("adopt", into, who.name, request_id)
 
         def write(head: Commit) -> Commit:
             tree, state = history.tree(), history.state(chosen)
             writes = history.changed_paths(tree, history.readable_state(head), state)
-            step = replace(record, kind="adopt", merge={"branches": [name]}, writes=writes)
+            meta: StepMeta = history.plain(who.meta)
+            if (
+                name != into
+                and history.heads().get(name) == chosen.id
+                and (queued := answers.Inbox(history, self._log, name).unaddressed())
+            ):
+                meta["answers"] = queued
+            step = replace(record, kind="adopt", merge={"branches": [name]}, writes=writes, meta=meta)
             parents = [head] if head.id == chosen.id else [head, chosen]
             return history.write(
                 tree, parents, state, step, history.settings(chosen), files=NewFiles(history.files_id(chosen))
@@ -234,9 +254,27 @@ class Run:
         """What the workflow stopped to wait for."""
         return progress.waits(self._history, self._log, branch)
 
-    def send(self, name: str, value: Any, *, branch: str = MAIN, request_id: str | None = None) -> None:
-        """Queue an answer, durably, for the workflow's next `flow.wait(name)`. A resume continues with it."""
-        answers.send(self._history, self._log, branch, name, value, request_id)
+    def send(
+        self,
+        name: str,
+        value: Any,
+        *,
+        to: str | None = None,
+        branch: str = MAIN,
+        agent: str | None = None,
+        request_id: str | None = None,
+    ) -> Delivery:
+        """Answer the open `flow.wait(name)`, durably; or, if none lacks an answer, the next. A resume goes on with it.
+
+        `to` is the `id` of one of `waits()`: only that question is answered, or `QuestionClosed` is raised.
+        `agent` says who answers, in place of your Git identity.
+        """
+        who = author(agent)
+        return answers.send(self._history, self._log, branch, name, value, to=to, author=who, request_id=request_id)
+
+    def cancel(self, reason: str = "", *, branch: str = MAIN, agent: str | None = None) -> None:
+        """End the run for good. Its runner, in any process, commits no further step and raises `RunCancelled`."""
+        cancel(self._history, self._log, branch, reason, author(agent))
 
     def verify(self, *, repair: bool = False) -> Verification:
         """Check the run's files, format and history. `repair` mends what it can, and deletes no data."""

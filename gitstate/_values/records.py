@@ -2,12 +2,13 @@
 
 from __future__ import annotations
 
+import datetime
 from dataclasses import dataclass, field
 from typing import Any, Literal, Required, TypeAlias
 
 from typing_extensions import TypedDict  # pydantic refuses the standard one before Python 3.12
 
-Status: TypeAlias = Literal["running", "waiting", "failed", "done"]
+Status: TypeAlias = Literal["running", "waiting", "failed", "done", "cancelled"]
 
 CURRENT_STEP = "current_step"
 """The key of the state in which a runner names the latest step."""
@@ -59,6 +60,14 @@ class StepMeta(_ForkedFrom, total=False):
     traceback: str
     ask: Any
     answer: str
+    answers: list[str]
+    deadline: float
+    sleep: bool
+    timed_out: bool
+    patch: str
+    reason: str
+    email: str
+    finish_order: list[int]
     at: str
     fresh: bool
     langgraph: dict[str, Any]
@@ -96,10 +105,27 @@ class MergePreview:
 
 @dataclass(frozen=True)
 class Wait:
-    """An answer that a workflow is waiting for."""
+    """A question that a workflow has asked, or a sleep. Two are equal if their `name` and `ask` are."""
 
     name: str
     ask: Any
+    id: str = field(default="", compare=False)
+    """What `run.send(..., to=)` takes. Empty where no answer can be sent, as for a sleep."""
+    deadline: datetime.datetime | None = field(default=None, compare=False)
+    """When its timeout or its sleep ends."""
+    answered: bool = field(default=False, compare=False)
+    """Whether an `answer` is queued, for the next resume to take."""
+    answer: Any = field(default=None, compare=False)
+
+
+@dataclass(frozen=True)
+class Delivery:
+    """Where `run.send` put an answer."""
+
+    to: str
+    """The id of the question that it answers. Empty if it is queued for the next question of its name."""
+    already_answered: bool
+    """Whether it is queued because the open question had an answer already."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -134,7 +160,7 @@ class StepRecord:
 
     name: str
     kind: str = "step"
-    """start, step, merge, adopt, failure, wait, answer, fork, settings, or manual for a commit made with git."""
+    """start, step, merge, adopt, failure, wait, answer, fork, settings, cancel, or manual (a commit made with git)."""
     agent: str = "gitstate"
     branch: str = ""
     position: str = ""

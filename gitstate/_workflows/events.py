@@ -31,3 +31,7 @@ class Replay:
 
 class StateBudgetWarning(UserWarning):
     """A workflow's state has grown past its budget."""
+
+
+class WorkflowWarning(UserWarning):
+    """A replay, a fork or a resume does something that may make its result misleading."""

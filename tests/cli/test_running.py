@@ -121,7 +121,7 @@ def test_a_waiting_run_says_how_to_answer(store, flow):
     assert 'the approval asks: "Refund 30?"' in said
     assert 'asked: "Refund 30?"' in cli(store, "log", "a ticket").out
     waits = cli(store, "resume", "a ticket", file, "--json").json["waits"]
-    assert waits == [{"name": "the approval", "ask": "Refund 30?"}]
+    assert [(wait["name"], wait["ask"]) for wait in waits] == [("the approval", "Refund 30?")]
     paste(said, "Answer: ", JSON="true")
     assert "is done" in paste(said, "Go on: ").out
     assert store.open("a ticket").head().get("variables/ok") is True

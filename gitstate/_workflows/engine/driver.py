@@ -13,6 +13,7 @@ from typing import Any
 from gitstate._errors import InvalidArgument
 from gitstate._format.commits import Commit
 from gitstate._recording.reuse import Reusable, Reuse, left_behind
+from gitstate._store.answers import Inbox
 from gitstate._store.edits import check_rules
 from gitstate._store.history import MAIN, stale
 from gitstate._store.interface import call_log_of, change_settings, history_of
@@ -70,7 +71,7 @@ class Driver:
         self.is_live = self._is_up_to_date = self._listener_failed = False
         self.replayed_steps = self.replayed_calls = 0
         self.last_model: str | None = None
-        self.answers_taken: set[str] | None = None
+        self.inbox = Inbox(self.history, self.log, branch, self.lineage)
         self.forked_at: str | None = None
         self.left_behind: list[Commit] = []
         """The steps of the branch that this one was forked from, after the fork."""

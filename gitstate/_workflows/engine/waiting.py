@@ -6,8 +6,8 @@ from dataclasses import replace
 from typing import Any
 
 from gitstate._errors import InvalidState, PolicyViolation
+from gitstate._format.commits import Commit
 from gitstate._format.names import check_name
-from gitstate._store.answers import inbox
 from gitstate._values.decisions import overwrites_decisions
 from gitstate._values.paths import Path, format_path
 from gitstate._values.plain import to_plain, to_typed
@@ -34,7 +34,7 @@ def wait(cursor: BranchCursor, name: str, ask: Any, into: Path | None, returns: 
         if found := cursor.recorded(record):
             record = found[1]
             cursor.pass_over(record)
-        elif answer := None if cursor.driver.options.replaying else _next_answer(cursor.driver, asking):
+        elif answer := None if cursor.driver.options.replaying else _next_answer(cursor.driver, commit, asking):
             cursor.go_live(record)
             record = _accept(cursor, replace(record, returned=answer[1], meta={"answer": answer[0]}), into, returns)
         else:
@@ -61,23 +61,11 @@ def _accept(cursor: BranchCursor, record: StepRecord, into: Path | None, returns
     return record
 
 
-def _next_answer(driver: Driver, asking: StepRecord) -> tuple[str, Any] | None:
-    """The id and value of the oldest answer that no wait has taken."""
+def _next_answer(driver: Driver, question: Commit, asking: StepRecord) -> tuple[str, Any] | None:
     with driver.lock, halting():
-        if driver.answers_taken is None:
-            driver.answers_taken = _answers_taken(driver)
-        for entry in driver.log.in_slot(inbox(driver.branch, asking.name)):
-            if entry.id not in driver.answers_taken:
-                driver.answers_taken.add(entry.id)
-                return entry.id, driver.log.body(entry, "value")
+        if answer := driver.inbox.take(question, asking.name):
+            return answer.entry.id, driver.log.body(answer.entry, "value")
         return _reused_answer(driver, asking)
-
-
-def _answers_taken(driver: Driver) -> set[str]:
-    """On any branch: what an adoption set aside has used its answers up too."""
-    history = driver.history
-    commits = (commit for commit in history.walk(history.heads().values()) if commit.kind in ("answer", "failure"))
-    return {step.meta["answer"] for step in map(history.step, commits) if "answer" in step.meta}
 
 
 def _reused_answer(driver: Driver, asking: StepRecord) -> tuple[str, Any] | None:

@@ -1,0 +1,58 @@
+"""Where a workflow has stopped: at questions, which are the commits of its waits, or at a cancellation."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+
+from gitstate._errors import RunCancelled
+from gitstate._format.commits import Commit
+from gitstate._store.call_log import CallLog, slot_for
+from gitstate._store.history import History
+from gitstate._store.lanes import lane_prefix, open_lanes
+from gitstate._values.positions import position_numbers
+
+
+def open_questions(history: History, log: CallLog, branch: str, lineage: list[Commit]) -> list[Commit]:
+    """Those that the branch and its lanes have asked and not got past, in the workflow's order.
+
+    They are read from the heads, since a runner reports its waits only once all its lanes have stopped.
+    """
+    lanes = open_lanes(history, lane_prefix(branch, lineage), lineage)
+    heads = {"": lineage[0], **{place: history.commit(lanes[place]) for place in sorted(lanes, key=position_numbers)}}
+    return [question for lane, head in heads.items() if (question := _open_at(history, log, head, lane))]
+
+
+def _open_at(history: History, log: CallLog, head: Commit, lane: str) -> Commit | None:
+    for commit in history.lineage(head, follow_adopted=True):
+        position = commit.trailer("Position")
+        if position in ("", lane) or is_refused_answer(history, log, commit):
+            continue
+        return commit if commit.kind == "wait" and position.rpartition(".")[0] == lane else None
+    return None
+
+
+def is_refused_answer(history: History, log: CallLog, commit: Commit) -> bool:
+    """An answer that did not fit leaves its question open, unless the workflow caught the failure."""
+    if commit.kind != "failure" or "answer" not in history.step(commit).meta:
+        return False
+    return not log.in_slot(slot_for("caught", commit.id.hex()))
+
+
+def cancellation(lineage: Iterable[Commit]) -> Commit | None:
+    """The commit that cancelled a branch, given its lineage, newest first. A fork leaves a cancellation behind."""
+    turn = next((commit for commit in lineage if commit.kind in ("cancel", "fork")), None)
+    return turn if turn and turn.kind == "cancel" else None
+
+
+def refuse_cancelled(history: History, branch: str, lineage: Iterable[Commit]) -> None:
+    if commit := cancellation(lineage):
+        step = history.step(commit)
+        reason = str(step.meta.get("reason", ""))
+        by = "" if step.agent == "gitstate" else f" by {step.agent}"
+        raise RunCancelled(
+            f"Run {history.name!r} was cancelled{by}" + (f": {reason.rstrip('.')}." if reason else "."),
+            "To go on from one of its steps, fork it there.",
+            run=history.name,
+            branch=branch,
+            reason=reason,
+        )
