@@ -111,10 +111,10 @@ class Call:
         if self._reply["action"] == "raise":
             error = errors.rebuild(self._reply.get("error"), details.get("error"), self.call_id)
         with self._best_effort():
-            self.apply(decode(*details["changes"], self.call_id) if "changes" in details else None, error)
+            self.apply(decode(*details["changes"], call_id=self.call_id) if "changes" in details else None, error)
         if error is not None:
             raise error
-        return self.from_record(decode(self._reply.get("result"), details.get("shape"), self.call_id))
+        return self.from_record(decode(self._reply.get("result"), details.get("shape"), call_id=self.call_id))
 
     def run(self, function: Callable[[], Any]) -> Any:
         if not self.begin(recorder.running_call()):

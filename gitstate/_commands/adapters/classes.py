@@ -23,10 +23,12 @@ def find(name: str) -> Any:
     if isinstance(found, type):
         return found
     # A class that was defined in a function, or made from a generic one, is known only to its bases.
-    classes: list[type] = [object]
-    seen, found = set(), None
+    classes: list[Any] = [object]
+    seen: set[int] = set()
+    found = None
     for kind in classes:
-        fresh = [child for child in type.__subclasses__(kind) if id(child) not in seen]
+        children: list[type] = type.__subclasses__(kind)
+        fresh = [child for child in children if id(child) not in seen]
         seen.update(map(id, fresh))
         classes += fresh
         if kind.__qualname__ == qualified and kind.__module__ == module and "_gitstate_copy" not in vars(kind):
@@ -40,7 +42,7 @@ def slots_of(kind: type) -> list[str]:
     return [name for name in names if name not in ("__dict__", "__weakref__")]
 
 
-def is_inert(kind: type) -> bool:
+def is_inert(kind: Any) -> bool:
     """Whether an instance is no more than its attributes. A finalizer would act on what a record put in them."""
     return kind is not object and kind.__new__ is object.__new__ and not hasattr(kind, "__del__")
 

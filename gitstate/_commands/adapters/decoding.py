@@ -23,7 +23,7 @@ from .encoding import FROM_TEXT, SEQUENCES
 _FACTORIES = {kind.__name__: kind for kind in (list, dict, set, int, float, str)}
 
 
-def decode(data: Any, shape: Any, call_id: str | None = None) -> Any:
+def decode(data: Any, shape: Any, *, call_id: str | None = None) -> Any:
     """Where the shape no longer fits, as after a redaction or a change to the class, that part stays plain JSON."""
     if not shape:
         return data
@@ -32,12 +32,14 @@ def decode(data: Any, shape: Any, call_id: str | None = None) -> Any:
         if kind == "call_id":
             return call_id or data
         if kind in SEQUENCES:
-            items = [decode(item, shape["items"].get(str(index)), call_id) for index, item in enumerate(data)]
+            items = [decode(item, shape["items"].get(str(index)), call_id=call_id) for index, item in enumerate(data)]
             return _derived(SEQUENCES[kind], shape, items)
         if "items" not in shape:
             return _scalar(decode(data, shape.get("value")), shape)
         keys = {text: decode(*pair) for text, pair in shape.get("keys", {}).items()}
-        fields = {keys.get(key, key): decode(item, shape["items"].get(key), call_id) for key, item in data.items()}
+        fields = {
+            keys.get(key, key): decode(item, shape["items"].get(key), call_id=call_id) for key, item in data.items()
+        }
         return _mapping(fields, shape) if kind == "dict" else _instance(fields, shape)
     except Exception:
         return data
@@ -66,7 +68,7 @@ def _scalar(data: Any, shape: Any) -> Any:
     if kind == "image":
         return importlib.import_module("PIL.Image").open(io.BytesIO(base64.b64decode(data)), formats=["PNG"])
     if kind == "enum":
-        members = find(shape["class"]) or enum.Enum(short_name(shape["class"]), {shape["name"]: data})  # type: ignore[misc]
+        members: Any = find(shape["class"]) or enum.Enum(short_name(shape["class"]), {shape["name"]: data})
         return members(data) if issubclass(members, enum.Enum) else data
     return _derived(type(data), shape, data)
 

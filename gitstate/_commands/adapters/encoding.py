@@ -106,7 +106,7 @@ class Encoder:
             return base64.b64encode(picture.getvalue()).decode(), {"kind": "image"}
         for base, exact in ((str, str.__str__), (int, int.__int__), (float, float.__float__)):
             if isinstance(value, base):
-                data, shape = self.encode(exact(value))  # type: ignore[operator]
+                data, shape = self.encode(exact(value))  # type: ignore[arg-type]
                 return data, {"kind": "derived", "class": name_of(kind), "value": shape}
         return None
 

@@ -44,7 +44,7 @@ def rebuild(record: Any, details: Any, call_id: str | None = None) -> BaseExcept
     record = record if isinstance(record, dict) else {"message": record}
     name, module = str(record.get("type") or "RuntimeError"), str(record.get("module") or "builtins")
     message, details = str(record.get("message", "")), details or {}
-    state = decode(*details["state"], call_id) if "state" in details else {"args": (message,)}
+    state = decode(*details["state"], call_id=call_id) if "state" in details else {"args": (message,)}
     members = [rebuild(member, more, call_id) for member, more in details.get("members", ())]
     for candidate in [*details.get("classes", [f"{module}:{name}"]), "builtins:Exception"]:
         kind = find(candidate)

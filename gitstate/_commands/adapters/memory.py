@@ -38,10 +38,10 @@ class CallWithMemory(Call):
             if name.startswith("_") or _applied.get((id(memory), name), (None, 0))[1] > changes["order"]:
                 continue
             _applied[id(memory), name] = memory, changes["order"]
-            held = _members(memory).get(name)
+            held: Any = _members(memory).get(name)
             if type(held) is type(value) and isinstance(held, (list, dict, set)):
                 held.clear()  # the agent may hold the same container under another name
-                (held.extend if isinstance(held, list) else held.update)(value)
+                getattr(held, "extend" if isinstance(held, list) else "update")(value)
             elif isinstance(memory, dict):
                 memory[name] = value
             else:

@@ -86,7 +86,7 @@ def each_subclass(base: type, visit: Callable[[Any], None]) -> None:
     for kind in classes:
         visit(kind)
         classes += type.__subclasses__(kind)
-    base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[method-assign,assignment]
+    base.__init_subclass__ = classmethod(init_subclass)  # type: ignore[assignment,arg-type]
 
 
 def after_init(owner: Any, visit: Callable[[Any], None]) -> None:

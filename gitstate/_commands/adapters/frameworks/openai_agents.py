@@ -1,4 +1,4 @@
-"""OpenAI Agents: whatever a `FunctionTool` is given as its `on_invoke_tool`, which includes the tools of MCP servers."""
+"""OpenAI Agents: the `on_invoke_tool` of each `FunctionTool`, which includes the tools of MCP servers."""
 
 from __future__ import annotations
 
