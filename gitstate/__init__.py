@@ -24,6 +24,7 @@ _EXPORTS = {
     "_store.run": "Run",
     "_store.snapshot": "Snapshot",
     "_store.store": "Store",
+    "_store.summary": "RunSummary",
     "_store.usage": "Usage",
     "_store.verify": "Verification",
     "_recording.protocols.messages": "ToolCall",
@@ -103,6 +104,7 @@ if TYPE_CHECKING:
     from gitstate._store.run import Run as Run
     from gitstate._store.snapshot import Snapshot as Snapshot
     from gitstate._store.store import Store as Store
+    from gitstate._store.summary import RunSummary as RunSummary
     from gitstate._store.usage import Usage as Usage
     from gitstate._store.verify import Verification as Verification
     from gitstate._values.paths import MISSING as MISSING

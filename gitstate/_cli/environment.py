@@ -19,7 +19,7 @@ from gitstate._errors import InvalidArgument, RunNotFound
 from gitstate._store.history import MAIN
 from gitstate._store.store import Store
 from gitstate._values.paths import MISSING
-from gitstate._values.tagged import dumps_indented
+from gitstate._values.tagged import dumps, dumps_indented
 
 if TYPE_CHECKING:
     from gitstate._store.run import Run
@@ -126,7 +126,14 @@ def note(text: str) -> None:
 
 def as_json(value: Any) -> bytes:
     """Indented, and with no character left raw that a terminal would obey."""
-    text = dumps_indented(_as_data(value)).decode()
+    return _escaped(dumps_indented(_as_data(value)).decode())
+
+
+def as_json_line(value: Any) -> bytes:
+    return _escaped(dumps(_as_data(value)).decode())
+
+
+def _escaped(text: str) -> bytes:
     return _RAW_IN_JSON.sub(lambda found: f"\\u{ord(found[0]):04x}", text).encode()
 
 

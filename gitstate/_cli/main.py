@@ -31,11 +31,12 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
         "merge": ("merge:merge", "Merge branches by the run's rules."),
     },
     "Look": {
-        "ls": ("ls:ls", "List the runs."),
+        "ls": ("ls:ls", "List the runs, or those with a status or a label."),
         "log": ("log:log", "Show a run's history as a graph."),
         "show": ("show:show", "Show a snapshot, a value, or what the model saw and said."),
         "diff": ("diff:diff", "Show what changed between two snapshots."),
         "blame": ("explain:blame", "Name the step that wrote a value or made a decision."),
+        "usage": ("usage:usage", "Sum tokens and cost, by model, step or label."),
         "du": ("maintenance:du", "Show the disk that runs take, by state path."),
     },
     "Explain": {

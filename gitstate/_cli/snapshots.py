@@ -9,9 +9,8 @@ from gitstate._cli.environment import Environment
 from gitstate._cli.terminal import bold, colour, line, short
 from gitstate._client.wire import snapshot_document
 from gitstate._store.history import MAIN
-from gitstate._store.interface import commit_of, history_of
+from gitstate._store.interface import commit_of, history_of, standing_of
 from gitstate._store.snapshot import Snapshot
-from gitstate._store.summary import summarise_run
 
 
 def revision_of(snapshot: Snapshot) -> str:
@@ -45,7 +44,7 @@ def note_failure(env: Environment, tip: Snapshot) -> None:
     branch = tip.branch
     if (
         history_of(tip).find_head(branch) == commit_of(tip)
-        and (summary := summarise_run(tip.run, branch)).status == "failed"
+        and (summary := standing_of(tip.run, branch)).status == "failed"
     ):
         error = summary.error
         env.note(f"{line(branch)} has failed: {error_line(error, 400) if error else 'its runner was stopped.'}")

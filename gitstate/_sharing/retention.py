@@ -17,7 +17,8 @@ from gitstate._storage import disk
 from gitstate._store import progress, removal
 from gitstate._store.call_log import LogEntry, slot_for
 from gitstate._store.history import CALLS_BRANCH, MAIN
-from gitstate._store.interface import call_log_of, history_of
+from gitstate._store.index import forget
+from gitstate._store.interface import call_log_of, folder_of, history_of, standing_of
 from gitstate._store.run import Run
 from gitstate._store.store import Store
 from gitstate._values.paths import brief
@@ -47,11 +48,14 @@ def expire(
         raise InvalidArgument(f"older_than= is {brief(older_than)}.", "Give an age, such as timedelta(days=30).")
     cutoff = time.time() - older_than.total_seconds()
     expired = []
-    for name in store.list():
-        with contextlib.suppress(RunNotFound, CorruptRun, UnsupportedFormat):
-            run = store.open(name)
-            if _has_expired(run, cutoff, include_waiting) and (dry_run or _remove(run, cutoff, include_waiting)):
-                expired.append(name)
+    try:
+        for name in store.list():
+            with contextlib.suppress(RunNotFound, CorruptRun, UnsupportedFormat):
+                run = store.open(name)
+                if _has_expired(run, cutoff, include_waiting) and (dry_run or _remove(run, cutoff, include_waiting)):
+                    expired.append(name)
+    finally:
+        forget([] if dry_run else [folder_of(store, name) for name in expired])
     return expired
 
 
@@ -75,7 +79,8 @@ def _has_expired(run: Run, cutoff: float, include_waiting: bool) -> bool:
 def _is_waiting(run: Run) -> bool:
     """A parallel branch stays at its wait for good if the fan-out was given up, so only reports count for it."""
     reported = {branch for branch in run.branches() if call_log_of(run).in_slot(slot_for("status", branch))}
-    return any(run.status(branch) == "waiting" for branch in {MAIN, *reported})
+    standings = (standing_of(run, branch) for branch in {MAIN, *reported})
+    return any(standing.status == "waiting" or standing.waits for standing in standings)
 
 
 def drop_calls(run: Run) -> int:
@@ -101,6 +106,7 @@ def drop_calls(run: Run) -> int:
             # The deletion must be on disk before the objects go.
             for path in ("packed-refs", "refs/heads", "."):
                 disk.sync_path(f"{root}/{path}")
+    forget([run.path])
     return run.gc()
 
 

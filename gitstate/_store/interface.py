@@ -7,7 +7,9 @@ from __future__ import annotations
 
 from gitstate._format.commits import Commit
 from gitstate._store.call_log import CallLog, HiddenCalls
-from gitstate._store.history import History
+from gitstate._store.history import MAIN, History
+from gitstate._store.meter import Spend, total
+from gitstate._store.progress import Standing, standing
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
@@ -15,6 +17,7 @@ from gitstate._values.redaction import Redactor
 
 create_run, prepare_store, pack_oldest = Store._create, Store._prepare, Store._pack_oldest
 folder_of, files_for_run = Store._folder, Store._run_files
+select_runs = Store._select
 change_settings, replace_rules, replace_schema = Run._change_settings, Run._set_rules, Run._set_schema
 
 
@@ -24,6 +27,15 @@ def history_of(source: Run | Snapshot) -> History:
 
 def call_log_of(run: Run) -> CallLog:
     return run._log
+
+
+def standing_of(run: Run, branch: str = MAIN) -> Standing:
+    """The part of a summary that takes no counting."""
+    return standing(run._history, run._log, branch)
+
+
+def spend_of(run: Run) -> Spend:
+    return total(item.spend for item in run._meter.read(run._history.head(MAIN)).items)
 
 
 def commit_of(snapshot: Snapshot) -> Commit:

@@ -22,9 +22,11 @@ from gitstate._store.cancelling import cancel
 from gitstate._store.edits import apply_edits, check_rules
 from gitstate._store.history import MAIN, History, check_branch, stale
 from gitstate._store.merge import Merge
+from gitstate._store.meter import Meter
 from gitstate._store.revisions import resolve
 from gitstate._store.schemas import check_schema
 from gitstate._store.snapshot import Snapshot, changes_between
+from gitstate._store.summary import RunSummary, summarise_run
 from gitstate._store.usage import Usage, collect, usage
 from gitstate._store.verify import Verification, verify
 from gitstate._store.watch import Watch, check_cursor, follow, seen_at
@@ -52,6 +54,7 @@ class Run:
     def __init__(self, history: History, log: CallLog | None = None) -> None:
         self._history = history
         self._log = log or CallLog(history)
+        self._meter = Meter(history, self._log)
 
     @property
     def name(self) -> str:
@@ -249,6 +252,10 @@ class Run:
     def status(self, branch: str = MAIN) -> Status:
         """`running` while a runner holds the branch, else `waiting`, `failed` (its runner's death too) or `done`."""
         return progress.status(self._history, self._log, check_branch(branch))
+
+    def summary(self, branch: str = MAIN) -> RunSummary:
+        """The branch's status, questions and error, with the run's labels, tokens and cost."""
+        return summarise_run(self._history, self._log, self._meter, check_branch(branch)).summary
 
     def waits(self, branch: str = MAIN) -> list[Wait]:
         """What the workflow stopped to wait for."""

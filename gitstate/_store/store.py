@@ -2,14 +2,16 @@
 
 from __future__ import annotations
 
+import builtins
 import contextlib
 import os
 import pathlib
 import re
 import threading
+import time
 import uuid
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from typing import Any, Self
 
 from gitstate._errors import InvalidArgument, RunExists, RunNotFound
@@ -26,10 +28,12 @@ from gitstate._storage.layout import STAGING
 from gitstate._storage.repository import Repository
 from gitstate._store.edits import check_rules
 from gitstate._store.history import MAIN, History, build_commit, nearest, state_folder
+from gitstate._store.index import Index, Listing, Query, Source, Statuses, check_query, forget
 from gitstate._store.redaction_file import REDACTION_FILE, store_redactions
 from gitstate._store.removal import remove
 from gitstate._store.run import Run
 from gitstate._store.schemas import check_schema, check_state
+from gitstate._store.summary import RunSummary, Summarised, summarise_run
 from gitstate._store.verify import Verification, verify
 from gitstate._values.labels import check_labels
 from gitstate._values.paths import brief
@@ -74,6 +78,7 @@ class Store:
         self._lock = threading.Lock()
         self._open: OrderedDict[str, Run] = OrderedDict()
         self._written: dict[pathlib.Path, Repository] = {}
+        self._index = Index(str(self._path))
 
     @property
     def path(self) -> pathlib.Path:
@@ -116,6 +121,21 @@ class Store:
             folders = os.listdir(self._path) if self._path.exists() else []
             return sorted(name for folder in folders if (name := self._name_of(folder)))
 
+    def find(
+        self,
+        *,
+        status: Statuses = None,
+        ready: bool | None = None,
+        labels: Mapping[str, str] | None = None,
+        workflow: str | None = None,
+    ) -> builtins.list[RunSummary]:
+        """The summaries of the runs whose main branch meets every condition given, by name.
+
+        `status` is one status or several. A run must have all of `labels`. Runs that cannot be read are left out.
+        """
+        rows, now = self._select(check_query(status, ready, labels, workflow)).rows, time.time()
+        return [row.summary(now) for row in rows]
+
     def verify(self, name: str, *, repair: bool = False) -> Verification:
         """As `Run.verify`, and for a run too damaged to open as well."""
         if name not in self:
@@ -127,6 +147,7 @@ class Store:
         if name not in self:
             self._history(name)  # raises RunNotFound, with the nearest names
         remove(str(self._folder(name)), name, force=force)
+        forget([self._folder(name)])
         with self._lock:
             self._open.pop(name, None)
 
@@ -175,6 +196,13 @@ class Store:
                 run=name,
             ) from None
         return History(repository, name, functions=self._functions, redact=self._redact, on_write=self._wrote)
+
+    def _select(self, query: Query) -> Listing:
+        def read(name: str) -> tuple[Summarised, Collection[str]]:
+            run = self.open(name)
+            return summarise_run(run._history, run._log, run._meter, MAIN), run._history.repository.heads()
+
+        return self._index.select(query, Source(self._name_of, read))
 
     def _wrote(self, repository: Repository) -> None:
         self._written[repository.path] = repository

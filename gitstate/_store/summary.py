@@ -2,23 +2,82 @@
 
 from __future__ import annotations
 
+import datetime
+import math
+import time
+from dataclasses import dataclass
 from typing import NamedTuple
 
-from gitstate._store.history import MAIN
-from gitstate._store.progress import last_report
-from gitstate._store.run import Run
-from gitstate._store.snapshot import Snapshot
+from gitstate._store.call_log import CallLog
+from gitstate._store.history import History
+from gitstate._store.meter import Item, Meter, Spend, total
+from gitstate._store.progress import standing
+from gitstate._values.labels import labels_in
 from gitstate._values.records import ErrorRecord, Status, Wait
 
 
-class RunSummary(NamedTuple):
-    head: Snapshot
+@dataclass(frozen=True, kw_only=True)
+class RunSummary(Spend):
+    """How a branch of a run stands. The calls, tokens and cost are those of the whole run, its forks included."""
+
+    name: str
+    workflow: str | None
+    """The name of the workflow that started the run; None if none did."""
     status: Status
+    ready: bool
+    """It is waiting, and an answer or a timer lets it go on."""
+    labels: dict[str, str]
     waits: list[Wait]
     error: ErrorRecord | None
+    """The `type` and `message` of what a failed run raised. None if its runner was killed."""
+    head: str
+    """The hash of the newest snapshot."""
+    number: int
+    """That snapshot's number: the 2 in `v2`."""
+    step: str
+    """The name of its step."""
+    time: datetime.datetime
+    """When it was committed."""
+    steps: int
+    """The steps that led to it, in parallel branches too. Waits, merges and failures are not counted."""
+    created: datetime.datetime
+    updated: datetime.datetime
+    """When anything was last written to the run, such as a call or an answer."""
 
 
-def summarise_run(run: Run, branch: str = MAIN) -> RunSummary:
-    status = run.status(branch)
-    error = last_report(run._history, run._log, branch).get("error") if status == "failed" else None
-    return RunSummary(run.head(branch), status, run.waits(branch) if status == "waiting" else [], error)
+class Summarised(NamedTuple):
+    summary: RunSummary
+    ready_at: float
+    """When the branch is ready if nothing more is written to it, as a timestamp: 0 if it is, infinite if never."""
+    items: list[Item]
+
+
+def summarise_run(history: History, log: CallLog, meter: Meter, branch: str) -> Summarised:
+    status, waits, error, is_ready = standing(history, log, branch)
+    head = history.head(branch)
+    origin, reading = history.settings(head).origin, meter.read(head)
+    deadlines = [wait.deadline.timestamp() for wait in waits if wait.deadline]
+    ready_at = 0.0 if is_ready else min(deadlines, default=math.inf)
+    workflow = origin.get("workflow")
+    summary = RunSummary(
+        name=history.name,
+        workflow=workflow if type(workflow) is str else None,
+        status=status,
+        ready=ready_at <= time.time(),
+        labels=labels_in(origin),
+        waits=waits,
+        error=error and {"type": str(error.get("type", "Error")), "message": str(error.get("message", ""))},
+        head=head.id.hex(),
+        number=head.number,
+        step=head.subject if head.by_hand else history.step(head).name,
+        time=_moment(head.time),
+        steps=reading.steps,
+        created=_moment(reading.created),
+        updated=_moment(reading.updated),
+        **vars(total(item.spend for item in reading.items)),
+    )
+    return Summarised(summary, ready_at, reading.items)
+
+
+def _moment(timestamp: int) -> datetime.datetime:
+    return datetime.datetime.fromtimestamp(timestamp, datetime.UTC)

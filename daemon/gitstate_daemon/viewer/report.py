@@ -53,7 +53,7 @@ def _answers(run: Run, pool: Pool, heads: dict[str, bytes], without_calls: bool)
 
     return {
         "summary": runs.summary(run, with_error=not without_calls),
-        "totals": {"steps": len(snapshots), "tokens": steps.tokens(made)},
+        "totals": {"steps": len(snapshots), "tokens": runs.tokens(run)},
         "made": int(time.time()),
         "repository": run.path.name,
         "branches": branches,

@@ -9,14 +9,13 @@ from typing import NamedTuple
 
 from gitstate._errors import CorruptRun
 from gitstate._store.history import MAIN
-from gitstate._store.interface import commit_of, history_of
+from gitstate._store.interface import commit_of, history_of, spend_of, standing_of
 from gitstate._store.run import Run
-from gitstate._store.summary import summarise_run
 from gitstate._store.watch import arrivals
 from gitstate._values.positions import is_lane
 from gitstate._values.tagged import dumps
 from gitstate_daemon.viewer.outlines import Document
-from gitstate_daemon.viewer.steps import error_text, preview, tokens
+from gitstate_daemon.viewer.steps import error_text, preview
 
 
 def version(run: Run) -> str:
@@ -26,7 +25,7 @@ def version(run: Run) -> str:
 
 
 def summary(run: Run, *, with_error: bool = True) -> Document:
-    (head, status, waits, error), goal = summarise_run(run), None
+    (status, waits, error, _), head, goal = standing_of(run), run.head(), None
     with contextlib.suppress(CorruptRun):  # a malformed edit by hand must not hide the run
         goal = head.get("goal", None)
     return {
@@ -60,5 +59,9 @@ def totals(run: Run, earlier: Totals | None = None) -> Totals:
     found, seen = arrivals(history, list(earlier.heads.values()), None, None)
     if len(seen) != len(names):  # a branch was made meanwhile
         return totals(run, earlier)
-    spent = sum(tokens(history.step(new.commit).calls) for new in found if not new.commit.by_hand)
-    return Totals(dict(zip(names, seen, strict=True)), earlier.steps + len(found), earlier.tokens + spent)
+    return Totals(dict(zip(names, seen, strict=True)), earlier.steps + len(found), tokens(run))
+
+
+def tokens(run: Run) -> int:
+    spend = spend_of(run)
+    return spend.input_tokens + spend.output_tokens

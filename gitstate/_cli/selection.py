@@ -1,0 +1,59 @@
+"""The options by which `ls`, `grep` and `usage` select runs."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, TypeVar
+
+import click
+
+from gitstate._cli.environment import Environment
+from gitstate._cli.labels import label_option
+from gitstate._cli.terminal import line
+from gitstate._store.index import STATUSES, Listing, Query, check_query
+from gitstate._store.interface import select_runs
+
+DAMAGED = "damaged"
+
+_Command = TypeVar("_Command", bound=Callable[..., Any])
+
+
+def selecting(function: _Command) -> _Command:
+    """The command gets the keywords that `query_from` takes."""
+    options = [
+        click.option(
+            "--status",
+            "statuses",
+            metavar="STATUS",
+            type=click.Choice([*STATUSES, DAMAGED]),
+            multiple=True,
+            help=f"Only runs that are {', '.join(STATUSES)} or {DAMAGED}. Repeat it to allow several.",
+        ),
+        click.option("--ready", is_flag=True, help="Only waiting runs that an answer or a timer lets go on."),
+        label_option("Only runs with this label. Repeat it to require several."),
+        click.option("--workflow", metavar="NAME", help="Only runs that this workflow started."),
+    ]
+    for option in reversed(options):
+        function = option(function)
+    return function
+
+
+def query_from(statuses: Sequence[str], ready: bool, labels: dict[str, str], workflow: str | None) -> Query:
+    query = check_query(None, ready or None, labels, workflow)
+    return replace(query, status=frozenset(statuses) or None)
+
+
+def selected(env: Environment, query: Query) -> Listing:
+    """A run that cannot be read is given if it was asked for. If it only might have matched, the user is told."""
+    rows, unreadable = select_runs(env.store, query)
+    if query == Query(labels={}) or DAMAGED in (query.status or ()):
+        return Listing(rows, unreadable)
+    note_unreadable(env, Listing(rows, unreadable))
+    return Listing(rows, {})
+
+
+def note_unreadable(env: Environment, listing: Listing) -> None:
+    if names := sorted(listing.unreadable):
+        which = line(names[0], 60) + (f" and {len(names) - 1:,} more" if names[1:] else "")
+        env.note(f"Left out {which}, which cannot be read. See: {env.command_line('ls', '--status', DAMAGED)}")
