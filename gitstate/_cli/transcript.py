@@ -1,4 +1,4 @@
-"""A recorded call, laid out as a conversation. Nothing that the model saw or said is left out or cut."""
+"""A recorded call, laid out as a conversation. Nothing that the model saw or said is cut; signatures are left out."""
 
 from __future__ import annotations
 
@@ -7,9 +7,14 @@ from typing import Any
 
 from gitstate._cli.changes import is_short, whole
 from gitstate._cli.terminal import bold, colour, dim, duration, indent, line, preview
+from gitstate._recording.protocols import finish_reason, read_answer, read_request, reported_error, settings_of
+from gitstate._recording.protocols.endpoints import CHAT
+from gitstate._recording.protocols.messages import Message, as_object, objects
+from gitstate._recording.protocols.sse import STREAM_KEY
 from gitstate._values.records import Call
 
-_IN_TITLE = ("messages", "model", "temperature")
+_IN_TITLE = ("model", "temperature")
+_USUAL_ENDS = (None, "stop", "tool_calls", "end_turn", "tool_use", "completed", "STOP")
 
 
 def call_lines(call: Call, label: str, *, reused: bool) -> Iterator[str]:
@@ -33,44 +38,64 @@ def _model_facts(call: Call) -> Iterator[str]:
 def _outcome_facts(call: Call, reused: bool) -> Iterator[str]:
     if call.seconds is not None:
         yield duration(call.seconds)
-    flags = {"effect": call.effect, "reused": reused, "left before its end": not call.complete}
+    is_cut = not (call.complete or reported_error(call.response))
+    flags = {"effect": call.effect, "reused": reused, "left before its end": is_cut}
     yield from (name for name, applies in flags.items() if applies)
 
 
 def _request(call: Call) -> Iterator[str]:
     request = call.request
-    if call.kind == "model" and isinstance(request, dict) and isinstance(request.get("messages"), list):
-        for key, value in request.items():
+    if _is_chat(call) and isinstance(request, dict) and (messages := read_request(request)):
+        for key, value in settings_of(request).items():
             if key not in _IN_TITLE:
                 yield from _field(key, value)
-        for message in request["messages"]:
-            yield from _message(message, "", "cyan")
+        for message in messages:
+            yield from _message(message, message.role, "cyan")
     elif isinstance(request, dict) and request.keys() == {"args", "kwargs"}:
         yield from (row for key, value in request.items() if value for row in _field(key, value))
     else:
         yield from _part("request", request, "cyan")
 
 
+def _is_chat(call: Call) -> bool:
+    """An embedding's request has an `input` too. Release 1.0 recorded Gemini's calls as tools."""
+    fields = as_object(call.request)
+    if call.name.endswith("enerateContent"):
+        return True
+    return call.kind == "model" and (call.name == CHAT or bool(fields.keys() & {"messages", "contents"}))
+
+
 def _response(call: Call) -> Iterator[str]:
     response = call.response
-    choices = response.get("choices") if call.kind == "model" and isinstance(response, dict) else None
-    if not (isinstance(choices, list) and choices and all(isinstance(c, dict) and "message" in c for c in choices)):
-        yield from _part("answer" if call.kind == "model" else "result", response, "green")
+    several = [{key: [one]} for key in ("choices", "candidates") for one in objects(response, key)]
+    answers = [(read_answer(one), finish_reason(one)) for one in several or [response]] if _is_chat(call) else []
+    if error := _is_chat(call) and reported_error(response):
+        yield from _part("error", error, "red")
+    if not any(said for said, _ in answers):
+        if isinstance(response, dict):  # where a stream's chunks were cut is of no interest to a reader
+            response = {key: value for key, value in response.items() if key != STREAM_KEY}
+        yield from () if error else _part("answer" if call.kind == "model" else "result", response, "green")
         return
-    for choice in choices:
-        yield from _message(choice["message"], "answer", "green")
-        if choice.get("finish_reason") not in (None, "stop", "tool_calls"):
-            yield from _field("finish_reason", choice["finish_reason"])
+    for said, reason in answers:
+        yield from _message(said or Message("assistant"), "answer", "green")
+        if reason not in _USUAL_ENDS:
+            yield from _field("finish_reason", reason)
 
 
-def _message(message: Any, title: str, tint: str) -> Iterator[str]:
-    if not isinstance(message, dict):
-        yield from _part(title or "message", message, tint)
-        return
-    yield from _part(title or str(message.get("role", "message")), message.get("content") or "", tint)
-    for key, value in message.items():
-        if key not in ("role", "content") and value not in (None, []):
-            yield from (indent(row) for row in _field(key, value))
+def _message(message: Message, title: str, tint: str) -> Iterator[str]:
+    if message.reasoning:
+        yield from _part("reasoning", message.reasoning, tint)
+        if not (message.text or message.tool_calls or message.other or title == "answer"):
+            return
+    if result := message.result:
+        title = " ".join(
+            filter(None, (title, result.name, result.id and f"({result.id})", "failed" if result.is_error else ""))
+        )
+    yield from _part(f"{title} (refusal)" if message.is_refusal else title, message.text, tint)
+    for call in message.tool_calls:
+        yield from map(indent, _field(f"calls {call.name}" + (f" ({call.id})" if call.id else ""), call.arguments))
+    for part in message.other:
+        yield from map(indent, _field(str(as_object(part).get("type", "part")), part))
 
 
 def _part(title: str, value: Any, tint: str) -> Iterator[str]:

@@ -17,7 +17,7 @@ from gitstate._store.schemas import check_schema
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.watch import Watch, check_cursor
 from gitstate._values.paths import PathLike, brief
-from gitstate._values.plain import to_plain
+from gitstate._values.plain import answer_value, to_plain
 from gitstate._values.policy import check_number
 from gitstate._values.records import Call, Change, Delivery, MergePreview, Status, Wait
 from gitstate._values.rules import normalise_rules
@@ -205,7 +205,7 @@ class RemoteRun:
         agent: str | None = None,
         request_id: str | None = None,
     ) -> Delivery:
-        fields = {"name": name, "value": to_plain(value), "to": to, "branch": branch, "agent": agent}
+        fields = {"name": name, "value": to_plain(answer_value(value)), "to": to, "branch": branch, "agent": agent}
         return record(Delivery, self._post("/send", **fields, request_id=arguments.request(request_id)))
 
     def cancel(self, reason: str = "", *, branch: str = MAIN, agent: str | None = None) -> None:

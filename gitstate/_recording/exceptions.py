@@ -13,6 +13,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from gitstate._errors import GitStateError, InvalidState, StepFailed
+from gitstate._recording.http_errors import describe_http, rebuild_http
 from gitstate._values.plain import to_plain
 from gitstate._values.records import ErrorRecord
 from gitstate._values.redaction import Redactor, scrub
@@ -39,6 +40,8 @@ def describe(error: BaseException, redact: Redactor | None) -> ErrorRecord:
             plain = to_plain(value, redact=clean)
             if not name.startswith("__") and len(dumps(plain)) <= _LARGEST_ATTRIBUTE:
                 attributes[name] = plain
+    if http := describe_http(error, record["message"], clean):
+        record["http"] = http
     if isinstance(error, BaseExceptionGroup):
         record["members"] = [describe(member, redact) for member in error.exceptions[:_MOST_MEMBERS]]
     return record if attributes == {"args": [record["message"]]} else {**record, "attributes": attributes}
@@ -119,6 +122,8 @@ def _filled(kind: Any, record: Mapping[str, Any], more: dict[str, Any]) -> Excep
             error.filename = attributes.pop("filename")
     if isinstance(error, GitStateError):
         attributes = {"message": message, "hint": "", "details": {}, **attributes}
+    with contextlib.suppress(Exception):  # the error is worth more than its response
+        attributes |= rebuild_http(record.get("http", {}))
     vars(error).update(attributes | more)
     return error
 

@@ -22,6 +22,7 @@ from gitstate._store.history import CALLS_BRANCH, History
 from gitstate._store.lanes import execution_commits, lane_prefix, open_lanes, refuse_lane
 from gitstate._store.questions import open_questions, refuse_cancelled
 from gitstate._values.paths import brief
+from gitstate._values.plain import answer_value
 from gitstate._values.records import Delivery, StepRecord, Wait
 
 _SHORTEST_ID = 4
@@ -165,7 +166,7 @@ def send(
 ) -> Delivery:
     refuse_lane(history, branch, "nothing would read an answer sent there", "Send it to")
     name = history.plain(check_name(name, "an answer"))  # redacted, as the wait's name is
-    slot, body = inbox(branch, name), {"value": history.plain(value)}
+    slot, body = inbox(branch, name), {"value": history.plain(answer_value(value))}
     if to is not None and not (isinstance(to, str) and len(to) >= _SHORTEST_ID):
         raise InvalidArgument(f"{brief(to)} is not a question's id.", "Give the `id` of one of the run's waits.")
     id = "" if request_id is None else slot_for(slot, check_name(request_id, "a request"))

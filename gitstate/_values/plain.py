@@ -12,6 +12,8 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any
 
 from gitstate._errors import InvalidArgument, InvalidState
+from gitstate._values.former import wants_former
+from gitstate._values.models import dump_model, first_change, is_model, is_record, is_secret
 from gitstate._values.paths import MISSING, Path, brief, describe_path, format_path
 
 MAX_DEPTH = 100
@@ -31,9 +33,21 @@ def to_plain(value: Any, path: Path = (), redact: Callable[[str], str] | None = 
     return _Copier(list(path), redact).copy(value, False)
 
 
+def to_exact(value: Any, redact: Callable[[str], str] | None = None) -> Any:
+    """`to_plain` for a value that `to_typed` will rebuild. What would not come back the same is refused by path."""
+    plain = _Copier([], None, exact=True).copy(value, True)
+    return to_plain(plain, redact=redact) if redact else plain
+
+
+def answer_value(value: Any) -> Any:
+    """A model that answers a wait will be rebuilt through `returns=`."""
+    return to_exact(value) if is_record(value) else value
+
+
 class _Copier:
-    def __init__(self, path: list[str | int], redact: Callable[[str], str] | None) -> None:
+    def __init__(self, path: list[str | int], redact: Callable[[str], str] | None, *, exact: bool = False) -> None:
         self.path = path
+        self.exact = exact
         self.redact = redact
         self.open: set[int] = set()
 
@@ -89,17 +103,12 @@ class _Copier:
         raise self.refuse(f"has the key {brief(key)}, which is not a string", "Convert it with str().")
 
     def convert(self, value: Any, typed: bool) -> Any:
-        pydantic = sys.modules.get("pydantic")  # nobody holds a model unless pydantic is loaded
-        if pydantic and isinstance(value, pydantic.BaseModel):
-            try:
-                return self.copy(value.model_dump(by_alias=True, round_trip=True, warnings=False), True)
-            except (ValueError, TypeError, RecursionError) as error:
-                if isinstance(error, InvalidState):
-                    raise
-                raise self.refuse(f"is a model that cannot be written ({error})", _STORABLE) from error
-        if dataclasses.is_dataclass(value) and not isinstance(value, type):
-            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
-            return self.container(fields, value, typed)
+        if is_record(value):
+            plain = self.record(value, typed)
+            return self.checked(value, plain) if self.exact else plain
+        if self.exact and is_secret(value) and not wants_former():
+            hint = "Keep it out of the run: pass it through deps=. To store it, use get_secret_value()."
+            raise self.refuse("is a secret, which would come back as asterisks", hint)
         if value is MISSING:
             raise self.refuse("is MISSING, which stands for no value", "Delete the path instead.")
         if isinstance(value, enum.Enum):
@@ -117,15 +126,43 @@ class _Copier:
             if typed:
                 return sorted(self.container(value, value, typed), key=repr)
             raise self.refuse("is a set, which has no order", "Store sorted(...) of it.")
+        if _is_named_by_text(value):
+            return self.copy(str(value), typed)
         if typed and not isinstance(value, Iterator):
-            import pydantic_core
+            import pydantic
 
-            try:
-                return self.copy(pydantic_core.to_jsonable_python(value), typed)
-            except pydantic_core.PydanticSerializationError:
-                pass
+            schemas: list[Any] = [Any, type(value)]  # a class may bring a schema of its own
+            for schema in schemas:
+                try:
+                    dumped = _adapter(schema).dump_python(value, mode="json")
+                except (pydantic.PydanticUserError, ValueError):
+                    continue
+                if dumped is not value:
+                    return self.copy(dumped, typed)
         hint = "Store str(...) of it." if isinstance(value, decimal.Decimal) else _STORABLE
         raise self.refuse(f"is a {type(value).__name__}, which cannot be stored", hint)
+
+    def record(self, value: Any, typed: bool) -> Any:
+        if not is_model(value):
+            fields = {field.name: getattr(value, field.name) for field in dataclasses.fields(value)}
+            return self.container(fields, value, typed)
+        try:
+            return self.copy(dump_model(value, for_reading=self.exact), True)
+        except (ValueError, TypeError, RecursionError) as error:
+            if isinstance(error, InvalidState):
+                raise
+            raise self.refuse(f"is a model that cannot be written ({error})", _STORABLE) from error
+
+    def checked(self, value: Any, plain: Any) -> Any:
+        try:
+            read = to_typed(to_plain(plain), type(value))
+        except (InvalidArgument, InvalidState):  # the type that it is read as will say so, if that is this one
+            return plain
+        changed = first_change(value, read, lambda part: _Copier([], None).copy(part, True))
+        if changed is None or wants_former():
+            return plain
+        hint = "Look for an excluded field, a subclass in a field of its base's type, or a validator that changes it."
+        raise _invalid([*self.path, *changed], f"would not come back the same as a {type(value).__name__}", hint)
 
     def check_size(self, size: int) -> None:
         if size > MAX_VALUE_BYTES:
@@ -133,6 +170,13 @@ class _Copier:
 
     def refuse(self, problem: str, hint: str) -> InvalidState:
         return _invalid(self.path, problem, hint)
+
+
+def _is_named_by_text(value: Any) -> bool:
+    kinds = [("uuid", "UUID"), ("pathlib", "PurePath"), ("zoneinfo", "ZoneInfo")]
+    return any(
+        module in sys.modules and isinstance(value, getattr(sys.modules[module], name)) for module, name in kinds
+    )
 
 
 def utf8(text: str) -> bytes:

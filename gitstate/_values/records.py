@@ -37,6 +37,7 @@ class ErrorRecord(TypedDict, total=False):
     message: str
     attributes: dict[str, Any]
     members: list[ErrorRecord]
+    http: dict[str, Any]
 
 
 class MergeRecord(TypedDict, total=False):

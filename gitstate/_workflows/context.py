@@ -10,6 +10,7 @@ import random
 import threading
 import uuid
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 from typing import Any
 
 from gitstate._errors import InvalidArgument, InvalidState, PathNotFound, PolicyViolation
@@ -18,9 +19,10 @@ from gitstate._recording.chat.access import ModelAccess
 from gitstate._recording.recorder import Recorder, Ticket
 from gitstate._store.snapshot import REQUIRED, read_path
 from gitstate._values.decisions import DECISIONS, decision_entry, in_force, overwrites_decisions
+from gitstate._values.former import both_forms
 from gitstate._values.paths import Path, PathLike, brief, covers, describe_path, format_path, overlap, parse_path
-from gitstate._values.plain import to_plain, to_typed
-from gitstate._values.records import CURRENT_STEP
+from gitstate._values.plain import to_exact, to_plain, to_typed
+from gitstate._values.records import CURRENT_STEP, Call
 from gitstate._workflows.engine.arguments import private
 from gitstate._workflows.step import StepOptions
 
@@ -176,13 +178,14 @@ class Context(ModelAccess):
                 "Pass the function's argument by position, or through functools.partial.",
             )
         try:
-            request = to_plain({"args": args, "kwargs": kwargs})
+            request, former = both_forms(lambda: to_plain({"args": args, "kwargs": kwargs}))
         except InvalidState as error:
             hint = "Arguments are recorded; hand a client to the function through a closure or functools.partial."
             raise InvalidState(
                 f"The call {name!r} cannot be recorded. {error.message}", hint, **error.details
             ) from None
-        return self._recorder.begin("tool", name, request, effect=effect)
+        call = Call(name=name, request=request, effect=effect)
+        return self._recorder.announce(call, None if former is request else replace(call, request=former))
 
     def _note_read(self, path: Path) -> None:
         options = self._options
@@ -255,7 +258,10 @@ async def _awaited(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:
 
 def _result(ticket: Ticket, name: str, result: Any, returns: Any) -> Any:
     try:
-        value = ticket.recorded.response if ticket.recorded else ticket.finish(result)
+        if ticket.recorded:
+            value = ticket.recorded.response
+        else:
+            value = ticket.finish(result if returns is None else to_exact(result))
     except InvalidState as error:
         message = f"The call {name!r} was made, but its result cannot be recorded. {error.message}"
         raise ticket.fail(InvalidState(message, error.hint, **error.details), has_run=True) from None

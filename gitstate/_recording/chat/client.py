@@ -3,33 +3,38 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import json
 import os
+from dataclasses import replace
 from typing import Any, Self
 from urllib.parse import urlsplit
 
 from gitstate._errors import InvalidArgument, InvalidState, ModelError
+from gitstate._recording.chat.adapting import Adapted
 from gitstate._recording.chat.reply import Reply, is_chat_answer, read_reply
 from gitstate._recording.chat.request import Options, Prompt, chat_body, encode
 from gitstate._recording.http.background import Job, await_, wait
 from gitstate._recording.http.feeds import LiveFeed, RecordedFeed, record
 from gitstate._recording.http.retries import send_with_retries
 from gitstate._recording.http.wire import CONNECT_TIMEOUT, DEFAULT_TIMEOUT, Wire, server_message
-from gitstate._recording.protocols import finish_reason, openai_chat
+from gitstate._recording.protocols import finish_reason, openai_chat, reported_error
 from gitstate._recording.protocols.endpoints import CHAT, Endpoint, read_endpoint
 from gitstate._recording.protocols.former import former_call
-from gitstate._recording.protocols.messages import objects
-from gitstate._recording.protocols.requests import read_call
+from gitstate._recording.protocols.messages import as_object, objects, text_of
+from gitstate._recording.protocols.requests import read_call, requested_temperature
 from gitstate._recording.protocols.sse import is_streamed
-from gitstate._recording.recorder import Recorder
+from gitstate._recording.recorder import Recorder, Ticket
+from gitstate._values.former import both_forms
+from gitstate._values.records import Call
 
 OPENAI_URL = "https://api.openai.com/v1"
 DEFAULT_RETRIES = 3
 
 
 def ask(recorder: Recorder, prompt: Prompt, options: Options) -> Job[Reply]:
-    response = yield from _start(recorder, prompt, options, stream=False)
-    return read_reply(response, options.get("returns"))
+    response, former = yield from _start(recorder, prompt, options, stream=False)
+    return read_reply(response, options.get("returns"), former)
 
 
 class Stream:
@@ -43,6 +48,7 @@ class Stream:
         self._starting: Job[Any] | None = _start(recorder, prompt, options, stream=True)
         self._feed: LiveFeed | RecordedFeed | None = None
         self._reply: Reply | None = None
+        self._former: Call | None = None
         self._done = False
 
     @property
@@ -71,7 +77,7 @@ class Stream:
     def _read(self) -> Job[str]:
         if self._starting:
             starting, self._starting = self._starting, None
-            source = yield from starting
+            source, self._former = yield from starting
             if not isinstance(source, LiveFeed | RecordedFeed):  # the server ignored "stream"
                 return self._finish(source).text
             self._feed = source
@@ -81,7 +87,7 @@ class Stream:
             if event.is_error:
                 message = f"The model server failed while streaming: {server_message(event.text)}"
                 raise ModelError(message, "Resume the run to ask again.")
-            if text := _piece(event.data):
+            if text := _piece(event.data, self._former):
                 return text
             closed_properly = event.is_last
         if not closed_properly and finish_reason(self._feed.response) is None:
@@ -91,7 +97,7 @@ class Stream:
 
     def _finish(self, response: Any) -> Reply:
         self._done = True
-        self._reply = read_reply(response, self._returns)
+        self._reply = read_reply(response, self._returns, self._former)
         return self._reply
 
     def __iter__(self) -> Self:
@@ -123,39 +129,59 @@ class Stream:
         self.close()
 
 
-def _piece(chunk: Any) -> str:
+def _piece(chunk: Any, former: Call | None) -> str:
     for choice in objects(chunk, "choices"):
-        delta = choice.get("delta")
-        if not choice.get("index") and isinstance(delta, dict) and isinstance(delta.get("content"), str):
+        delta = as_object(choice.get("delta"))
+        if not choice.get("index") and isinstance(delta.get("content"), str):
             return str(delta["content"])
+        if not choice.get("index") and not former:
+            return "".join(text_of(block) for block in objects(delta, "content") if "text" in block)
     return ""
 
 
-def _start(recorder: Recorder, prompt: Prompt, options: Options, *, stream: bool) -> Job[Any]:
-    """Gives the response or, when a stream was asked for and granted, a feed of its events."""
-    body = chat_body(prompt, options, recorder.default_model, stream=stream)
+def _start(recorder: Recorder, prompt: Prompt, options: Options, *, stream: bool) -> Job[tuple[Any, Call | None]]:
+    """Gives the response or, when a stream was asked for and granted, a feed; and a record of release 1.0."""
+    body, former_body = both_forms(lambda: chat_body(prompt, options, recorder.default_model, stream=stream))
     content = encode(body)
     call = read_call(_endpoint(options), body)
-    ticket = recorder.announce(call, former_call(call, CHAT, body))
-    if ticket.recorded:
-        response = ticket.recorded.response
-        return RecordedFeed(response) if stream and is_streamed(response) else response
-    timeout, retries = options.get("timeout") or DEFAULT_TIMEOUT, options.get("retries")
+    ticket = recorder.announce(call, former_call(call, CHAT, former_body))
+    if recorded := ticket.recorded:
+        source = RecordedFeed(recorded.response) if stream and is_streamed(recorded.response) else recorded.response
+        return source, None if recorded.protocol else recorded
     try:
-        wire = _wire(options, content, timeout)
-        recorder.on_close(wire.close)
-        yield from send_with_retries(wire, DEFAULT_RETRIES if retries is None else retries, timeout)
-        if stream and wire.streaming:
-            feed = LiveFeed(wire, ticket)
-            recorder.on_close(feed.close)
-            return feed
-        wire.close()
-        return record(ticket, _answer(wire))
+        return (yield from _ask_live(ticket, body, content, options)), None
     except InvalidState as error:
         raise ModelError(f"The model's answer cannot be recorded. {error.message}", error.hint) from None
     except ModelError as error:
         ticket.fail(error)
         raise
+
+
+def _ask_live(ticket: Ticket, body: dict[str, Any], content: bytes, options: Options) -> Job[Any]:
+    timeout, retries = options.get("timeout") or DEFAULT_TIMEOUT, options.get("retries")
+    timeouts = {"connect": min(timeout, CONNECT_TIMEOUT), "read": timeout, "write": timeout}
+    url, headers = _server(options)
+    request = Adapted(url, body)
+    read = functools.partial(_answer, stream=bool(body.get("stream")))
+    while True:
+        wire = Wire("POST", url, headers, content if request.body is body else encode(request.body), timeouts)
+        ticket.recorder.on_close(wire.close)
+        ticket.call = replace(ticket.call, temperature=requested_temperature(request.body))
+        try:
+            answer = yield from send_with_retries(wire, DEFAULT_RETRIES if retries is None else retries, timeout, read)
+            break
+        except ModelError as error:
+            if not request.change_for(error):
+                raise
+    request.succeeded()
+    if answer is None:
+        answer = LiveFeed(wire, ticket)
+        ticket.recorder.on_close(answer.close)
+    else:
+        wire.close()
+        answer = record(ticket, answer)
+    request.warn()
+    return answer
 
 
 def _endpoint(options: Options) -> Endpoint:
@@ -165,7 +191,7 @@ def _endpoint(options: Options) -> Endpoint:
     return Endpoint(CHAT, openai_chat.NAME, "", None)
 
 
-def _wire(options: Options, content: bytes, timeout: float) -> Wire:
+def _server(options: Options) -> tuple[str, dict[str, str]]:
     url, key = options.get("base_url"), options.get("api_key")
     if not url:  # the environment's key is only for the environment's server
         key = os.environ.get("OPENAI_API_KEY", "") if key is None else key
@@ -179,8 +205,7 @@ def _wire(options: Options, content: bytes, timeout: float) -> Wire:
     if key and key.strip():
         headers["authorization"] = f"Bearer {key.strip()}"
     headers |= {str(name).lower(): str(value) for name, value in (options.get("headers") or {}).items()}
-    timeouts = {"connect": min(timeout, CONNECT_TIMEOUT), "read": timeout, "write": timeout}
-    return Wire("POST", _chat_url(url.strip()), headers, content, timeouts)
+    return _chat_url(url.strip()), headers
 
 
 def _chat_url(base: str) -> str:
@@ -195,11 +220,16 @@ def _chat_url(base: str) -> str:
     raise ModelError("The model server's base URL is not an http or https address.", hint)
 
 
-def _answer(wire: Wire) -> Any:
+def _answer(wire: Wire, *, stream: bool) -> Any:
+    """None for a stream, which is yet to be read."""
+    if stream and wire.streaming:
+        return None
     try:
         response = json.loads(wire.body)
     except (ValueError, RecursionError):
         response = None
+    if error := reported_error(response):
+        raise wire.reported(error)
     if not is_chat_answer(response):
         said = server_message(wire.clean(wire.body[:4096].decode(errors="replace")))
         hint = "Check the base URL (OPENAI_BASE_URL), which usually ends in /v1."

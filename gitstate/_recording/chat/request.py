@@ -9,6 +9,7 @@ from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 from gitstate._errors import InvalidArgument, InvalidState
+from gitstate._values.former import wants_former
 from gitstate._values.paths import brief
 from gitstate._values.plain import to_plain
 
@@ -131,6 +132,8 @@ def _tool(tool: Any) -> Any:
 
 def _response_format(returns: Any) -> dict[str, Any]:
     schema = json_schema(returns, "returns=")
+    if "$ref" in schema and not wants_former():  # a recursive model; servers want the root to say its type
+        schema = {**schema["$defs"][schema["$ref"].rpartition("/")[2]], "$defs": schema["$defs"]}
     name = re.sub(r"[^A-Za-z0-9_-]", "_", schema.get("title", "answer"))[:64]
     if needs_wrapper(schema):
         definitions = {"$defs": schema.pop("$defs")} if "$defs" in schema else {}

@@ -7,7 +7,9 @@ a generator that yields what it waits for, and `wait` or `await_` drives it.
 from __future__ import annotations
 
 import asyncio
+import importlib.util
 import os
+import ssl
 import threading
 from collections.abc import Coroutine, Generator
 from concurrent.futures import Future
@@ -29,7 +31,7 @@ class _Network:
         # No cap on connections: `flow.parallel(limit=)` is where the user bounds concurrency.
         limits = httpx.Limits(max_connections=None, max_keepalive_connections=64)
         try:
-            self.client = httpx.AsyncClient(limits=limits)
+            self.client = httpx.AsyncClient(limits=limits, verify=trusted_certificates())
         except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
             raise ModelError(
                 f"The proxy or certificate settings cannot be used ({type(error).__name__}).",
@@ -37,6 +39,20 @@ class _Network:
             ) from None
         self.loop = asyncio.new_event_loop()
         threading.Thread(target=self.loop.run_forever, name="gitstate-models", daemon=True).start()
+
+
+def trusted_certificates() -> ssl.SSLContext | bool:
+    """Those that the environment names; or else the system's, which vendors' SDKs trust, and certifi's."""
+    import certifi
+
+    if os.environ.get("SSL_CERT_FILE") or os.environ.get("SSL_CERT_DIR"):
+        return True
+    if importlib.util.find_spec("truststore"):  # the SDKs bring it, and only it reads macOS's keychain
+        context: ssl.SSLContext = importlib.import_module("truststore").SSLContext(ssl.PROTOCOL_TLS_CLIENT)
+    else:
+        context = ssl.create_default_context()
+    context.load_verify_locations(certifi.where())
+    return context
 
 
 # By process id, because a forked child has neither its parent's thread nor a right to its sockets.

@@ -3,34 +3,39 @@
 from __future__ import annotations
 
 import email.utils
-import itertools
 import random
 import time
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from typing import TypeVar
 
 from gitstate._errors import ModelError
 from gitstate._recording.http.background import Job
 from gitstate._recording.http.wire import Wire
+
+T = TypeVar("T")
 
 FIRST_DELAY, LONGEST_BACKOFF, LONGEST_RETRY_AFTER = 0.5, 8.0, 60.0
 
 _jitter = random.SystemRandom()  # leaves the user's seeded generator alone
 
 
-def send_with_retries(wire: Wire, retries: int, timeout: float) -> Job[None]:
-    for attempt in itertools.count():
+def send_with_retries(wire: Wire, retries: int, timeout: float, check: Callable[[Wire], T]) -> Job[T]:
+    """`check` reads a successful response, and raises if that reports a failure after all."""
+    attempt = 0
+    while True:
         headers: Mapping[str, str] = {}
         try:
             yield from wire.send(timeout)
-            if 200 <= wire.status < 300:
-                return
             headers = wire.headers
-            raise wire.refusal()
+            if not 200 <= wire.status < 300:
+                raise wire.refusal()
+            return check(wire)
         except ModelError as error:
             if attempt >= retries or not _may_pass(error):
                 tries = f" That was attempt {attempt + 1}." if attempt else ""
                 raise ModelError(error.message + tries, error.hint, **error.details) from None
         yield from wire.pause(delay(attempt, headers))
+        attempt += 1
 
 
 def _may_pass(error: ModelError) -> bool:

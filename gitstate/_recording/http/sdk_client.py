@@ -6,7 +6,7 @@ import functools
 import importlib
 import importlib.util
 import sys
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator, Callable, Iterator
 from typing import Any
 
 from gitstate._errors import ModelError
@@ -16,21 +16,57 @@ from gitstate._recording.http.sdk_requests import SdkCalls
 from gitstate._recording.http.wire import CONNECT_TIMEOUT, DEFAULT_TIMEOUT
 from gitstate._recording.recorder import Recorder
 
+_SDKS = ("anthropic", "openai", "groq", "together", "cerebras.cloud.sdk")
+
 
 def make_client(recorder: Recorder, *, asynchronous: bool) -> Any:
-    """The client holds no connection of its own, so it needs no closing."""
-    http = importlib.import_module(_library())
-    client = http.AsyncClient if asynchronous else http.Client
-    timeout = http.Timeout(DEFAULT_TIMEOUT, connect=CONNECT_TIMEOUT)
-    return client(transport=_Transport(http, SdkCalls(recorder)), timeout=timeout, trust_env=False)
+    """The client holds no connection of its own, so it needs no closing.
+
+    Current SDKs are built on httpx2, and anthropic takes nothing else. Their earlier versions take only httpx.
+    """
+    calls, kind = SdkCalls(recorder), "AsyncClient" if asynchronous else "Client"
+
+    def make(library: str, adapt: Callable[[Any], Any] = lambda client: client) -> Any:
+        http = importlib.import_module(library)
+        timeout = http.Timeout(DEFAULT_TIMEOUT, connect=CONNECT_TIMEOUT)
+        return adapt(getattr(http, kind))(transport=_Transport(http, calls), timeout=timeout, trust_env=False)
+
+    loaded = [sdk for name in _SDKS if (sdk := sys.modules.get(f"{name}._base_client"))]
+    if not any(hasattr(sdk, "httpx") and not hasattr(sdk, "httpx2") for sdk in loaded):
+        return make("httpx2" if importlib.util.find_spec("httpx2") else "httpx")
+    if not any(hasattr(sdk, "httpx2") for sdk in loaded):
+        return make("httpx")
+    client = make("httpx2", _for_both)
+    client.older = make("httpx")
+    return client
 
 
-def _library() -> str:
-    """Current SDKs are built on httpx2, and anthropic takes nothing else. Their earlier versions take only httpx."""
-    loaded = [sys.modules.get(f"{sdk}._base_client") for sdk in ("anthropic", "openai")]
-    if any(hasattr(sdk, "httpx") and not hasattr(sdk, "httpx2") for sdk in loaded):
-        return "httpx"
-    return "httpx2" if importlib.util.find_spec("httpx2") else "httpx"
+@functools.cache
+def _for_both(client_class: Any) -> Any:
+    """An httpx2 client that also passes for an httpx one, and hands that library's requests to its `older` twin."""
+
+    class Client(client_class):  # type: ignore[misc]
+        older: Any = None
+
+        @property  # type: ignore[misc]
+        def __class__(self) -> Any:  # isinstance() asks for this; anthropic's refusal looks at the real type
+            return type(self.older or self)
+
+        def build_request(self, method: str, url: Any, **options: Any) -> Any:
+            if not (_is_httpx(url) or _is_httpx(options.get("headers"))):
+                return super().build_request(method, url, **options)
+            if hasattr(options.get("timeout"), "as_dict"):
+                options["timeout"] = type(self.older.timeout)(**options["timeout"].as_dict())
+            return self.older.build_request(method, url, **options)
+
+        def send(self, request: Any, **options: Any) -> Any:
+            return self.older.send(request, **options) if _is_httpx(request) else super().send(request, **options)
+
+    return Client
+
+
+def _is_httpx(value: Any) -> bool:
+    return type(value).__module__.partition(".")[0] == "httpx"
 
 
 class _Transport:

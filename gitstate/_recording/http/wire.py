@@ -86,6 +86,15 @@ class Wire:
         message = f"The model server answered {self.status}: {reason}"
         return ModelError(message, _hint(self.status, reason), status=self.status, body=short_body(body))
 
+    def reported(self, error: Any) -> ModelError:
+        """An error inside a successful response. Its status is the code that it gives, if that is one of HTTP's."""
+        body = self.clean(json.dumps({"error": error}))
+        code, reason = error.get("code") if isinstance(error, dict) else None, server_message(body)
+        status = int(code) if re.fullmatch("[45][0-9][0-9]", str(code)) and code else 200
+        message = f"The model server reported a failure inside its answer: {reason}"
+        hint = "Resume the run to ask again." if status == 200 else _hint(status, reason)
+        return ModelError(message, hint, status=status, body=short_body(body))
+
     def clean(self, text: str) -> str:
         """Text from the server or the network, without this request's credentials, host and query."""
         url = urlsplit(self._url)
@@ -216,8 +225,6 @@ def _hint(status: int, reason: str) -> str:
         return "Resume the run when the server is well again."
     if "temperature" in reason:
         return "For a model that takes no temperature, pass temperature=None."
-    if "max_completion_tokens" in reason:
-        return 'For this model, pass extra_body={"max_completion_tokens": ...} in place of max_tokens.'
     return "Fix the request, then resume the run."
 
 

@@ -98,6 +98,20 @@ def assemble(events: list[Event]) -> dict[str, Any]:
     return vendor.assemble(chunks)
 
 
+def asks_for_tool(event: Event) -> bool:
+    """Whether this event of a stream holds a call that the agent must run, or a part of one."""
+    chunk = as_object(event.data)
+    parts = [
+        chunk,
+        chunk.get("response"),
+        chunk.get("message"),
+        {"output": [chunk.get("item")]},
+        {"content": [as_object(chunk.get("content_block"))]},
+        *({"choices": [{"message": choice.get("delta")}]} for choice in objects(chunk, "choices")),
+    ]
+    return any((said := read_answer(as_object(part))) and said.tool_calls for part in parts)
+
+
 def is_whole(events: list[Event], response: dict[str, Any]) -> bool:
     """Not every server sends a closing event, but then it has given a reason for finishing."""
     if not events or any(event.is_error for event in events) or reported_error(response):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from typing import Any, NamedTuple
-from urllib.parse import parse_qsl, unquote, urlsplit
+from urllib.parse import parse_qsl, quote, unquote, urlsplit
 
 from gitstate._recording.protocols import anthropic, gemini, openai_chat, openai_responses
 from gitstate._recording.protocols.credentials import is_credential_parameter
@@ -129,3 +129,14 @@ def _query(query: str) -> str:
 
 def _digest(text: str) -> str:
     return "~" + hashlib.sha256(utf8(text)).hexdigest()[:12]
+
+
+def with_model(url: str, body: Any, model: str) -> tuple[str, Any]:
+    """The same request to another model, which is named in the body or else in the path."""
+    if isinstance(body, dict) and "model" in body:
+        return url, {**body, "model": model}
+    parts = urlsplit(url)
+    if not (named := _GEMINI.search(parts.path) or _CLAUDE_ON_VERTEX.search(parts.path)):
+        return url, body
+    path = parts.path[: named.start(1)] + quote(model.removeprefix("models/"), safe="@") + parts.path[named.end(1) :]
+    return parts._replace(path=path).geturl(), body

@@ -13,7 +13,7 @@ from gitstate._format.draft import Draft
 from gitstate._recording.recorder import CallPolicy, Recorder
 from gitstate._recording.sources import CallSource
 from gitstate._values.paths import Path, format_path
-from gitstate._values.plain import to_plain, to_typed
+from gitstate._values.plain import to_exact, to_plain, to_typed
 from gitstate._values.records import CallSummary
 from gitstate._workflows.context import Context, Edit
 from gitstate._workflows.engine.arguments import private
@@ -114,7 +114,7 @@ def attempt_step(
 
 def _recordable(returned: Any, task: Task) -> Any:
     try:
-        plain = to_plain(returned, redact=task.policy.redact)
+        plain = (to_plain if task.options.returns is None else to_exact)(returned, redact=task.policy.redact)
     except InvalidState as error:
         message = f"What step {task.options.name!r} returned cannot be recorded. {error.message}"
         raise InvalidState(message, error.hint, **error.details) from None

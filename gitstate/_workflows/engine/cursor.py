@@ -17,6 +17,7 @@ from gitstate._format.metadata import Settings
 from gitstate._recording.exceptions import as_recorded, describe, rebuild, traceback_text
 from gitstate._store.call_log import slot_for
 from gitstate._store.snapshot import read_path
+from gitstate._values.former import both_forms
 from gitstate._values.identity import arguments_digest, same_arguments
 from gitstate._values.paths import MISSING, Path, format_path
 from gitstate._values.records import StepMeta, StepRecord
@@ -152,10 +153,13 @@ class BranchCursor:
     def describe(self, name: str, position: str, arguments: Any = None, kind: str = "step") -> StepRecord:
         """An operation's identity: its position, its name and its arguments."""
         try:
-            plain = self.history.plain(arguments)
+            plain, former = both_forms(lambda: self.history.plain(arguments))
         except InvalidState as error:
             hint = "Arguments identify a step, so they must be plain data; pass clients through deps=."
             raise InvalidState(f"The arguments of {name!r} cannot be recorded. {error.message}", hint) from None
+        if former is not plain and self._ahead:
+            recorded = self.history.step(self._ahead[0][0]).args_digest
+            plain = former if same_arguments(recorded, arguments_digest(former)) else plain
         return StepRecord(
             name=self.history.plain(name),
             kind=kind,

@@ -18,6 +18,7 @@ from gitstate._store.call_entries import load_call
 from gitstate._store.call_log import slot_for
 from gitstate._store.history import state_folder
 from gitstate._store.snapshot import changes_between
+from gitstate._values.former import writing
 from gitstate._values.paths import MISSING, format_path
 from gitstate._values.plain import to_plain, to_typed
 from gitstate._values.records import CURRENT_STEP, StepMeta, StepRecord
@@ -145,8 +146,27 @@ def _execute(cursor: BranchCursor, task: Task, record: StepRecord) -> Result:
 
 
 def _replay(cursor: BranchCursor, step: Step[...], bound: Bound, commit: Commit, record: StepRecord) -> None:
-    driver, cause = cursor.driver, "unrecorded" if record.code == step._code else "code"
+    driver = cursor.driver
     cursor.notify("started", record)
+    try:
+        with writing(former=False) as form:
+            _check_step(cursor, step, bound, commit, record)
+    except Halt as halt:
+        if not form.mattered:
+            raise
+        try:
+            with writing(former=True):  # release 1.0 may have recorded it
+                _check_step(cursor, step, bound, commit, record)
+        except Halt:
+            raise halt from halt.__cause__
+    with driver.lock:
+        driver.replayed_steps += 1
+        driver.replayed_calls += len(record.calls)
+    cursor.notify("finished", record, commit.id.hex())
+
+
+def _check_step(cursor: BranchCursor, step: Step[...], bound: Bound, commit: Commit, record: StepRecord) -> None:
+    driver, cause = cursor.driver, "unrecorded" if record.code == step._code else "code"
     with halting():
         # A tool is not run again, so neither are the calls that it made.
         calls = [load_call(driver.log, call["id"]) for call in record.calls if not call.get("inner")]
@@ -166,10 +186,6 @@ def _replay(cursor: BranchCursor, step: Step[...], bound: Bound, commit: Commit,
     if unused := source.matcher.unused():
         diff = value_diff(unused[0].request, MISSING)
         raise Halt(divergence(record, f"no longer makes its call {unused[0].name!r}", cause, diff))
-    with driver.lock:
-        driver.replayed_steps += 1
-        driver.replayed_calls += len(record.calls)
-    cursor.notify("finished", record, commit.id.hex())
 
 
 def check_same_state(cursor: BranchCursor, draft: Draft, commit: Commit, record: StepRecord, cause: str) -> None:
