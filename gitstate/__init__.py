@@ -10,6 +10,7 @@ _EXPORTS = {
     "_analysis.compare": "compare",
     "_analysis.results": "Bisection Blame Comparison Contribution Decision Difference Drift StepDrift StepRef",
     "_client.store": "connect",
+    "_commands.adapters.decorator": "tool",
     "_errors": """GitStateError InvalidArgument InvalidState RunNotFound RevisionNotFound AmbiguousRevision
         PathNotFound CallNotFound RunExists BranchExists StaleSnapshot MergeConflict StaleRead RunBusy
         PolicyViolation ReplayDivergence EffectBlocked StepFailed StepTimeout ModelError StorageError
@@ -57,6 +58,7 @@ if TYPE_CHECKING:
     from gitstate._analysis.results import StepDrift as StepDrift
     from gitstate._analysis.results import StepRef as StepRef
     from gitstate._client.store import connect as connect
+    from gitstate._commands.adapters.decorator import tool as tool
     from gitstate._errors import AccessDenied as AccessDenied
     from gitstate._errors import AmbiguousRevision as AmbiguousRevision
     from gitstate._errors import BranchDiverged as BranchDiverged

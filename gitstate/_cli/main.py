@@ -66,6 +66,7 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
         "serve": ("serve:serve", "Share the store with local agents, over HTTP."),
         "watch": ("serve:watch", "Print a run's snapshots as they are committed."),
         "mcp": ("serve:mcp", "Offer the store to an agent as MCP tools."),
+        "wrap-mcp": ("wrap_mcp:wrap_mcp", "Run an MCP server so that its tools are recorded."),
         "ui": ("view:ui", "Look at the runs in a browser."),
         "report": ("view:report", "Write a run as one HTML file."),
     },
