@@ -3,21 +3,34 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import re
 from typing import Any, TypeAlias
 
 from gitstate._analysis import blame as blaming
 from gitstate._analysis import compare as comparing
+from gitstate._analysis.search import Match, search, search_pattern
 from gitstate._client.wire import conflict_document, document, snapshot_document
-from gitstate._errors import BranchExists, InvalidArgument, RunExists
+from gitstate._errors import BranchExists, CorruptRun, InvalidArgument, RunExists, RunNotFound
 from gitstate._format.entries import BRANCH
 from gitstate._format.names import check_name
 from gitstate._store import watch
 from gitstate._store.call_log import slot_for
 from gitstate._store.history import check_branch
-from gitstate._store.interface import call_log_of, commit_of, create_run, history_of, replace_rules, replace_schema
+from gitstate._store.index import check_query
+from gitstate._store.index_rows import Row
+from gitstate._store.interface import (
+    call_log_of,
+    commit_of,
+    create_run,
+    history_of,
+    replace_rules,
+    replace_schema,
+    select_runs,
+)
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
+from gitstate._store.spending import spending
 from gitstate._store.store import Store
 from gitstate._values.paths import MISSING, brief, parse_path
 from gitstate._values.tagged import dumps
@@ -114,6 +127,44 @@ def compare(store: Store, name: str, a: str, other: str, b: str) -> bytes:
 def status(store: Store, name: str, branch: str) -> bytes:
     run = store.open(name)
     return _json({"status": run.status(branch), "waits": run.waits(branch)})
+
+
+def summary(store: Store, name: str, branch: str) -> bytes:
+    return _json(store.open(name).summary(branch))
+
+
+def find(store: Store, _: str, conditions: dict[str, Any]) -> bytes:
+    return _json(store.find(**conditions))
+
+
+def usage(store: Store, _: str, name: str | None, conditions: dict[str, Any], by: str) -> bytes:
+    return _json(spending(_rows(store, name, conditions), by))
+
+
+def grep(
+    store: Store, _: str, name: str | None, conditions: dict[str, Any], text: str, ignore_case: bool, limit: int
+) -> bytes:
+    search_pattern(text)
+    found: list[Match] = []
+    for row in _rows(store, name, conditions):
+        if len(found) < limit:
+            with contextlib.suppress(*((RunNotFound, CorruptRun) if name is None else ())):
+                matches = search(store.open(row.name), text, ignore_case=ignore_case)
+                found += itertools.islice(matches, limit - len(found))
+    return _json(found)
+
+
+def _rows(store: Store, name: str | None, conditions: dict[str, Any]) -> list[Row]:
+    if name is not None:
+        store.open(name)
+    rows, unreadable = select_runs(store, check_query(**conditions))
+    if name in unreadable:
+        raise unreadable[name]
+    return [row for row in rows if name in (None, row.name)]
+
+
+def set_status(store: Store, name: str, fields: dict[str, Any]) -> bytes:
+    return _json(store.open(name).set_status(**fields))
 
 
 def commit(store: Store, name: str, fields: dict[str, Any]) -> bytes:

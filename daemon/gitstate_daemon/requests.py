@@ -40,6 +40,7 @@ class Create(Body):
     rules: Rules = Field(default_factory=dict)
     schema_: Schema = None
     max_temperature: float = DEFAULT_MAX_TEMPERATURE
+    labels: Annotated[dict[str, str] | None, Field(description="Names with values, to find the run by.")] = None
     request_id: RequestId = None
 
 
@@ -115,6 +116,16 @@ class SetSchema(Body):
     state: Annotated[Any, Field(description="The state of `base`, migrated to fit.")] = None
     base: ExpectedHead = None
     branch: str = MAIN
+    request_id: RequestId = None
+
+
+class SetStatus(Body):
+    status: Literal["waiting", "failed", "done"]
+    name: Annotated[str | None, Field(description="The step's name; a question's is `answer` by default.")] = None
+    ask: Annotated[Any, Field(description="The question, with `waiting`.")] = None
+    error: Annotated[str | None, Field(description="What went wrong, with `failed`.")] = None
+    branch: str = MAIN
+    agent: Agent = None
     request_id: RequestId = None
 
 

@@ -62,6 +62,12 @@ async def set_schema(request: Request, run: RunName, body: requests.SetSchema) -
     return json_response(await service(request).write(operations.set_schema, run, body.state, body.fields("state")))
 
 
+@router.post("/runs/{run}/status", response_model=responses.Snapshot)
+async def set_status(request: Request, run: RunName, body: requests.SetStatus) -> Response:
+    """Say, in a snapshot, that the agent waits or has failed. The branch's next commit ends that."""
+    return json_response(await service(request).write(operations.set_status, run, body.fields()))
+
+
 @router.post("/runs/{run}/send", response_model=Delivery)
 async def send(request: Request, run: RunName, body: requests.Send) -> Response:
     """Queue an answer for a workflow's wait. The daemon does not resume the workflow."""

@@ -7,21 +7,17 @@ from typing import Any, TypeVar
 
 import click
 
-from gitstate._values.labels import check_labels
-from gitstate._values.paths import brief
+from gitstate._errors import InvalidArgument
+from gitstate._values.labels import parse_labels
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
 
 def _parse(ctx: click.Context, param: click.Parameter, words: tuple[str, ...]) -> dict[str, str]:
-    labels: dict[str, str] = {}
-    for word in words:
-        name, equals, value = word.partition("=")
-        if not (name and equals):
-            raise click.UsageError(f"--label takes KEY=VALUE, such as customer=acme, not {brief(word)}.")
-        if labels.setdefault(name, value) != value:
-            raise click.UsageError(f"--label gives {brief(name)} two values, and a run has only one.")
-    return check_labels(labels)
+    try:
+        return parse_labels(words, "--label")
+    except InvalidArgument as error:
+        raise click.UsageError(f"{error.message} {error.hint}".strip()) from None
 
 
 def label_option(help: str = "A label to find the run by. Repeatable.") -> Callable[[_Command], _Command]:

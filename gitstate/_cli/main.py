@@ -36,6 +36,7 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
         "show": ("show:show", "Show a snapshot, a value, or what the model saw and said."),
         "diff": ("diff:diff", "Show what changed between two snapshots."),
         "blame": ("explain:blame", "Name the step that wrote a value or made a decision."),
+        "grep": ("grep:grep", "Find text in runs' states, prompts and answers."),
         "usage": ("usage:usage", "Sum tokens and cost, by model, step or label."),
         "du": ("maintenance:du", "Show the disk that runs take, by state path."),
     },

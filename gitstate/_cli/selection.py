@@ -57,3 +57,13 @@ def note_unreadable(env: Environment, listing: Listing) -> None:
     if names := sorted(listing.unreadable):
         which = line(names[0], 60) + (f" and {len(names) - 1:,} more" if names[1:] else "")
         env.note(f"Left out {which}, which cannot be read. See: {env.command_line('ls', '--status', DAMAGED)}")
+
+
+def named_or_selected(env: Environment, runs: Sequence[str], **conditions: Any) -> list[str]:
+    """With no condition, no run's summary is needed."""
+    for name in runs:
+        env.store.open(name)
+    query = query_from(**conditions)
+    if query == Query(labels={}):
+        return list(dict.fromkeys(runs)) or env.store.list()
+    return [row.name for row in selected(env, query).rows if not runs or row.name in runs]

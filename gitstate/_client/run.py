@@ -13,8 +13,10 @@ from gitstate._client.snapshot import RemoteSnapshot
 from gitstate._client.wire import conflict, error_from, record
 from gitstate._errors import DaemonUnavailable, InvalidArgument, StaleSnapshot
 from gitstate._store.history import MAIN, check_branch, dated_request
+from gitstate._store.marks import mark_name
 from gitstate._store.schemas import check_schema
 from gitstate._store.snapshot import Snapshot
+from gitstate._store.summary import RunSummary
 from gitstate._store.watch import Watch, check_cursor
 from gitstate._values.paths import PathLike, brief
 from gitstate._values.plain import answer_value, to_plain
@@ -191,6 +193,24 @@ class RemoteRun:
     def status(self, branch: str = MAIN) -> Status:
         status: Status = self._get("/status", branch=check_branch(branch))["status"]
         return status
+
+    def set_status(
+        self,
+        status: Literal["waiting", "failed", "done"],
+        *,
+        name: str | None = None,
+        ask: Any = None,
+        error: str | None = None,
+        branch: str = MAIN,
+        agent: str | None = None,
+        request_id: str | None = None,
+    ) -> RemoteSnapshot:
+        mark_name(status, name, ask, error)
+        fields = {"status": status, "name": name, "ask": to_plain(ask), "error": error}
+        return self._write("/status", request_id, **fields, branch=branch, agent=agent)
+
+    def summary(self, branch: str = MAIN) -> RunSummary:
+        return record(RunSummary, self._get("/summary", branch=check_branch(branch)))
 
     def waits(self, branch: str = MAIN) -> list[Wait]:
         return [record(Wait, wait) for wait in self._get("/status", branch=check_branch(branch))["waits"]]

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import builtins
 import os
 import pathlib
 from collections.abc import Mapping
@@ -11,10 +12,14 @@ from gitstate._client import analysis, arguments
 from gitstate._client.address import default_socket, socket_address
 from gitstate._client.connection import Connection, escaped
 from gitstate._client.run import RemoteRun
+from gitstate._client.wire import record
 from gitstate._errors import CorruptRun, InvalidArgument, RunNotFound, UnsupportedFormat
 from gitstate._format.names import check_name
+from gitstate._store.index import Statuses, check_query
 from gitstate._store.schemas import check_schema
 from gitstate._store.store import Store
+from gitstate._store.summary import RunSummary
+from gitstate._values.labels import check_labels
 from gitstate._values.plain import to_plain
 from gitstate._values.policy import DEFAULT_MAX_TEMPERATURE, check_number
 from gitstate._values.rules import normalise_rules
@@ -71,7 +76,9 @@ class RemoteStore:
         rules: Mapping[Any, str] | None = None,
         schema: Any = None,
         max_temperature: float = DEFAULT_MAX_TEMPERATURE,
+        labels: Mapping[str, str] | None = None,
     ) -> RemoteRun:
+        checked = check_labels(labels)
         document = self._connection.post(
             "/runs",
             name=check_name(name, "a run"),
@@ -80,6 +87,7 @@ class RemoteStore:
             schema=check_schema(schema),
             max_temperature=check_number(max_temperature, "max_temperature="),
             request_id=arguments.request(None),
+            **({"labels": checked} if checked else {}),  # an earlier release's daemon refuses the field
         )
         return RemoteRun(self._connection, document)
 
@@ -88,6 +96,25 @@ class RemoteStore:
 
     def list(self) -> list[str]:
         return list(self._connection.get("/runs"))
+
+    def find(
+        self,
+        *,
+        status: Statuses = None,
+        ready: bool | None = None,
+        labels: Mapping[str, str] | None = None,
+        workflow: str | None = None,
+    ) -> builtins.list[RunSummary]:
+        query = check_query(status, ready, labels, workflow)
+        if query.status == frozenset():
+            return []
+        pairs = [
+            *(("status", word) for word in sorted(query.status or ())),
+            *(("label", f"{name}={value}") for name, value in (query.labels or {}).items()),
+            *((name, str(value)) for name, value in (("ready", ready), ("workflow", workflow)) if value is not None),
+        ]
+        found = self._connection.request("GET", "/summaries?" + "&".join(f"{n}={escaped(v)}" for n, v in pairs))
+        return [record(RunSummary, summary) for summary in found]
 
     def close(self) -> None:
         """Hang up. The store stays usable."""

@@ -49,6 +49,17 @@ class Inbox:
     def take(self, question: Commit, name: str) -> Answer | None:
         """The answer that was sent to this question, else the oldest that is queued for any of its name."""
         id = question.id.hex()
+        # A question that an agent asked with `set_status` names the queued answer that it has used up.
+        early = None if question.trailer("Position") else self._history.step(question).meta.get("answer")
+        if early and (entry := self._log.find(early)):
+            return Answer(entry, id, "", Author("gitstate", ""))
+        return self._take(name, id)
+
+    def take_queued(self, name: str) -> Answer | None:
+        """The oldest answer that is queued for any question of this name."""
+        return self._take(name, None)
+
+    def _take(self, name: str, id: str | None) -> Answer | None:
         fitting = [answer for answer in self._pending(name) if answer.to == id or self._is_for_any(answer)]
         answer = min(fitting, key=lambda answer: not answer.to, default=None)
         if answer:
@@ -123,7 +134,7 @@ class Inbox:
     def _taken(self) -> set[str]:
         """On any branch: what an adoption set aside has used its answers up too."""
         history = self._history
-        commits = (commit for commit in history.walk(history.heads().values()) if commit.kind in ("answer", "failure"))
+        commits = (c for c in history.walk(history.heads().values()) if c.kind in ("answer", "failure", "wait"))
         return {step.meta["answer"] for step in map(history.step, commits) if "answer" in step.meta}
 
 

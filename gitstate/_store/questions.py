@@ -23,6 +23,8 @@ def open_questions(history: History, log: CallLog, branch: str, lineage: list[Co
 
 
 def _open_at(history: History, log: CallLog, head: Commit, lane: str) -> Commit | None:
+    if head.kind == "wait" and not (lane or head.trailer("Position")):  # asked by an agent, with `set_status`
+        return head
     for commit in history.lineage(head, follow_adopted=True):
         position = commit.trailer("Position")
         if position in ("", lane) or is_refused_answer(history, log, commit):

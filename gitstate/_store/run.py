@@ -21,6 +21,7 @@ from gitstate._store.call_log import CallLog, slot_for
 from gitstate._store.cancelling import cancel
 from gitstate._store.edits import apply_edits, check_rules
 from gitstate._store.history import MAIN, History, check_branch, stale
+from gitstate._store.marks import mark, mark_name
 from gitstate._store.merge import Merge
 from gitstate._store.meter import Meter
 from gitstate._store.revisions import resolve
@@ -250,8 +251,29 @@ class Run:
         return self._set_schema(schema, migrate, branch)
 
     def status(self, branch: str = MAIN) -> Status:
-        """`running` while a runner holds the branch, else `waiting`, `failed` (its runner's death too) or `done`."""
+        """`running` while a runner holds the branch, else `waiting`, `failed`, `cancelled` or `done`."""
         return progress.status(self._history, self._log, check_branch(branch))
+
+    def set_status(
+        self,
+        status: Literal["waiting", "failed", "done"],
+        *,
+        name: str | None = None,
+        ask: Any = None,
+        error: str | None = None,
+        branch: str = MAIN,
+        agent: str | None = None,
+        request_id: str | None = None,
+    ) -> Snapshot:
+        """For an agent that makes its own commits: say, in a snapshot, that it waits or has failed.
+
+        `waiting` puts the question `ask` under `name` (default "answer"), for `send` to answer and `waits` to show.
+        `failed` takes the `error`'s text. The branch's next commit ends either, and so does `done`.
+        """
+        record = self._record(mark_name(status, name, ask, error), branch, agent, request_id)
+        return self._on_head(
+            record, None, lambda head: mark(self._history, self._log, head, record, status, ask, error)
+        )
 
     def summary(self, branch: str = MAIN) -> RunSummary:
         """The branch's status, questions and error, with the run's labels, tokens and cost."""

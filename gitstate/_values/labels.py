@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 from gitstate._errors import InvalidArgument
@@ -30,6 +30,18 @@ def check_labels(labels: object) -> dict[str, str]:
             hint = f"Give text of at most {LONGEST_VALUE:,} characters; for a number, str() of it."
             raise InvalidArgument(f"The label {brief(name)} cannot be {brief(value)}.", hint)
     return {str.__str__(name): str.__str__(labels[name]) for name in sorted(labels)}
+
+
+def parse_labels(words: Iterable[str], option: str) -> dict[str, str]:
+    """From KEY=VALUE words."""
+    labels: dict[str, str] = {}
+    for word in words:
+        name, equals, value = word.partition("=")
+        if not (name and equals):
+            raise InvalidArgument(f"{option} takes KEY=VALUE, such as customer=acme, not {brief(word)}.")
+        if labels.setdefault(name, value) != value:
+            raise InvalidArgument(f"{option} gives {brief(name)} two values, and a run has only one.")
+    return check_labels(labels)
 
 
 def labels_in(origin: Mapping[str, Any]) -> dict[str, str]:
