@@ -29,10 +29,14 @@ class Entry(NamedTuple):
     is_folder: bool
 
 
-def make_object(type: int, data: bytes, family: str = "") -> GitObject:
+def object_id(type: int, data: bytes) -> bytes:
     digest = hashlib.sha1(b"%s %d\0" % (TYPE_NAMES[type], len(data)), usedforsecurity=False)
     digest.update(data)
-    return GitObject(digest.digest(), type, data, family)
+    return digest.digest()
+
+
+def make_object(type: int, data: bytes, family: str = "") -> GitObject:
+    return GitObject(object_id(type, data), type, data, family)
 
 
 def encode_tree(entries: Mapping[str, tuple[bytes, bool]]) -> bytes:

@@ -41,11 +41,13 @@ def collect(repository: Repository) -> None:
             )
         name = packs.add(_reachable(repository, refs.every_tip()))
         kept = packs.index(name)
+        # Git's cache of the history would go on naming commits that are gone.
+        disk.remove(f"{root}/objects/info/commit-graph")
+        disk.remove_chain(f"{root}/objects/info/commit-graphs", "commit-graph-chain")
+        disk.sync_path(f"{root}/objects/info")
         packs.remove([other for other in old_packs if other != name])
         loose.drop(root, [id for id in old_loose if id in kept or is_stale(loose.path_of(root, id))])
         loose.settle_folders(root)
-        # Git's cache of the history would go on naming commits that are gone.
-        disk.remove(f"{root}/objects/info/commit-graph")
         _remove_leftovers(root, packs)
         layout.reclaim_staging(os.path.dirname(root))
 

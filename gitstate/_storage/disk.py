@@ -1,4 +1,4 @@
-"""The few file operations that the rest is built from. Every sync goes through `sync`."""
+"""The few file operations that the rest is built from. Every sync goes through `sync` or `sync_all`."""
 
 from __future__ import annotations
 
@@ -8,7 +8,8 @@ import functools
 import os
 import sys
 import time
-from collections.abc import Callable, Iterator
+import zlib
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from gitstate._errors import StorageError
@@ -16,7 +17,9 @@ from gitstate._errors import StorageError
 SCRATCH = "gitstate-tmp"
 """Only the holder of a run's lock writes, so scratch names are fixed and leftovers cannot pile up."""
 
-_AT_FDCWD, _RENAME_EXCHANGE = -100, 2
+_AT_FDCWD, _RENAME_EXCHANGE, _SYNC_FILE_RANGE_WRITE = -100, 2, 2
+_FIRST_READ = 4096
+_MILLISECOND = 1_000_000
 
 _FIXES = {
     errno.ENOSPC: "Free some space on that disk, then try again.",
@@ -73,6 +76,68 @@ def sync_path(path: str) -> bool:
     return True
 
 
+def sync_all(paths: Iterable[str]) -> None:
+    """Sync files and folders of one disk, in no order. Those that are not there are passed over."""
+    last = None
+    try:
+        for path in paths:
+            with suppress(FileNotFoundError, NotADirectoryError):
+                earlier, last = last, os.open(path, os.O_RDONLY)
+                if earlier is not None:
+                    _sync_and_close(earlier)
+        if last is not None:
+            sync(last)
+    finally:
+        if last is not None:
+            os.close(last)
+
+
+def _sync_and_close(fd: int) -> None:
+    # On macOS this only hands the data to the drive. One F_FULLFSYNC afterwards makes all that it has durable.
+    try:
+        os.fsync(fd) if sys.platform == "darwin" else sync(fd)
+    finally:
+        os.close(fd)
+
+
+def start_writing(fd: int) -> None:
+    """Have the disk begin on what a sync is about to wait for. It promises nothing."""
+    if start := _sync_file_range():
+        start(fd, 0, 0, _SYNC_FILE_RANGE_WRITE)
+
+
+@contextmanager
+def noting_synced(paths: Iterable[str]) -> Iterator[None]:
+    """The block syncs these files and their names. Leave a sign of that, so that no later process does it again.
+
+    The sign is the part of a file's time below a millisecond. It is made from the path and the inode, and must be as
+    old as the inode's last change, so it does not hold for a copy or for a file that was written again.
+    """
+    signs = {}
+    for path in paths:
+        with suppress(OSError):
+            signs[path] = _sign(path, os.stat(path))
+    yield
+    for path, sign in signs.items():
+        with suppress(OSError):
+            now = time.time_ns() // _MILLISECOND * _MILLISECOND + sign
+            os.utime(path, ns=(now, now))
+
+
+def is_noted_synced(path: str) -> bool:
+    try:
+        status = os.stat(path)
+    except (FileNotFoundError, NotADirectoryError):
+        return False
+    is_untouched = abs(status.st_ctime_ns - status.st_mtime_ns) < 20 * _MILLISECOND
+    return is_untouched and status.st_mtime_ns % _MILLISECOND == _sign(path, status)
+
+
+def _sign(path: str, status: os.stat_result) -> int:
+    """Never 0, which is all that a file system with coarse times would keep."""
+    return 1 + zlib.crc32(b"%d %s" % (status.st_ino, os.fsencode(path))) % (_MILLISECOND - 1)
+
+
 def sync_with_name(folder: str) -> None:
     sync_path(folder)
     with suppress(PermissionError):
@@ -80,19 +145,29 @@ def sync_with_name(folder: str) -> None:
 
 
 def make_folders(folder: str) -> None:
-    """Like `mkdir -p`, but durable."""
+    """Like `mkdir -p`. All the names but the last are durable, and that one is synced with a store's first run."""
     if not os.path.isdir(folder):
-        make_folders(os.path.dirname(folder))
+        if not os.path.isdir(parent := os.path.dirname(folder)):
+            make_folders(parent)
+            sync_path(os.path.dirname(parent))
         os.makedirs(folder, exist_ok=True)
-        sync_path(os.path.dirname(folder))
 
 
 def read(path: str) -> bytes | None:
     try:
-        with open(path, "rb", buffering=0) as file:
-            return file.readall()
-    except (FileNotFoundError, NotADirectoryError, IsADirectoryError):
+        fd = os.open(path, os.O_RDONLY)
+    except (FileNotFoundError, NotADirectoryError):
         return None
+    try:
+        data = os.read(fd, _FIRST_READ)
+        if len(data) < _FIRST_READ:
+            return data
+        with open(fd, "rb", buffering=0, closefd=False) as file:
+            return data + file.readall()
+    except IsADirectoryError:
+        return None
+    finally:
+        os.close(fd)
 
 
 def names(folder: str) -> list[str]:
@@ -155,19 +230,33 @@ def replace_unsynced(source: str, target: str) -> None:
     """
     swap = _renameat2() if os.path.isfile(target) else None
     if swap and swap(_AT_FDCWD, os.fsencode(source), _AT_FDCWD, os.fsencode(target), _RENAME_EXCHANGE) == 0:
-        with suppress(OSError):
+        try:
             os.unlink(source)
+        except OSError:
+            return
     else:
         os.rename(source, target)
 
 
 @functools.cache
 def _renameat2() -> Callable[..., int] | None:
+    return _linux_call("renameat2")
+
+
+@functools.cache
+def _sync_file_range() -> Callable[..., int] | None:
+    return _linux_call("sync_file_range", "c_int", "c_int64", "c_int64", "c_uint")
+
+
+def _linux_call(name: str, *argument_types: str) -> Callable[..., int] | None:
     try:
         import ctypes
     except ImportError:
         return None
-    return getattr(ctypes.CDLL(None), "renameat2", None) if sys.platform == "linux" else None
+    call = getattr(ctypes.CDLL(None), name, None) if sys.platform == "linux" else None
+    if call and argument_types:
+        call.argtypes = [getattr(ctypes, type) for type in argument_types]
+    return call
 
 
 def stamp(path: str) -> None:
@@ -177,8 +266,21 @@ def stamp(path: str) -> None:
 
 
 def remove(path: str) -> None:
-    with suppress(FileNotFoundError):
+    try:
         os.unlink(path)
+    except FileNotFoundError:
+        return
+
+
+def remove_chain(folder: str, chain: str) -> None:
+    """Remove one of Git's caches that comes in layers. The list of them goes first, so that none is ever missed."""
+    if layers := names(folder):
+        remove(f"{folder}/{chain}")
+        sync_path(folder)
+        for name in layers:
+            if not name.endswith(".lock"):
+                remove(f"{folder}/{name}")
+        remove_if_empty(folder)
 
 
 def remove_if_empty(folder: str) -> bool:

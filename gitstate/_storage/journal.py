@@ -2,7 +2,7 @@
 
     mark     epoch, end of the published records, their weight, checksum   (never synced)
     record   epoch, length, checksum, then a ref's move and the objects that it needs
-    record   ...
+    record   ...                       (a commit that moves several refs has all its objects in the first)
     zeros    written ahead, since syncing an overwrite is much cheaper than syncing an append
 
 The first record after a reset draws a random epoch, and the rest repeat it. Whatever lies further on in
@@ -21,7 +21,7 @@ import struct
 import zlib
 from collections.abc import Iterator, Sequence
 from contextlib import closing
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
 from gitstate._format.objects import GitObject, make_object
 from gitstate._storage import disk
@@ -43,6 +43,10 @@ _OBJECT = struct.Struct(">20sBII")
 _NO_ID = bytes(20)
 _NO_EPOCH = bytes(8)
 
+Seed = tuple[bytes, int]
+"""The boot id, and the start of the mark's checksum, which is made from that and the file's inode."""
+_NO_SEED: Seed = (b"", 0)
+
 
 class Record(NamedTuple):
     ref: str
@@ -56,32 +60,48 @@ class Record(NamedTuple):
 
 
 class Journal:
-    def __init__(self, fd: int) -> None:
+    """`seed` is what an earlier Journal of this run had. While it fits the mark, the file's status is not asked for.
+
+    Asking makes Linux stamp the next write with a new time, which the sync then has to write as well.
+    """
+
+    def __init__(self, fd: int, seed: Seed = _NO_SEED) -> None:
         self._fd = fd
-        status = os.fstat(fd)
-        self._size = status.st_size
-        self._mark_seed = zlib.crc32(b"%s %d %d" % (disk.boot_id(), status.st_dev, status.st_ino))
+        self._size = os.lseek(fd, 0, os.SEEK_END)
+        self._appended: list[tuple[int, int]] = []
         mark = os.pread(fd, _MARK.size + 4, 0)
-        self.is_marked = mark == self._seal(mark[: _MARK.size])
+        self.seed = seed
+        self.is_marked = seed[0] == disk.boot_id() and mark == self._seal(mark[: _MARK.size])
+        if not self.is_marked:
+            status = os.fstat(fd)
+            self.seed = disk.boot_id(), zlib.crc32(b"%s %d %d" % (disk.boot_id(), status.st_dev, status.st_ino))
+            self.is_marked = mark == self._seal(mark[: _MARK.size])
         self._end: int
         self._weight: int
         self._epoch, self._end, self._weight = _MARK.unpack_from(mark) if self.is_marked else (_NO_EPOCH, START, 0)
 
     @staticmethod
-    def open(root: str, *, writable: bool = True) -> Journal | None:
+    def open(root: str, *, writable: bool = True, seed: Seed = _NO_SEED) -> Journal | None:
         try:
-            return Journal(os.open(f"{root}/{NAME}", os.O_RDWR if writable else os.O_RDONLY))
+            fd = os.open(f"{root}/{NAME}", os.O_RDWR if writable else os.O_RDONLY)
         except FileNotFoundError:
             return None
+        try:
+            return Journal(fd, seed)
+        except BaseException:
+            os.close(fd)
+            raise
 
     @staticmethod
-    def create(root: str) -> Journal:
+    def create(root: str, *, is_staged: bool = False) -> Journal:
+        """A run that is still staged has its folder synced when it is installed."""
         journal = Journal(disk.create(f"{root}/{NAME}"))
         try:
-            journal._reserve(_FIRST_SIZE)
+            journal._reserve(_FIRST_SIZE // 2)
             reach(Point.JOURNAL_CREATED)
-            # The run's own name too, which its creator may not have lived to sync.
-            disk.sync_with_name(root)
+            if not is_staged:
+                # The run's own name too, if its creator may not have lived to sync it.
+                (disk.sync_path if disk.is_noted_synced(f"{root}/HEAD") else disk.sync_with_name)(root)
             journal.mark_published()
         except BaseException:
             journal.close()
@@ -89,7 +109,10 @@ class Journal:
         return journal
 
     def close(self) -> None:
-        os.close(self._fd)
+        try:
+            os.close(self._fd)
+        except OSError:  # Whatever counts has been synced.
+            return
 
     def is_full(self) -> bool:
         return self._end >= FULL_BYTES or self._weight >= FULL_RECORDS
@@ -109,39 +132,59 @@ class Journal:
             records.append(_decode(body))
             self._end += _FRAME.size + len(body)
             self._weight += _weight(records[-1])
+        # A power cut may have torn a commit's first record and spared its second, which must not follow a later one.
+        if not self.is_marked and (rest := os.pread(self._fd, self._size, self._end).rstrip(b"\0")):
+            disk.write_at(self._fd, bytes(len(rest)), self._end)
         disk.sync(self._fd)
         return records
 
-    def append(self, record: Record) -> None:
-        """Make a record durable. Follow it with `advance` once it is published, or with `revoke`."""
+    def append(self, records: Sequence[Record]) -> None:
+        """Follow this with `sync`; then with `advance` once the records are published, or with `revoke`."""
         if self._end == START:
             self._epoch = os.urandom(8)
-        body = _encode(record)
-        frame = _FRAME.pack(self._epoch, len(body), zlib.crc32(body, zlib.crc32(self._epoch))) + body
-        self._appended = len(frame), _weight(record)
-        self._reserve(self._end + len(frame))
-        disk.write_at(self._fd, frame, self._end)
+        epoch, frames, self._appended = self._epoch, [], []
+        for record in records:
+            body = _encode(record)
+            frames += [_FRAME.pack(epoch, len(body), zlib.crc32(body, zlib.crc32(epoch))), body]
+            self._appended.append((_FRAME.size + len(body), _weight(record)))
+        data = b"".join(frames)
+        self._reserve(self._end + len(data))
+        disk.write_at(self._fd, data, self._end)
+        disk.start_writing(self._fd)
         reach(Point.RECORD_WRITTEN)
+
+    def sync(self) -> None:
         disk.sync(self._fd, data_only=True)
         reach(Point.RECORD_SYNCED)
 
     def advance(self) -> None:
-        self._end += self._appended[0]
-        self._weight += self._appended[1]
+        for size, weight in self._appended:
+            self._end += size
+            self._weight += weight
+        self._appended = []
         self.mark_published()
 
-    def revoke(self) -> None:
-        """Erase the record past the mark, so that a commit that failed cannot be replayed later."""
-        if os.pread(self._fd, _FRAME.size, self._end).strip(b"\0"):
-            disk.write_at(self._fd, bytes(_FRAME.size), self._end)
+    def revoke(self, keep: int = 0) -> None:
+        """Erase the records just appended, but for the first `keep`, so that they cannot be replayed later."""
+        offset, erased = self._end, False
+        for number, (size, _) in enumerate(self._appended):
+            erased |= number >= keep and self._erase(offset)
+            offset += size
+        if erased:
             disk.sync(self._fd, data_only=True)
 
     def reset(self) -> None:
         self._epoch, self._end, self._weight = _NO_EPOCH, START, 0
         # The mark goes first. A crash between the two replays records that change nothing.
         self.mark_published()
-        self.revoke()
+        if self._erase(START):
+            disk.sync(self._fd, data_only=True)
         reach(Point.JOURNAL_RESET)
+
+    def _erase(self, offset: int) -> bool:
+        header = os.pread(self._fd, _FRAME.size, offset).rstrip(b"\0")
+        disk.write_at(self._fd, bytes(len(header)), offset)
+        return bool(header)
 
     def mark_published(self) -> None:
         disk.write_at(self._fd, self._seal(_MARK.pack(self._epoch, self._end, self._weight)), 0)
@@ -151,7 +194,7 @@ class Journal:
         disk.write_at(self._fd, bytes(_MARK.size + 4), 0)
 
     def _seal(self, mark: bytes) -> bytes:
-        return mark + zlib.crc32(mark, self._mark_seed).to_bytes(4)
+        return mark + zlib.crc32(mark, self.seed[1]).to_bytes(4)
 
     def _reserve(self, needed: int) -> None:
         if needed > self._size:
@@ -183,45 +226,61 @@ class _Place(NamedTuple):
     live_pack: str
 
 
-class Contents:
-    """An index of the published records of one epoch. It lasts between locks, and catches up from the file."""
+class Tips:
+    """What the published records of one epoch have moved. It lasts between locks, and catches up from the file."""
 
     def __init__(self, epoch: bytes = _NO_EPOCH) -> None:
         self._epoch, self._read_to = epoch, START
-        self._places: dict[bytes, _Place] = {}
-        self._without_pack: set[int] = set()
-        self.tips: dict[str, bytes] = {}
+        self.seed = _NO_SEED
+        self.by_ref: dict[str, bytes] = {}
         self.commits: set[bytes] = set()
         self.live_packs: set[str] = set()
+
+    def following(self, journal: Journal) -> Self:
+        """This index brought up to date, or a new one if the journal has been reset."""
+        epoch = journal._epoch if journal.is_marked else os.pread(journal._fd, 8, START)
+        index = self if epoch == self._epoch else type(self)(epoch)
+        index.seed, offset = journal.seed, index._read_to
+        # A record past the mark may yet be revoked. Until it is marked, it is found in its live pack.
+        while (offset < journal._end or not journal.is_marked) and (frame := journal._read_frame(offset, epoch)):
+            # Threads may race here: they add the same things.
+            index._add(_decode_move(frame[1]), offset + _FRAME.size, frame[1])
+            index._read_to = offset = offset + _FRAME.size + len(frame[1])
+        return index
+
+    def note(self, journal: Journal, records: Sequence[Record]) -> None:
+        """Take in the records that the writer has just published, without reading them back."""
+        for record in records:
+            self._add(record, 0, b"")
+        self._epoch, self._read_to = journal._epoch, journal._end
+
+    def _add(self, record: Record, offset: int, body: bytes) -> None:
+        self.by_ref[record.ref] = record.new
+        self.commits.add(record.new)
+        if record.live_pack:
+            self.live_packs.add(record.live_pack)
+
+
+class Contents(Tips):
+    """For a reader: also where each object lies."""
+
+    def __init__(self, epoch: bytes = _NO_EPOCH) -> None:
+        super().__init__(epoch)
+        self._places: dict[bytes, _Place] = {}
+        self._without_pack: set[int] = set()
 
     @property
     def pack_version(self) -> tuple[bytes, int]:
         """Changes at each checkpoint, and with each commit that may have written a durable pack of its own."""
         return self._epoch, len(self._without_pack)
 
-    def following(self, journal: Journal) -> Contents:
-        """This index brought up to date, or a new one if the journal has been reset."""
-        epoch = journal._epoch if journal.is_marked else os.pread(journal._fd, 8, START)
-        contents = self if epoch == self._epoch else Contents(epoch)
-        offset = contents._read_to
-        # A record past the mark may yet be revoked. Until it is marked, it is found in its live pack.
-        while (offset < journal._end or not journal.is_marked) and (frame := journal._read_frame(offset, epoch)):
-            offset = contents.add(offset, frame[1])
-        return contents
-
-    def add(self, offset: int, body: bytes) -> int:
-        """Index the record at `offset`, and return its end. Threads may race here: they add the same things."""
-        record, offset = _decode_move(body), offset + _FRAME.size
-        self.tips[record.ref] = record.new
-        self.commits.add(record.new)
+    def _add(self, record: Record, offset: int, body: bytes) -> None:
+        super()._add(record, offset, body)
         if record.live_pack:
-            self.live_packs.add(record.live_pack)
             for id, type, _, start, end in _locate_objects(body):
                 self._places[id] = _Place(offset + start, end - start, type, record.live_pack)
         else:
             self._without_pack.add(offset)
-        self._read_to = offset + len(body)
-        return offset + len(body)
 
     def read(self, journal: Journal, id: bytes) -> tuple[int, bytes, str] | None:
         """An object's type and data, and the live pack that should hold it."""

@@ -6,15 +6,14 @@ import errno
 import os
 import re
 import shutil
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
-from gitstate._errors import CorruptRun, RunExists, UnsupportedFormat
-from gitstate._format.objects import GitObject
+from gitstate._errors import CorruptRun, RunExists, StorageError, UnsupportedFormat
 from gitstate._storage import disk
 from gitstate._storage.failpoints import Point, reach
 from gitstate._storage.locks import OWNER, OWNER_TEXT, FileLock
-from gitstate._storage.packs import Packs
+from gitstate._storage.refs import Refs
 
 STAGING = ".staging"
 FOLDERS = ("objects", "objects/pack", "refs", "refs/heads")
@@ -42,38 +41,90 @@ _OTHER_FORMAT = re.compile(rb"(?im)^\s*(?:objectformat\s*=\s*(sha256)|refstorage
 _SYNCS_ALL = re.compile(rb"(?im)^\s*fsync\s*=\s*all\b")
 
 
-def create(root: str, objects: Sequence[GitObject], heads: Mapping[str, bytes], files: Mapping[str, bytes]) -> None:
+def create(root: str, files: Mapping[str, bytes], fill: Callable[[str], None]) -> None:
+    """`fill` is given the new repository's folder, and makes its first commit durable there."""
     if os.path.exists(f"{root}/HEAD"):
         raise _exists(root)
-    contents = {"HEAD": HEAD, "config": CONFIG, OWNER: OWNER_TEXT, **files}
-    contents |= {f"refs/heads/{ref}": id.hex().encode() + b"\n" for ref, id in heads.items()}
+    contents = {"HEAD": HEAD, "config": CONFIG, **files}
+    own_folders = sorted({os.path.dirname(name) for name in contents} - {""})
     with staging(os.path.dirname(root)) as staged:
-        for folder in FOLDERS:
+        for folder in (*FOLDERS, *own_folders):
             os.mkdir(f"{staged}/{folder}")
         for name, data in contents.items():
-            os.makedirs(os.path.dirname(f"{staged}/{name}"), exist_ok=True)
             disk.write(f"{staged}/{name}", data, mode=0o777 if name.startswith("hooks/") else 0o666)
+        disk.write(f"{staged}/{OWNER}", OWNER_TEXT)
         disk.stamp(f"{staged}/{OWNER}")
-        if objects:
-            Packs(staged).add(reversed(objects))
-        install(staged, root)
+        fill(staged)
+        disk.sync_all([*(f"{staged}/{name}" for name in (*contents, *own_folders, "objects", "refs")), staged])
+        _name(staged, root)
 
 
 def install(staged: str, root: str) -> None:
     """Sync a finished repository, and give it a run's name unless that is taken."""
-    for folder, _, names in os.walk(staged, topdown=False):
-        for name in names:
-            disk.sync_path(f"{folder}/{name}")
-        disk.sync_path(folder)
+    if not disk.names(f"{staged}/refs/heads"):
+        _unpack_main(staged)
+    disk.sync_all(_everything_in(staged))
+    _name(staged, root)
+
+
+def _unpack_main(root: str) -> None:
+    """Git and many archivers keep no empty folder, and a repository without refs/ is none."""
+    refs = Refs(root)
+    if main := refs.read("main"):
+        refs.write("main", main)
+
+
+def _everything_in(root: str) -> Iterator[str]:
+    for folder, _, names in os.walk(root, topdown=False):
+        yield from (f"{folder}/{name}" for name in names)
+        yield folder
+
+
+def _name(staged: str, root: str) -> None:
     reach(Point.CREATE_STAGED)
+    store = os.path.dirname(root)
+    # A store whose creator died may not have its own name yet. One that holds a run has.
+    if not _holds_a_run(store):
+        with suppress(PermissionError):
+            disk.sync_path(os.path.dirname(store))
+    with _opened(store) as store_fd:
+        try:
+            os.rename(staged, root)
+        except OSError as error:
+            if error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
+                raise _exists(root) from None
+            raise
+        reach(Point.CREATE_RENAMED)
+        with disk.noting_synced([f"{root}/HEAD"]):
+            _sync_rename(store_fd, root, "made")
+
+
+def _holds_a_run(store: str) -> bool:
+    with os.scandir(store) as entries:
+        return any(entry.name.endswith(".git") for entry in entries)
+
+
+@contextmanager
+def _opened(folder: str) -> Iterator[int]:
+    """Opened before a rename, so that the sync which follows it cannot fail for want of a descriptor."""
+    fd = os.open(folder, os.O_RDONLY)
     try:
-        os.rename(staged, root)
+        yield fd
+    finally:
+        os.close(fd)
+
+
+def _sync_rename(store_fd: int, root: str, done: str) -> None:
+    try:
+        disk.sync(store_fd)
     except OSError as error:
-        if error.errno in (errno.ENOTEMPTY, errno.EEXIST, errno.ENOTDIR):
-            raise _exists(root) from None
-        raise
-    reach(Point.CREATE_RENAMED)
-    disk.sync_with_name(os.path.dirname(root))
+        raise StorageError(
+            f"The run at {root} was {done}, but that could not be synced: {error.strerror}. Its outcome is unknown.",
+            "Check the disk, then see whether the run is there.",
+            path=root,
+            errno=error.errno,
+            outcome="unknown",
+        ) from error
 
 
 def destroy(root: str) -> None:
@@ -140,12 +191,10 @@ def adopt(root: str) -> None:
     config = disk.read(f"{root}/config") or CONFIG
     if not _SYNCS_ALL.search(config):
         # A clone is not synced, and a step of ours is about to depend on all of it.
-        for folder, _, names in os.walk(root, topdown=False):
-            for path in (*(f"{folder}/{name}" for name in names), folder):
-                disk.sync_path(path)
+        disk.sync_all(_everything_in(root))
         disk.sync_with_name(os.path.dirname(root))
         disk.replace_durably(root, "config", config.rstrip(b"\n") + b"\n" + _SETTINGS)
-    if disk.read(f"{root}/{OWNER}") != OWNER_TEXT:
+    if not os.path.exists(f"{root}/{OWNER}"):
         disk.replace_durably(root, OWNER, OWNER_TEXT)
 
 

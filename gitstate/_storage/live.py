@@ -7,7 +7,6 @@ run that has no journal, they are packs like any other.
 
 from __future__ import annotations
 
-import io
 import os
 from collections.abc import Iterable, Sequence
 from typing import NamedTuple
@@ -15,7 +14,7 @@ from typing import NamedTuple
 from gitstate._format.objects import GitObject
 from gitstate._storage import disk
 from gitstate._storage.failpoints import Point, reach
-from gitstate._storage.packfile import PackWriter
+from gitstate._storage.packfile import uncompressed_pack
 
 
 class LivePack(NamedTuple):
@@ -26,26 +25,54 @@ class LivePack(NamedTuple):
 
 def build(objects: Sequence[GitObject]) -> LivePack:
     """The same objects always give the same bytes, so a lost pack can be made again from its record."""
-    file = io.BytesIO()
-    writer = PackWriter(file)
-    writer.add_uncompressed(objects)
-    name, index_data = writer.finish()
-    return LivePack(name, file.getvalue(), index_data)
+    return LivePack(*uncompressed_pack(objects))
 
 
 def exists(root: str, name: str) -> bool:
     return all(os.access(f"{root}/objects/pack/{name}{ending}", os.F_OK) for ending in (".idx", ".pack"))
 
 
+class Publication:
+    """Puts a live pack where Git finds it. Git passes over a pack until its index is there, so that comes last."""
+
+    def __init__(self, root: str, pack: LivePack) -> None:
+        self._pack = pack
+        self._scratch, self._path = f"{root}/{disk.SCRATCH}", f"{root}/objects/pack/{pack.name}"
+        self._is_new = False
+
+    def prepare(self) -> None:
+        """Makes nothing that a crash could leave in Git's way, so it need not wait for the journal's sync."""
+        disk.write(f"{self._scratch}.idx", self._pack.index_data, mode=0o444)
+
+    def finish(self) -> None:
+        try:
+            fd = os.open(f"{self._path}.pack", os.O_WRONLY | os.O_CREAT | os.O_EXCL, 0o444)
+        except FileExistsError:  # Somebody may be reading it, and it may be torn.
+            disk.write(f"{self._scratch}.pack", self._pack.data, mode=0o444)
+            os.rename(f"{self._scratch}.pack", f"{self._path}.pack")
+        else:
+            self._is_new = True
+            try:
+                disk.write_at(fd, self._pack.data, 0)
+            finally:
+                os.close(fd)
+        reach(Point.OBJECTS_HALF_PUBLISHED)
+        os.rename(f"{self._scratch}.idx", f"{self._path}.idx")
+        reach(Point.OBJECTS_PUBLISHED)
+
+    def withdraw(self) -> None:
+        """The deletion is synced: once the journal forgets the pack, one that came back would stay torn."""
+        disk.remove(f"{self._scratch}.idx")
+        if self._is_new:
+            disk.remove(f"{self._path}.idx")
+            disk.remove(f"{self._path}.pack")
+            disk.sync_path(os.path.dirname(self._path))
+
+
 def publish(root: str, pack: LivePack) -> None:
-    scratch, path = f"{root}/{disk.SCRATCH}", f"{root}/objects/pack/{pack.name}"
-    disk.write(f"{scratch}.pack", pack.data, mode=0o444)
-    disk.write(f"{scratch}.idx", pack.index_data, mode=0o444)
-    # In Git's own order, since `git gc` deletes an index that has no pack.
-    os.rename(f"{scratch}.pack", f"{path}.pack")
-    reach(Point.OBJECTS_HALF_PUBLISHED)
-    os.rename(f"{scratch}.idx", f"{path}.idx")
-    reach(Point.OBJECTS_PUBLISHED)
+    publication = Publication(root, pack)
+    publication.prepare()
+    publication.finish()
 
 
 def restore(root: str, objects: Iterable[Sequence[GitObject]]) -> None:

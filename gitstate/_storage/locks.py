@@ -24,6 +24,7 @@ _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
 
 _open_locks: set[FileLock] = set()
 _no_fork = threading.RLock()
+_forks = 0
 
 
 class FileLock:
@@ -63,7 +64,28 @@ class FileLock:
                 os.close(self._fd)
 
 
+class ThreadLock:
+    """Keeps out other threads. A forked child finds it free, and `was_abandoned` if a thread was inside."""
+
+    def __init__(self) -> None:
+        self._lock, self._forks = threading.Lock(), _forks
+        self.was_abandoned = False
+
+    def __enter__(self) -> None:
+        if self._forks != _forks:
+            with _no_fork:
+                if self._forks != _forks:
+                    self.was_abandoned |= self._lock.locked()
+                    self._lock, self._forks = threading.Lock(), _forks
+        self._lock.acquire()
+
+    def __exit__(self, *_: object) -> None:
+        self._lock.release()
+
+
 def _disown_in_child() -> None:
+    global _forks
+    _forks += 1
     for lock in _open_locks:
         os.close(lock._fd)
     _open_locks.clear()
@@ -90,6 +112,14 @@ def create_marked(root: str, path: str) -> None:
                 file.write(OWNER_TEXT)
         else:
             raise
+
+
+def is_marked(root: str, path: str) -> bool:
+    """Whether `create_marked` made this file. OWNER is never synced, so a power cut may have torn its text."""
+    try:
+        return disk.read(path) == OWNER_TEXT or os.path.samefile(path, f"{root}/{OWNER}")
+    except FileNotFoundError:
+        return False
 
 
 def claim_path(root: str, name: str) -> str:

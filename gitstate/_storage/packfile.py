@@ -6,8 +6,8 @@ We write packs ourselves because libgit2's builder searches for deltas, which ta
 from __future__ import annotations
 
 import bisect
+import functools
 import hashlib
-import itertools
 import os
 import struct
 import zlib
@@ -22,7 +22,7 @@ _BASES_KEPT = 3  # A sliding window changes two pages of one family at each step
 _MAX_BASE_BYTES = 64 << 20
 _WORTH_DEFLATING = 96
 _BLOCK = 0xFFFF
-_OFFSET_DELTA = 6
+OFFSET_DELTA = 6
 _PACK_MAGIC = b"PACK\0\0\0\2"
 _INDEX_MAGIC = b"\xfftOc\0\0\0\2"
 _IDS_START = len(_INDEX_MAGIC) + 256 * 4
@@ -47,11 +47,21 @@ class Index:
         self.pack_checksum = data[-40:-20]
 
     def __contains__(self, id: bytes) -> bool:
+        return self._place(id) >= 0
+
+    def offset(self, id: bytes) -> int:
+        if (place := self._place(id)) < 0:
+            raise DamagedPack
+        at = _IDS_START + 24 * self.count + (place - _IDS_START) // 5
+        offset = int.from_bytes(self._data[at : at + 4])
+        return offset if offset < _LARGE_OFFSET else self._large_offset(offset)
+
+    def _place(self, id: bytes) -> int:
         start, end = _IDS_START + 20 * self._fan_out[id[0]], _IDS_START + 20 * self._fan_out[id[0] + 1]
         found = self._data.find(id, start, end)
         while found >= 0 and (found - start) % 20:
             found = self._data.find(id, found + 1, end)
-        return found >= 0
+        return found
 
     def is_intact(self) -> bool:
         return _sha1(self._data[:-20]) == self._data[-20:]
@@ -117,14 +127,9 @@ class PackWriter:
                 del bases[number]
                 if base.depth == MAX_CHAIN:
                     break
-                header = _entry_header(_OFFSET_DELTA, len(delta)) + _encode_distance(self._offset - base.offset)
+                header = _entry_header(OFFSET_DELTA, len(delta)) + _encode_distance(self._offset - base.offset)
                 return header + _deflate(delta), base.depth + 1
         return _entry_header(type, len(data)) + _deflate(data), 0
-
-    def add_uncompressed(self, objects: Iterable[GitObject]) -> None:
-        for id, type, data, _ in objects:
-            if id not in self.entries:
-                self._append(id, _entry_header(type, len(data)) + _store(data))
 
     def copy(self, file: BinaryIO, index: Index, *, salvage: bool = False) -> None:
         """Take over another pack's entries, without inflating them. `salvage` leaves out damaged ones."""
@@ -143,7 +148,7 @@ class PackWriter:
                 raise DamagedPack
             if not is_sound or id in self.entries:
                 continue
-            if has_gaps and entry[0] >> 4 & 7 == _OFFSET_DELTA:
+            if has_gaps and entry[0] >> 4 & 7 == OFFSET_DELTA:
                 header, distance, body = _split_delta(entry)
                 base = self.entries.get(id_at[offset - distance])
                 if base is None:
@@ -166,6 +171,31 @@ class PackWriter:
         self._offset += self._file.write(entry)
 
 
+def uncompressed_pack(objects: Iterable[GitObject]) -> tuple[str, bytes, bytes]:
+    """The name, the contents and the index of a pack that is as cheap to make as can be."""
+    entries: dict[bytes, tuple[int, int]] = {}
+    parts, offset = [b""], len(_PACK_MAGIC) + 4
+    for id, type, data, _ in objects:
+        if id not in entries:
+            if len(data) <= _BLOCK:
+                entry = b"".join((_stored_header(type, len(data)), data, zlib.adler32(data).to_bytes(4)))
+            else:
+                entry = _entry_header(type, len(data)) + _store(data)
+            entries[id] = offset, zlib.crc32(entry)
+            offset += len(entry)
+            parts.append(entry)
+    parts[0] = _PACK_MAGIC + len(entries).to_bytes(4)
+    data = b"".join(parts)
+    checksum = _sha1(data)
+    return f"pack-{checksum.hex()}", data + checksum, _encode_index(entries, checksum)
+
+
+@functools.lru_cache(maxsize=1024)
+def _stored_header(type: int, size: int) -> bytes:
+    """All that comes before the data, in the entry of an object that fits one uncompressed block."""
+    return _entry_header(type, size) + b"\x78\x01" + struct.pack("<BHH", 1, size, size ^ 0xFFFF)
+
+
 def matches_checksum(file: BinaryIO) -> bool:
     size = file.seek(0, os.SEEK_END)
     file.seek(0)
@@ -174,20 +204,21 @@ def matches_checksum(file: BinaryIO) -> bool:
 
 def _encode_index(entries: dict[bytes, tuple[int, int]], pack_checksum: bytes) -> bytes:
     ids = sorted(entries)
-    counts = [0] * 256
-    offsets, crcs = [], []
+    fan_out, offsets, crcs, first_byte = [], [], [], 0
     large: list[bytes] = []
-    for id in ids:
+    for count, id in enumerate(ids):
         offset, crc = entries[id]
         if offset >= _LARGE_OFFSET:
             large.append(offset.to_bytes(8))
             offset = _LARGE_OFFSET + len(large) - 1
-        counts[id[0]] += 1
+        if id[0] != first_byte:
+            fan_out.append(count.to_bytes(4) * (id[0] - first_byte))
+            first_byte = id[0]
         offsets.append(offset)
         crcs.append(crc)
-    fan_out = struct.pack(">256I", *itertools.accumulate(counts))
+    fan_out.append(len(ids).to_bytes(4) * (256 - first_byte))
     columns = struct.pack(f">{2 * len(ids)}I", *crcs, *offsets)
-    index = b"".join([_INDEX_MAGIC, fan_out, *ids, columns, *large, pack_checksum])
+    index = b"".join([_INDEX_MAGIC, *fan_out, *ids, columns, *large, pack_checksum])
     return index + _sha1(index)
 
 

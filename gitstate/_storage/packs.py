@@ -10,8 +10,9 @@ from contextlib import contextmanager, suppress
 from gitstate._format.objects import GitObject
 from gitstate._storage import disk
 from gitstate._storage.failpoints import Point, reach
-from gitstate._storage.locks import OWNER_TEXT, create_marked
+from gitstate._storage.locks import create_marked, is_marked
 from gitstate._storage.packfile import DamagedPack, Index, PackWriter
+from gitstate._storage.unpacking import read_object
 
 MERGE_AT = 6
 """This many packs of about one size become one."""
@@ -23,8 +24,10 @@ MAX_PACKS = 32
 
 # Indexing an object takes about as long as copying this many bytes for each byte of its index entry.
 _INDEX_WEIGHT = 16
+_MOST_REMEMBERED = 20_000
 _SMALLEST_TIER = 64 << 10
 _DAMAGED = ".damaged"
+_SHARED_INDEX = "multi-pack-index"
 # Files beside a pack that keep it out of merges. All but the first are Git's.
 _LEAVE_ALONE = (_DAMAGED, ".keep", ".promisor", ".mtimes")
 
@@ -36,6 +39,7 @@ class Packs:
         self._root = root
         self.folder = f"{root}/objects/pack"
         self._synced: set[str] = set()
+        self._found_sound: set[tuple[str, bytes]] = set()
         self.live: Collection[str] = ()
         """The packs that the journal backs. They are left out of every list."""
 
@@ -58,33 +62,56 @@ class Packs:
             searched |= fresh
         return found
 
+    def read(self, id: bytes) -> tuple[int, bytes] | None:
+        """Any sound copy of an object. Slow, but what keeps it from being read is raised and not taken for damage."""
+        for name in self.names():
+            with suppress(DamagedPack, FileNotFoundError):
+                if id in (index := self.index(name)):
+                    with open(f"{self.folder}/{name}.pack", "rb", buffering=0) as file:
+                        return read_object(file.fileno(), index, id)
+        return None
+
+    def lacks_an_index(self) -> bool:
+        files = set(disk.names(self.folder))
+        return any(name.endswith(".pack") and f"{name[:-5]}.idx" not in files for name in files)
+
     def sync(self) -> list[str]:
         """Make durable the packs that others wrote, since they may not have. Returns all names."""
         names = self.names()
-        if fresh := set(names) - self._synced:
-            for name in fresh:
-                disk.sync_path(f"{self.folder}/{name}.pack")
-                disk.sync_path(f"{self.folder}/{name}.idx")
-            disk.sync_path(self.folder)
+        fresh = [f"{self.folder}/{name}" for name in names if name not in self._synced]
+        if unsure := [stem for stem in fresh if not disk.is_noted_synced(f"{stem}.idx")]:
+            with disk.noting_synced(f"{stem}.idx" for stem in unsure):
+                disk.sync_all([*(stem + ending for stem in unsure for ending in (".pack", ".idx")), self.folder])
         self._synced = set(names)
         return names
 
-    def lacking(self, objects: Sequence[GitObject]) -> Sequence[GitObject]:
-        """The objects that no durable pack holds."""
-        for name in self.sync():
+    def holding(self, objects: Sequence[GitObject]) -> set[bytes]:
+        """The ids of those objects of which a durable pack holds a copy that can be read."""
+        held: set[bytes] = set()
+        for name in self.sync() if objects else ():
             with suppress(DamagedPack, FileNotFoundError, PermissionError):
                 index = self.index(name)
-                rest = [object for object in objects if object.id not in index]
-                if len(rest) < len(objects) and self._ends_with(name, index.pack_checksum):
+                if listed := [id for id, _, _, _ in objects if id not in held and id in index]:
+                    sound = self._sound(name, index, listed)
                     # As Git does: `git gc` spares unreachable objects whose pack is recent.
                     os.utime(f"{self.folder}/{name}.pack")
-                    objects = rest
-        return objects
+                    held.update(sound)
+        return held
+
+    def forget(self) -> None:
+        """Check again what was found sound before."""
+        self._found_sound = set()
 
     def add(self, newest_first: Iterable[GitObject]) -> str:
         with self._scratch_pack() as writer:
             writer.add(newest_first)
             return self._install(writer)
+
+    def add_backed(self, newest_first: Iterable[GitObject]) -> str:
+        """For objects that the journal holds, and will until the caller has synced the folder."""
+        with self._scratch_pack() as writer:
+            writer.add(newest_first)
+            return self._install(writer, is_backed=True)
 
     def tidy(self) -> None:
         """Merge if it is time. That can wait if it fails, since it only needs room and changes nothing."""
@@ -100,7 +127,7 @@ class Packs:
         files = set(disk.names(self.folder))
         for file in files:
             name, ending = os.path.splitext(file)
-            if ending == ".keep" and disk.read(f"{self.folder}/{file}") == OWNER_TEXT:
+            if ending == ".keep" and is_marked(self._root, f"{self.folder}/{file}"):
                 if f"{name}.idx" not in files:
                     self.remove([name])
                 disk.remove(f"{self.folder}/{file}")
@@ -117,18 +144,24 @@ class Packs:
         return os.path.exists(f"{self.folder}/{name}.keep")
 
     def remove(self, names: Collection[str]) -> None:
-        # Git's index of several packs would go on naming these.
-        disk.remove(f"{self.folder}/multi-pack-index")
+        self._remove_shared_indexes()
         self._unlink(names, (".bitmap", ".rev", ".pack"))
         disk.sync_path(self.folder)
         reach(Point.PACK_HALF_REMOVED)
         self._unlink(names, (".idx", ".mtimes", _DAMAGED))
 
     def remove_live(self, names: Collection[str]) -> None:
-        """These were never synced. Once the journal forgets them, one that came back would stay torn."""
-        disk.remove(f"{self.folder}/multi-pack-index")
+        """These were never synced. Sync the folder before the journal forgets them, or one could come back torn."""
+        self._remove_shared_indexes()
         self._unlink(names, (".pack", ".idx"))
-        disk.sync_path(self.folder)
+
+    def _remove_shared_indexes(self) -> None:
+        """Git's index of several packs, whole or in layers, would go on naming those that are about to go."""
+        disk.remove_chain(f"{self.folder}/{_SHARED_INDEX}.d", f"{_SHARED_INDEX}-chain")
+        if os.access(f"{self.folder}/{_SHARED_INDEX}", os.F_OK):
+            for name in sorted(disk.names(self.folder)):  # the index, then its bitmap and its reverse index
+                if name.startswith(_SHARED_INDEX) and not name.endswith((".d", ".lock")):
+                    disk.remove(f"{self.folder}/{name}")
 
     def _unlink(self, names: Collection[str], endings: Sequence[str]) -> None:
         for name, ending in itertools.product(names, endings):
@@ -159,26 +192,27 @@ class Packs:
             disk.remove(f"{scratch}.pack")
             disk.remove(f"{scratch}.idx")
 
-    def _install(self, writer: PackWriter) -> str:
+    def _install(self, writer: PackWriter, *, is_backed: bool = False) -> str:
         scratch = f"{self._root}/{disk.SCRATCH}"
         name, index = writer.finish()
         disk.write(f"{scratch}.idx", index, mode=0o444)
-        disk.sync_path(f"{scratch}.pack")
-        disk.sync_path(f"{scratch}.idx")
+        disk.sync_all([f"{scratch}.pack", f"{scratch}.idx"])
         reach(Point.PACK_SYNCED)
         # A .keep file stops `git gc` from deleting a pack that has no index yet. Ours is marked, as our locks
         # are, and so tells whoever finds it after a crash that the pack beside it may go.
         path = f"{self.folder}/{name}"
         with suppress(FileExistsError):
             create_marked(self._root, f"{path}.keep")
-        disk.sync_path(self.folder)
+        if not is_backed:
+            disk.sync_path(self.folder)
         os.rename(f"{scratch}.pack", f"{path}.pack")
         reach(Point.PACK_HALF_RENAMED)
         os.rename(f"{scratch}.idx", f"{path}.idx")
-        disk.sync_path(self.folder)
-        if disk.read(f"{path}.keep") == OWNER_TEXT:
+        if not is_backed:
+            with disk.noting_synced([f"{path}.idx"]):
+                disk.sync_path(self.folder)
+        if is_marked(self._root, f"{path}.keep"):
             disk.remove(f"{path}.keep")
-        self._synced.add(name)
         reach(Point.PACK_INSTALLED)
         return name
 
@@ -186,10 +220,19 @@ class Packs:
         path = f"{self.folder}/{name}"
         return os.stat(f"{path}.pack").st_size + _INDEX_WEIGHT * os.stat(f"{path}.idx").st_size
 
-    def _ends_with(self, name: str, checksum: bytes) -> bool:
+    def _sound(self, name: str, index: Index, ids: list[bytes]) -> list[bytes]:
+        if len(self._found_sound) > _MOST_REMEMBERED:
+            self.forget()
         with open(f"{self.folder}/{name}.pack", "rb", buffering=0) as file:
             file.seek(max(0, file.seek(0, os.SEEK_END) - 20))
-            return file.read() == checksum
+            if file.read() != index.pack_checksum:
+                return []
+            for id in ids:
+                if (name, id) not in self._found_sound:
+                    with suppress(DamagedPack):
+                        read_object(file.fileno(), index, id)
+                        self._found_sound.add((name, id))
+        return [id for id in ids if (name, id) in self._found_sound]
 
 
 def _choose_merge(weights: dict[str, int]) -> list[str]:

@@ -21,7 +21,7 @@ class Reader:
         # The journal comes first, so that libgit2 need not keep up with a new live pack for each commit.
         # A checkpoint writes its pack before it resets the journal, so nothing falls between the two.
         version: object
-        if journal := Journal.open(self._root, writable=False):
+        if journal := Journal.open(self._root, writable=False, seed=self._contents.seed):
             with closing(journal):
                 self._contents = contents = self._contents.following(journal)
                 found = contents.read(journal, id)

@@ -6,9 +6,10 @@ from collections.abc import Sequence
 from typing import NamedTuple
 
 from gitstate._errors import CorruptRun
-from gitstate._storage import disk, live, loose
+from gitstate._storage import checkpoint, disk, live, loose
 from gitstate._storage.failpoints import Point, reach
 from gitstate._storage.journal import Journal, Record
+from gitstate._storage.packs import Packs
 from gitstate._storage.refs import Refs
 
 
@@ -20,7 +21,7 @@ class Move(NamedTuple):
     """It moves only from one of these, None being missing or torn. Anything else is somebody's push."""
 
 
-def recover(root: str, journal: Journal, refs: Refs) -> None:
+def recover(root: str, journal: Journal, refs: Refs, packs: Packs) -> None:
     """Publish the records past the mark: after a reboot, all of them. Needs the run's lock."""
     rebooted = not journal.is_marked
     records = journal.adopt_unpublished()
@@ -28,6 +29,8 @@ def recover(root: str, journal: Journal, refs: Refs) -> None:
         disk.sync_with_name(root)
         loose.sweep(root)
     replay(root, records, refs, files_were_lost=rebooted)
+    if rebooted and packs.lacks_an_index():  # as when a checkpoint was cut short
+        checkpoint.pack_objects(records, packs)
     refs.remove_dead_locks()
     journal.mark_published()
 

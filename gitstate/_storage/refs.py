@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import os
 import re
 import time
@@ -14,7 +13,7 @@ from typing import NamedTuple
 from gitstate._errors import CorruptRun, InvalidArgument, RunBusy
 from gitstate._storage import disk
 from gitstate._storage.failpoints import Point, reach
-from gitstate._storage.locks import OWNER_TEXT, create_marked
+from gitstate._storage.locks import create_marked, is_marked
 
 GIT_LOCK_PATIENCE = 5.0
 MAX_LOOSE = 32
@@ -83,19 +82,50 @@ class Refs:
 
     def write(self, ref: str, id: bytes) -> None:
         """Move a locked ref, unsynced."""
-        scratch, path = f"{self._root}/{disk.SCRATCH}", f"{self._folder}/{ref}"
+        scratch = f"{self._root}/{disk.SCRATCH}"
         disk.write(scratch, id.hex().encode() + b"\n")
-        try:
-            disk.replace_unsynced(scratch, path)
-        except IsADirectoryError:
-            for folder, _, _ in os.walk(path, topdown=False):
-                os.rmdir(folder)
-            os.rename(scratch, path)
+        disk.replace_unsynced(scratch, f"{self._folder}/{ref}")
 
-    def check_new(self, ref: str) -> None:
+    def lock_branch(self, ref: str, beside: Collection[str] = ()) -> bytes | None:
+        """Take Git's lock on a branch that may be new, and give its head. `beside` are about to be written too."""
+        try:
+            self._lock(_HEADS + ref, wait=True)
+        except NotADirectoryError:
+            self.check_new(ref)
+            raise
+        try:
+            head = self.read_loose(ref)
+            if head is None:
+                head = self.read_packed(ref)
+                if head is None:
+                    self.check_new(ref, beside)
+                self._clear_place(ref)
+        except BaseException:
+            self.unlock_branch(ref)
+            raise
+        return head
+
+    def unlock_branch(self, ref: str) -> None:
+        try:
+            os.unlink(f"{self._folder}/{ref}.lock")
+        except OSError:  # It is marked as ours, so the next writer removes it.
+            return
+        if "/" in ref:
+            for folder in reversed(_parents(ref)):
+                disk.remove_if_empty(f"{self._folder}/{folder}")
+
+    def _clear_place(self, ref: str) -> None:
+        """Remove the empty folders that a dropped branch has left where this one's file belongs."""
+        if os.path.isdir(path := f"{self._folder}/{ref}"):
+            for folder, _, _ in os.walk(path, topdown=False):
+                with suppress(FileNotFoundError):
+                    os.rmdir(folder)
+
+    def check_new(self, ref: str, beside: Collection[str] = ()) -> None:
         """Refuse a name that Git, or this file system, could not keep apart from an existing one."""
         packed = self._load_packed()
-        rivals = [name for name in _parents(ref) if self.read(name)]
+        rivals = [name for name in _parents(ref) if name in beside or self.read(name)]
+        rivals += [name for name in beside if name.startswith(f"{ref}/")]
         rivals += [name for name in self._files(f"{ref}/") if not name.endswith(".lock")]
         if _HEADS + ref in packed.folders:
             rivals += [name for name in self.read_all_packed() if name.startswith(f"{ref}/")]
@@ -106,7 +136,7 @@ class Refs:
             )
         if self._ignores_case:
             spellings = {_fold(name): name for name in (*_parents(ref), ref)}
-            for other in self.read_all():
+            for other in (*self.read_all(), *beside):
                 if any(spellings.get(_fold(name), name) != name for name in (*_parents(other), other)):
                     raise InvalidArgument(
                         f"The branch {ref!r} differs from {other!r} only by case, which this disk ignores.",
@@ -115,12 +145,12 @@ class Refs:
 
     @contextmanager
     def locked(self, ref: str, *, wait: bool = True) -> Iterator[None]:
+        self._lock(_HEADS + ref, wait)
         try:
-            with self._git_lock(_HEADS + ref, wait):
-                yield
+            self._clear_place(ref)
+            yield
         finally:
-            for folder in reversed(_parents(ref)):
-                disk.remove_if_empty(f"{self._folder}/{folder}")
+            self.unlock_branch(ref)
 
     def lock_files(self) -> list[str]:
         paths = [f"{self._folder}/{name}" for name in self._files() if name.endswith(".lock")]
@@ -128,25 +158,33 @@ class Refs:
 
     def remove_dead_locks(self) -> None:
         for path in self.lock_files():
-            if disk.read(path) == OWNER_TEXT:
+            if is_marked(self._root, path):
                 disk.remove(path)
 
-    def pack_if_many(self) -> None:
-        """One packed file takes less room than many loose ones, and one sync instead of many."""
-        loose = self.loose_names()
-        if len(loose) > MAX_LOOSE:
+    def pack_if_many(self, refs: Collection[str]) -> None:
+        """Move these to packed-refs if many are loose: one file takes less room, and one sync instead of many."""
+        if refs and len(self.loose_names()) > MAX_LOOSE:
             with suppress(RunBusy, CorruptRun):
-                self._pack([ref for ref in loose if ref != "main"])
+                self._pack([ref for ref in refs if ref != "main"])
 
-    def sync(self, moved: Collection[str]) -> None:
-        were_loose = [disk.sync_path(f"{self._folder}/{ref}") for ref in moved]
-        if not all(were_loose):
-            disk.sync_path(f"{self._root}/packed-refs")
-            disk.sync_path(self._root)
-        self._sync_folders(moved)
+    def ensure_synced(self, refs: Collection[str]) -> None:
+        if unsure := [ref for ref in refs if not disk.is_noted_synced(self.path(ref))]:
+            disk.sync_all(self.paths_to_sync(unsure))
+
+    def path(self, ref: str) -> str:
+        return f"{self._folder}/{ref}"
+
+    def paths_to_sync(self, refs: Collection[str]) -> Iterator[str]:
+        """The files and folders that these branches rest on. One that Git packs meanwhile is not missed."""
+        yield from map(self.path, refs)
+        if not all(os.access(self.path(ref), os.F_OK) for ref in refs):
+            yield from (f"{self._root}/packed-refs", self._root)
+        yield from {self.path(folder) for ref in refs for folder in _parents(ref)}
+        yield self._folder
 
     def _pack(self, refs: list[str]) -> None:
-        with self._git_lock("packed-refs", wait=False):
+        self._lock("packed-refs", wait=False)
+        try:
             values = {ref: id for ref in refs if (id := self.read_loose(ref))}
             ids = self._load_packed().ids | {_HEADS + ref: id for ref, id in values.items()}
             lines = [b"%s %s\n" % (ids[n].hex().encode(), os.fsencode(n)) for n in sorted(ids, key=os.fsencode)]
@@ -156,29 +194,23 @@ class Refs:
                 with suppress(RunBusy), self.locked(ref, wait=False):
                     if self.read_loose(ref) == id:
                         disk.remove(f"{self._folder}/{ref}")
-        self._sync_folders(values)
+        finally:
+            disk.remove(f"{self._root}/packed-refs.lock")
 
-    def _sync_folders(self, refs: Collection[str]) -> None:
-        for folder in {folder for ref in refs for folder in _parents(ref)}:
-            disk.sync_path(f"{self._folder}/{folder}")
-        disk.sync_path(self._folder)
-
-    @contextmanager
-    def _git_lock(self, name: str, wait: bool) -> Iterator[None]:
+    def _lock(self, name: str, wait: bool) -> None:
         path = f"{self._root}/{name}.lock"
-        deadline = time.monotonic() + (GIT_LOCK_PATIENCE if wait else 0)
-        attempts = itertools.count(1)
+        deadline, attempts = None, 0
         while True:
             try:
-                create_marked(self._root, path)
-                break
+                return create_marked(self._root, path)
             except FileNotFoundError:
-                if next(attempts) == _FOLDER_ATTEMPTS:
+                if (attempts := attempts + 1) == _FOLDER_ATTEMPTS:
                     raise
                 self._make_folders(name)
             except FileExistsError:
+                deadline = deadline or time.monotonic() + (GIT_LOCK_PATIENCE if wait else 0)
                 # We hold the run's lock, so a lock of ours can only be a dead writer's.
-                if disk.read(path) == OWNER_TEXT:
+                if is_marked(self._root, path):
                     disk.remove(path)
                 elif time.monotonic() < deadline:
                     time.sleep(0.005)
@@ -187,10 +219,6 @@ class Refs:
                         f"Another program holds Git's lock on {name} in {self._root}.",
                         f"Try again. If no git command is running, one was killed: delete {path}.",
                     ) from None
-        try:
-            yield
-        finally:
-            disk.remove(path)
 
     def _make_folders(self, name: str) -> None:
         # One level at a time, so that a run that was deleted under us is not made again.

@@ -10,7 +10,7 @@ import re
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import contextmanager, suppress
+from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -23,6 +23,7 @@ from gitstate._storage.odb import open_packs
 from gitstate._storage.packs import Packs
 from gitstate._storage.reader import Reader
 from gitstate._storage.refs import Refs
+from gitstate._storage.transaction import Transaction
 from gitstate._storage.writer import Writer
 
 _Refs = TypeVar("_Refs")
@@ -40,18 +41,119 @@ class _HeldLocks(threading.local):
 _held = _HeldLocks()
 
 
-class Update:
+class _Writing:
+    """A `with` block under the run's lock. Inside a batch, it joins the batch's transaction."""
+
+    def __init__(self, repository: Repository) -> None:
+        self._repository = repository
+
+    def _begin(self) -> None:
+        repository = self._repository
+        self._lock: _RunLock | None = None
+        if transaction := repository._own_batch():
+            self._transaction = transaction
+            return
+        lock = _RunLock(repository).__enter__()
+        try:
+            self._transaction = Transaction(repository._root, repository._writer, repository._refs)
+        except BaseException:
+            lock.__exit__()
+            raise
+        self._lock = lock
+        repository._unapplied = {}
+
+    def _write(self) -> None:
+        if self._lock:
+            self._repository._wrote = True
+            self._repository._keep(self._transaction.write())
+
+    def _end(self) -> None:
+        if self._lock:
+            try:
+                self._transaction.close()
+            finally:
+                self._lock.__exit__()
+
+
+class Update(_Writing):
     """A locked branch. Leaving without `commit` changes nothing."""
 
-    def __init__(self, repository: Repository, ref: str, head: bytes | None) -> None:
-        self.head = head
+    def __init__(self, repository: Repository, ref: str) -> None:
         self._repository = repository
         self._ref = ref
 
+    def __enter__(self) -> Update:
+        self._begin()
+        try:
+            self.head = self._transaction.lock(self._ref)
+        except BaseException:
+            self._end()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._end()
+
     def commit(self, id: bytes, objects: Sequence[GitObject]) -> None:
-        """Move the branch to `id`. On return that is durable, and plain Git sees it."""
-        self._repository._commit(self._ref, self.head, id, objects)
+        """Move the branch to `id`. On return, or at the end of the batch, that is durable and plain Git sees it."""
+        self._transaction.move(self._ref, id, objects)
+        self._write()
         self.head = id
+
+
+class Batch(_Writing):
+    def __enter__(self) -> None:
+        self._begin()
+        if self._lock:
+            self._repository._batch = _held.runs, self._transaction
+
+    def __exit__(self, error_type: object, *_: object) -> None:
+        try:
+            if self._lock:
+                self._repository._batch = None
+            if error_type is None:
+                self._write()
+        finally:
+            self._end()
+
+
+class _RunLock:
+    """A `flock` on the run's folder, which needs no file and outlives any journal."""
+
+    def __init__(self, repository: Repository, *, wait: bool = True, reentrant: bool = False) -> None:
+        self._repository, self._wait, self._reentrant = repository, wait, reentrant
+        self._key = os.getpid(), repository._identity
+        self._file: locks.FileLock | None = None
+
+    def __enter__(self) -> _RunLock:
+        repository, root = self._repository, self._repository._root
+        self._was_reentrant = _held.runs.get(self._key)
+        if self._was_reentrant is False:
+            raise RunBusy(f"This thread is already writing to {root}.", "Finish that write first.")
+        try:
+            if self._was_reentrant is None:
+                try:
+                    self._file = locks.FileLock(root)
+                    acquired = self._file.acquire(wait=self._wait)
+                except OSError as error:
+                    repository._check_current()
+                    raise disk.storage_error(error, "lock", root) from error
+                if not acquired:
+                    raise RunBusy(f"Another writer holds {root}.")
+            repository._check_current()
+            _held.runs[self._key] = self._reentrant
+        except BaseException:
+            self.__exit__()
+            raise
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        if self._was_reentrant:
+            _held.runs[self._key] = True
+        else:
+            _held.runs.pop(self._key, None)
+        if self._file:
+            self._file.close()
 
 
 class Repository:
@@ -61,37 +163,52 @@ class Repository:
         objects: Sequence[GitObject],
         heads: Mapping[str, bytes],
         files: Mapping[str, bytes] | None = None,
-    ) -> None:
+    ) -> Repository:
         """Make a run appear whole, or raise RunExists. `files` are extra ones, by relative path."""
         root = os.path.abspath(path)
+
+        def fill(staged: str) -> None:
+            Writer(staged, Packs(staged), Refs(staged)).start(heads, objects)
+
         with disk.explained("create", root):
-            layout.create(root, objects, heads, files or {})
+            layout.create(root, files or {}, fill)
+            # Nothing from here on needs a descriptor, so a run that has appeared is not reported as failed.
+            repository = Repository.__new__(Repository)
+            repository._attach(root, OWNER, ignores_case=layout.ignores_case(root))
+        repository._wrote = True
+        repository._keep(objects)
+        return repository
 
     def __init__(self, path: str | os.PathLike[str]) -> None:
-        self._root = root = os.path.abspath(path)
-        self.path = Path(root)
+        root = os.path.abspath(path)
         with disk.explained("open", root):
-            ignores_case = layout.ignores_case(root)
-            if not disk.names(root) or (ignores_case and not disk.is_spelled_so(root)):
+            ignores_case, files = layout.ignores_case(root), disk.names(root)
+            if not files or (ignores_case and not disk.is_spelled_so(root)):
                 raise RunNotFound(f"There is no run at {root}.", "Check the name and the store.")
             try:
                 layout.check(root)
-                # A folder's inode is reused by the next run of its name. This file's time is not.
-                self._witness = f"{root}/{OWNER if os.path.exists(f'{root}/{OWNER}') else 'HEAD'}"
-                status = os.stat(self._witness)
+                status = self._attach(root, OWNER if OWNER in files else "HEAD", ignores_case=ignores_case)
             except (CorruptRun, FileNotFoundError):
                 if os.path.isdir(root):
                     raise
-                raise self._gone() from None
-            self._identity = _identity(status)
-            self._cache_token = object()
-            self._refs = Refs(root, ignores_case=ignores_case)
-            self._reader = Reader(root)
-            self._writer = Writer(root, Packs(root), self._refs)
-            self._wrote = False
-            self._unapplied: dict[str, recovery.Move] = {}
-            weakref.finalize(self, open_packs.release, root).atexit = False
+                raise _gone(root) from None
             self._recover_on_open(has_lock_files=status.st_nlink > 1)
+
+    def _attach(self, root: str, witness: str, *, ignores_case: bool) -> os.stat_result:
+        self._root, self.path = root, Path(root)
+        # A folder's inode is reused by the next run of its name. This file's time is not.
+        self._witness = f"{root}/{witness}"
+        status = os.stat(self._witness)
+        self._identity = _identity(status)
+        self._cache_token = object()
+        self._refs = Refs(root, ignores_case=ignores_case)
+        self._reader = Reader(root)
+        self._writer = Writer(root, Packs(root), self._refs)
+        self._wrote = False
+        self._batch: tuple[object, Transaction] | None = None
+        self._unapplied: dict[str, recovery.Move] = {}
+        weakref.finalize(self, open_packs.release, root).atexit = False
+        return status
 
     # Reading
 
@@ -124,6 +241,12 @@ class Repository:
         return sorted(id for id, typed_data in found.items() if typed_data and typed_data[0] == COMMIT)
 
     def head(self, ref: str) -> bytes | None:
+        """Inside a batch, with the batch's own moves."""
+        if self._batch and (transaction := self._own_batch()) and ref in transaction.heads:
+            return transaction.heads[ref]
+        return self.written_head(ref)
+
+    def written_head(self, ref: str) -> bytes | None:
         try:
             if move := self._unapplied.get(ref):
                 id = recovery.read_or_none(self._refs, ref)
@@ -141,6 +264,8 @@ class Repository:
                 names = {*self._refs.loose_names(), *self._refs.read_all_packed(), *self._unapplied}
                 return {ref: id for ref in sorted(names) if (id := self.head(ref))}
             heads = self._healing(self._refs.read_all)
+        if transaction := self._own_batch():
+            heads = dict(sorted((heads | {ref: id for ref, id in transaction.heads.items() if id}).items()))
         self._check_current()
         return heads
 
@@ -155,12 +280,21 @@ class Repository:
 
     # Writing
 
-    @contextmanager
-    def update(self, ref: str) -> Iterator[Update]:
-        """Lock a branch against every other writer, plain Git included."""
-        with self._locked(), self._writer.branch(ref) as head:
-            self._unapplied = {}
-            yield Update(self, ref, head)
+    def update(self, ref: str) -> Update:
+        """For a `with` block: lock a branch against every other writer, plain Git included."""
+        return Update(self, ref)
+
+    def batch(self) -> Batch:
+        """For a `with` block whose updates, by this thread, share one sync when it ends. Other writers wait.
+
+        If the block raises, none is made. They are made in order: whatever happens, a later one is never there
+        without the earlier ones.
+        """
+        return Batch(self)
+
+    def locked(self) -> AbstractContextManager[object]:
+        """For a `with` block that looks and then writes: other gitstate writers wait, and this thread may update."""
+        return nullcontext() if self._own_batch() else _RunLock(self, reentrant=True)
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -168,8 +302,11 @@ class Repository:
 
         This thread may call `update` inside.
         """
-        with self._locked(reentrant=True):
+        with _RunLock(self, reentrant=True):
             self._writer.retire()
+            # A journal that a power cut brought back would undo what is dropped here.
+            with disk.explained("write to", self._root):
+                disk.sync_path(self._root)
             try:
                 yield
             finally:
@@ -182,19 +319,29 @@ class Repository:
                 disk.sync_path(self._root)
 
     def destroy(self) -> None:
-        with self._locked(), disk.explained("remove", self._root):
+        with _RunLock(self), disk.explained("remove", self._root):
             layout.destroy(self._root)
         self._wrote = False
         self._cache_token = object()
         open_packs.release(self._root)
 
-    def close(self) -> None:
-        """Pack what this handle wrote. If that fails, the journal stays and nothing is lost."""
-        if self._wrote:
-            with suppress(GitStateError), self._locked():
-                self._writer.retire()
-                self._wrote = False
-        open_packs.release(self._root)
+    def close(self, *, wait: bool = True) -> bool:
+        """Pack what this handle wrote. If that fails, the journal stays and nothing is lost.
+
+        False if another writer was in the way.
+        """
+        try:
+            if self._wrote:
+                with _RunLock(self, wait=wait):
+                    self._writer.retire()
+                    self._wrote = False
+        except GitStateError as error:
+            return not isinstance(error, RunBusy)
+        finally:
+            # What is read from now on comes from the packs, so damage to them is not hidden.
+            self._cache_token = object()
+            open_packs.release(self._root)
+        return True
 
     # Runners
 
@@ -218,40 +365,13 @@ class Repository:
 
     # Internals
 
-    def _commit(self, ref: str, old: bytes | None, new: bytes, objects: Sequence[GitObject]) -> None:
-        self._wrote = True
-        self._writer.commit(ref, old, new, objects)
+    def _keep(self, objects: Sequence[GitObject]) -> None:
         for id, type, data, _ in objects:
             cache.objects.put((self._cache_token, id), (type, data))
 
-    @contextmanager
-    def _locked(self, *, wait: bool = True, reentrant: bool = False) -> Iterator[None]:
-        """The run's lock is a `flock` on its folder, which needs no file and outlives any journal."""
-        held, key = _held.runs, (os.getpid(), self._identity)
-        was_reentrant = held.get(key)
-        if was_reentrant is False:
-            raise RunBusy(f"This thread is already writing to {self._root}.", "Finish that write first.")
-        lock = None
-        try:
-            if was_reentrant is None:
-                try:
-                    lock = locks.FileLock(self._root)
-                    acquired = lock.acquire(wait=wait)
-                except OSError as error:
-                    self._check_current()
-                    raise disk.storage_error(error, "lock", self._root) from error
-                if not acquired:
-                    raise RunBusy(f"Another writer holds {self._root}.")
-            self._check_current()
-            held[key] = reentrant
-            yield
-        finally:
-            if was_reentrant:
-                held[key] = True
-            else:
-                held.pop(key, None)
-            if lock:
-                lock.close()
+    def _own_batch(self) -> Transaction | None:
+        batch = self._batch
+        return batch[1] if batch and batch[0] is _held.runs else None
 
     def _recover_on_open(self, *, has_lock_files: bool) -> None:
         rebooted, settled = False, True
@@ -266,6 +386,8 @@ class Repository:
             self._unapplied = recovery.plan_moves(read_records(self._root), files_were_lost=True)
 
     def _load(self, id: bytes) -> tuple[int, bytes] | None:
+        if self._batch and (transaction := self._own_batch()) and (unwritten := transaction.objects.get(id)):
+            return unwritten.type, unwritten.data
         try:
             # Twice, since a checkpoint or `git gc` may have been moving it.
             found = self._reader.read(id, self._publish_again) or self._reader.read(id, self._publish_again)
@@ -289,17 +411,18 @@ class Repository:
     def _try_to(self, mend: Callable[[], None], *, wait: bool = False) -> bool:
         """A reader mends what it meets if it may write and can have the lock, and reads on either way."""
         if os.access(self._root, os.W_OK):
-            with suppress(GitStateError), self._locked(wait=wait):
+            with suppress(GitStateError), _RunLock(self, wait=wait):
                 mend()
                 return True
         return False
 
     def _check_current(self) -> None:
         if not self.is_current():
-            raise self._gone()
+            raise _gone(self._root)
 
-    def _gone(self) -> RunNotFound:
-        return RunNotFound(f"The run at {self._root} was removed after it was opened.", "Open or create it again.")
+
+def _gone(root: str) -> RunNotFound:
+    return RunNotFound(f"The run at {root} was removed after it was opened.", "Open or create it again.")
 
 
 def _identity(status: os.stat_result) -> tuple[int, ...]:

@@ -88,7 +88,7 @@ class CallLog:
 
     def latest(self, slot: str) -> LogEntry | None:
         """The slot's newest entry, found without indexing the whole log."""
-        tip = self._history.repository.head(CALLS_BRANCH)
+        tip = self._history.repository.written_head(CALLS_BRANCH)
         commits = self._history.walk([tip] if tip else [])
         return next((_entry(commit) for commit in commits if commit.trailer("Slot") == slot), None)
 
@@ -105,7 +105,7 @@ class CallLog:
             return tree.load(tree.objects.folder(entry.tree).get(name))
 
     def _refresh(self) -> None:
-        tip = self._history.repository.head(CALLS_BRANCH)
+        tip = self._history.repository.written_head(CALLS_BRANCH)
         if tip == self._tip:
             return
         new, continues = self._unindexed(tip)

@@ -117,9 +117,13 @@ class History:
         """A workspace for one operation. Nodes made in it mean nothing in another until they are committed."""
         return Tree(self.repository.read)
 
-    def locked(self) -> AbstractContextManager[None]:
+    def locked(self) -> AbstractContextManager[object]:
         """Keep every other writer out, so that what this thread reads still holds when it writes."""
-        return self.repository._locked(reentrant=True)
+        return self.repository.locked()
+
+    def batch(self) -> AbstractContextManager[None]:
+        """For a `with` block whose commits and call-log entries share one sync. See `Repository.batch`."""
+        return self.repository.batch()
 
     def plain(self, value: Any, path: Path = ()) -> Any:
         return to_plain(value, path, self.redact)

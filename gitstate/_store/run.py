@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import itertools
 import pathlib
 from collections.abc import Callable, Iterable, Mapping, Sequence
@@ -146,14 +147,11 @@ class Run:
             return earlier
         draft = Draft(history.tree(), history.state(base._commit), history.redact)
         writes = apply_edits(draft, set=set, append=append, extend=extend, delete=delete, patch=patch, state=state)
-        record = replace(
-            record,
-            reads=history.plain([format_path(path) for path in parse_paths(reads, "reads")]),
-            writes=writes,
-            calls=self._record_calls(base._commit, record, calls, creative),
-            creative=bool(creative),
-        )
-        return Snapshot(self, history.write(draft.tree, [base._commit], draft.root, record), record.branch)
+        read = history.plain([format_path(path) for path in parse_paths(reads, "reads")]) if reads != () else []
+        with history.batch() if calls else contextlib.nullcontext():
+            summaries = self._record_calls(base._commit, record, calls, creative)
+            record = replace(record, reads=read, writes=writes, calls=summaries, creative=bool(creative))
+            return Snapshot(self, history.write(draft.tree, [base._commit], draft.root, record), record.branch)
 
     def branch(self, name: str, base: Snapshot | str = MAIN) -> Snapshot:
         """Start a branch at `base`. Raises `BranchExists` if the name is taken."""

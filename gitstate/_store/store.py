@@ -7,7 +7,6 @@ import contextlib
 import os
 import pathlib
 import re
-import threading
 import time
 import uuid
 from collections import OrderedDict
@@ -25,6 +24,7 @@ from gitstate._format.tree import Tree
 from gitstate._format.versions import FILES_VERSION
 from gitstate._storage.disk import explained, make_folders
 from gitstate._storage.layout import STAGING
+from gitstate._storage.locks import ThreadLock
 from gitstate._storage.repository import Repository
 from gitstate._store.edits import check_rules
 from gitstate._store.history import MAIN, History, build_commit, nearest, state_folder
@@ -46,6 +46,8 @@ from gitstate_hooks.guard import RUN_HOOKS
 
 _NAME_FILE = "gitstate-name"
 _RUNS_KEPT_OPEN = 128
+MOST_RUNS_UNPACKED = 200
+"""A run that is written to holds a journal and live packs until it is closed. Past this many, the oldest is."""
 
 
 class Store:
@@ -75,9 +77,9 @@ class Store:
                 )
         given = make_redactor(() if redact is None else redact)
         self._redact = make_redactor([*([given] if given else []), *store_redactions(self._path)])
-        self._lock = threading.Lock()
+        self._lock = ThreadLock()
         self._open: OrderedDict[str, Run] = OrderedDict()
-        self._written: dict[pathlib.Path, Repository] = {}
+        self._written: OrderedDict[pathlib.Path, Repository] = OrderedDict()
         self._index = Index(str(self._path))
 
     @property
@@ -109,11 +111,7 @@ class Store:
         if run is None or not run._history.repository.is_current():
             run = Run(self._history(name))
         run._history.settings(run._history.head(MAIN))  # refuses a newer format
-        with self._lock:
-            self._open[name] = run
-            if len(self._open) > _RUNS_KEPT_OPEN:
-                self._open.popitem(last=False)
-        return run
+        return self._keep_open(run)
 
     def list(self) -> list[str]:
         """The names of the runs, sorted."""
@@ -154,7 +152,7 @@ class Store:
     def close(self) -> None:
         """Pack what was written. Every commit is durable without this, and the store stays usable."""
         with self._lock:
-            written, self._written = self._written, {}
+            written, self._written = self._written, OrderedDict()
             self._open.clear()
         with contextlib.ExitStack() as closing:  # one damaged run must not keep the others from closing
             for repository in written.values():
@@ -195,7 +193,17 @@ class Store:
                 nearest(name, self.list()) + "`gitstate ls` lists the runs.",
                 run=name,
             ) from None
+        return self._history_in(repository, name)
+
+    def _history_in(self, repository: Repository, name: str) -> History:
         return History(repository, name, functions=self._functions, redact=self._redact, on_write=self._wrote)
+
+    def _keep_open(self, run: Run) -> Run:
+        with self._lock:
+            self._open[run.name] = run
+            if len(self._open) > _RUNS_KEPT_OPEN:
+                self._open.popitem(last=False)
+        return run
 
     def _select(self, query: Query) -> Listing:
         def read(name: str) -> tuple[Summarised, Collection[str]]:
@@ -205,12 +213,20 @@ class Store:
         return self._index.select(query, Source(self._name_of, read))
 
     def _wrote(self, repository: Repository) -> None:
-        self._written[repository.path] = repository
+        with self._lock:
+            self._written[repository.path] = repository
+            self._written.move_to_end(repository.path)
+        if len(self._written) > MOST_RUNS_UNPACKED:
+            self._pack_oldest(MOST_RUNS_UNPACKED)
 
     def _pack_oldest(self, keep: int) -> None:
-        """A store remembers each run that it wrote until it is closed, and a daemon's is closed rarely."""
-        while len(self._written) > keep:
-            self._written.pop(next(iter(self._written))).close()
+        """Waits for no other writer, since this thread may hold a lock that the other one wants."""
+        with self._lock:
+            oldest = [self._written.popitem(last=False) for _ in range(len(self._written) - keep)]
+        for path, repository in oldest:
+            if not repository.close(wait=False):
+                with self._lock:
+                    self._written.setdefault(path, repository)
 
     def _create(
         self,
@@ -245,14 +261,15 @@ class Store:
         objects = build_commit(tree, [], state_folder(tree, draft.root), settings_file, step, files)
         self._prepare()
         try:
-            Repository.create(self._folder(name), objects, {MAIN: objects[-1].id}, self._run_files(name))
+            repository = Repository.create(self._folder(name), objects, {MAIN: objects[-1].id}, self._run_files(name))
         except RunExists:
             raise RunExists(
                 f"There is already a run {name!r} in {self._path}.",
                 "Open or resume it, or choose another name.",
                 run=name,
             ) from None
-        return self.open(name)
+        self._wrote(repository)
+        return self._keep_open(Run(self._history_in(repository, name)))
 
     def _run_files(self, name: str) -> dict[str, bytes]:
         """What a run's folder holds beside the repository itself."""

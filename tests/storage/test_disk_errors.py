@@ -55,7 +55,7 @@ def test_a_disk_that_fills_at_any_call(earlier_steps, small_limits, run, store_p
         # A copy is recovered as if after a reboot, which would replay a record that was left in place.
         copy = shutil.copytree(store_path, tmp_path / f"copy-{first}")
         assert gitstate.Store(copy).open("r").head().id == old
-    assert first > 5
+    assert first > 3
     assert run.head().get("log") == [*labels, f"try-{first}"]
     assert_recovers(store_path, receipts)
 

@@ -175,7 +175,7 @@ def test_7_the_journal_knows_the_values_from_before_its_checkpoint(left, run, st
 
 def test_8_records_from_before_a_reset_stay_dead(tmp_path):
     def append(name):
-        file.append(journal.Record(name, None, None, bytes([1]) * 20, None, [make_object(BLOB, b"same size")]))
+        file.append([journal.Record(name, None, None, bytes([1]) * 20, None, [make_object(BLOB, b"same size")])])
         file.advance()
 
     file = journal.Journal.create(str(tmp_path))
@@ -203,14 +203,14 @@ def test_9_a_live_writer_finishes_and_packs_what_others_journalled(run, store, s
     assert step(run, "two").get("log") == ["one", "doomed", "two"]
     published = live_files(run)
     store.close()
-    assert len(published) == 6 and not any(path.exists() for path in published)
+    assert len(published) == 8 and not any(path.exists() for path in published)
     assert_fsck_clean(run.path)
 
 
 @pytest.mark.parametrize("closes", [False, True])
 def test_10_deleted_files_cannot_come_back_once_the_journal_forgets_them(closes, small_limits, run, store, tmp_path):
     with SimulatedDisk(store.path) as simulated:
-        for number in range(journal.FULL_RECORDS):
+        for number in range(journal.FULL_RECORDS - 1):
             step(run, f"s{number}")
         published = {path.name for path in live_files(run)}
         store.close() if closes else step(run, "checkpoints first")
@@ -264,7 +264,7 @@ def test_14_a_read_only_run_is_read_in_full_and_not_written(state, run, store, s
         store.close()
     if state == "after a power cut":
         tear(run.path / "refs/heads/main")
-        tear(live_files(run)[0])
+        tear(live_files(run)[-2])
         reboot()
     before = files_of(store_path)
 

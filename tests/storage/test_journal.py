@@ -23,7 +23,7 @@ def write(root, records):
     ends = []
     with closing(Journal.create(root)) as file:
         for record in records:
-            file.append(record)
+            file.append([record])
             file.advance()
             ends.append(file._end)
     return ends

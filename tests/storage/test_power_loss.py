@@ -106,7 +106,8 @@ def test_a_second_cut_during_recovery(tmp_path, monkeypatch):
         assert_recovers(image / "store", receipts)
 
 
-def test_a_step_is_one_sync(run, store_path):
+def test_a_step_is_one_sync(run, store, store_path):
+    store.close()
     step(run, "first")
     with SimulatedDisk(store_path) as simulated:
         step(run, "second")

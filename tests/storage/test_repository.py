@@ -28,8 +28,7 @@ def commit_of(text, parent=None):
 
 def create(path, text="first", **options):
     id, objects = commit_of(text)
-    Repository.create(path, objects, {"main": id}, **options)
-    return Repository(path)
+    return Repository.create(path, objects, {"main": id}, **options)
 
 
 def write(repository, text, ref="main"):
@@ -238,6 +237,7 @@ def test_a_child_forked_during_an_update_can_write(repository):
 
 
 def test_a_collected_handle_gives_back_its_descriptors(repository):
+    repository.close()
     gc.collect()
     before = len(os.listdir("/dev/fd"))
     other = Repository(repository.path)

@@ -132,7 +132,7 @@ def test_a_lost_branch_that_no_commit_names_is_reported(receipts, run, store):
 
 def test_the_journal_repairs_a_torn_live_pack(run, store_path):
     head = step(run, "one")
-    [record] = journal.read_records(str(run.path))
+    [_, record] = journal.read_records(str(run.path))
     overwrite(run.path / f"objects/pack/{record.live_pack}.pack", b"PACK")
     assert not run.verify().ok
     assert run.verify(repair=True).ok

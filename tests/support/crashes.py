@@ -40,10 +40,11 @@ def step(run, label, branch="main", **changes):
 
 
 def varied_step(run, label, random):
-    """A step on one of a few branches, now and then too large for the journal. Returns its receipt."""
+    """A step on one of a few branches, now and then with a call, or too large for the journal. Returns its receipt."""
     branch = random.choice(["main", "main", "main", "a", "b", NESTED + "1", NESTED + "2"])
     size = random.choice([10, 10, 300, 2_000, 15_000])
-    snapshot = step(run, label, branch, set={"text": random.randbytes(size).hex()})
+    calls = [{"name": "tool", "request": label}] if size in (300, 15_000) else []
+    snapshot = step(run, label, branch, set={"text": random.randbytes(size).hex()}, calls=calls)
     return branch, label, snapshot.id
 
 
@@ -59,7 +60,9 @@ def assert_recovers(store_path, receipts, name="r"):
             mine = [(label, id) for on, label, id in receipts if on == branch]
             lost = {label for label, _ in mine} - set(log)
             assert not lost, f"lost {lost} from {branch}"
+            run.head(branch).calls()  # raises if a step is there without its calls
             for label, id in mine:
+                run.at(id).calls()
                 earlier = run.at(id).get("log")
                 assert earlier[-1] == label
                 assert earlier == log[: len(earlier)]
