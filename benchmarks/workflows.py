@@ -2,20 +2,27 @@
 
 A turn reads the last answer, makes one call and appends the result to a list. The instant model is the tests' mock
 server on loopback; the instant tool is a Python function, which leaves recording no network to hide behind.
+A conversation keeps its messages in the state and sends them all on each turn. Its peer is a loop that posts the same
+requests with httpx. Their server only parses each request and answers, in this process.
 Growth is the least CPU time of three, each on a newly opened store. Linear is 10x, and the target allows for noise.
 """
 
 from __future__ import annotations
 
+import collections
+import json
 import sys
 import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
+from typing import Any
+
+import httpx
 
 import gitstate
 from benchmarks.report import Row, print_table
-from tests.support.model import mock_model
+from tests.support.model import Answer, mock_model
 
 SHORT, LONG = 1000, 10_000
 LINEAR = 1.25 * LONG / SHORT
@@ -89,7 +96,65 @@ def growth(root: Path) -> Iterator[Row]:
         yield Row(f"{title}: {LONG:,} steps (peer: {SHORT:,})", long, short, "ms", at_most=LINEAR)
 
 
-PARTS = {part.__name__: part for part in (replaying, growth)}
+QUESTION = {"role": "user", "content": "What follows from that, and what should be checked next? " * 3}
+ANSWER = {"role": "assistant", "content": "One thing follows, and another should be checked after it. " * 6}
+
+
+def answer_at_once(body: Any) -> Answer:
+    message = {**ANSWER, "content": f"{len(body['messages'])}. {ANSWER['content']}"}
+    return Answer(body=json.dumps({"choices": [{"message": message, "finish_reason": "stop"}]}).encode())
+
+
+@gitstate.step
+def converse(ctx: gitstate.Context) -> None:
+    reply = ctx.llm([*ctx.get("variables/messages"), QUESTION])
+    ctx.append("variables/messages", QUESTION)
+    ctx.append("variables/messages", reply.message)
+
+
+@gitstate.workflow(budget=None)
+def chat(flow: gitstate.Flow) -> None:
+    for _ in range(flow.get("variables/turns")):
+        flow.run(converse)
+
+
+def bare_chat(url: str, turns: int) -> None:
+    messages: list[Any] = []
+    with httpx.Client() as client:
+        for _ in range(turns):
+            messages.append(QUESTION)
+            answer = client.post(f"{url}/chat/completions", json={"model": "m", "messages": messages, "temperature": 0})
+            messages.append(answer.json()["choices"][0]["message"])
+
+
+def conversation(root: Path, turns: int = 300) -> Iterator[Row]:
+    def start(name: str, length: int) -> None:
+        with gitstate.Store(root) as store:
+            chat.start(store, name, {"variables": {"turns": length, "messages": []}})
+
+    def replay(name: str) -> None:
+        with gitstate.Store(root) as store:
+            chat.replay(store, name)
+
+    def once(name: str) -> list[float]:
+        works = (lambda: bare_chat(model.url, turns), lambda: start(name, turns), lambda: replay(name))
+        return [timed(work, time.perf_counter) for work in works]
+
+    with mock_model() as model:
+        model.respond, model.requests = answer_at_once, collections.deque(maxlen=1)
+        start(f"warm-{turns}", 2)
+        rounds = [once(f"chat-{turns}-{round}") for round in range(3 if turns <= 300 else 1)]
+    bare, recorded, replayed = map(min, zip(*rounds, strict=True))
+    title = f"{turns:,} turns that each send the whole conversation (peer: a bare httpx loop)"
+    yield Row(f"record {title}", recorded, bare, "ms", at_most=3)
+    yield Row(f"replay {title}", replayed, bare, "ms", at_most=3)
+
+
+def long_conversation(root: Path) -> Iterator[Row]:
+    return conversation(root, 3000)
+
+
+PARTS = {part.__name__: part for part in (replaying, conversation, long_conversation, growth)}
 
 
 def main(names: list[str]) -> int:

@@ -44,6 +44,13 @@ class _TooLarge(Exception):
     pass
 
 
+class Deferred:
+    """A value that knows a quicker way to the tree that `Tree.store` would give it."""
+
+    def store(self, tree: Tree, family: str) -> Stored:
+        raise NotImplementedError
+
+
 class Tree(TreeReader):
     """`cut_text` pages long strings too, so that prompts which share a prefix share its pages.
 
@@ -77,6 +84,8 @@ class Tree(TreeReader):
             return self.objects.add_file(BYTES, node, family)
         if kind is dict and node:
             return self.store_object(node, family)
+        if isinstance(node, Deferred):
+            return node.store(self, family)
         if kind is list and node:
             items = [self._item(item, family) for item in node]
             if not _fit_in_file(iter(items)):

@@ -17,6 +17,7 @@ from gitstate._format.names import check_name
 from gitstate._recording.exceptions import as_recorded, describe, rebuild
 from gitstate._recording.sources import CallSource
 from gitstate._store.call_entries import summarise
+from gitstate._values.conversations import plain_request
 from gitstate._values.identity import request_key
 from gitstate._values.plain import to_plain
 from gitstate._values.policy import check_temperature
@@ -128,7 +129,8 @@ class Recorder:
         return ticket
 
     def _keyed(self, call: Call) -> tuple[Call, str]:
-        call = replace(call, name=self.plain(check_name(call.name, "a call")), request=self.plain(call.request))
+        request = plain_request(call.request, self.policy.redact)
+        call = replace(call, name=self.plain(check_name(call.name, "a call")), request=request)
         return call, request_key(call)
 
     def close(self) -> None:

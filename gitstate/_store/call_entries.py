@@ -13,6 +13,8 @@ from gitstate._format.entries import CALL
 from gitstate._format.names import check_name
 from gitstate._store.call_log import CallLog, LogEntry
 from gitstate._store.history import History
+from gitstate._store.long_requests import LongRequest
+from gitstate._values.conversations import request_line
 from gitstate._values.paths import brief
 from gitstate._values.plain import to_plain
 from gitstate._values.records import Call, CallSummary
@@ -42,13 +44,18 @@ def write_call(log: CallLog, call: Call, slot: str, **extra: Any) -> Call:
     """Record a call whose values are plain, and give it back with its id."""
     # The salt stays with the bodies: without them, nobody can test a guessed prompt against the id.
     salt = secrets.token_hex(16)
-    id = hashlib.sha256(salt.encode() + dumps([call.request, call.response])).hexdigest()[:32]
+    digest = hashlib.sha256(salt.encode())
+    for piece in (b"[", *request_line(call.request), b", ", dumps(call.response), b"]"):
+        digest.update(piece)
+    id = digest.hexdigest()[:32]
     fields = {name: value for name, value in vars(call).items() if name not in _BODIES and value != _DEFAULTS[name]}
     fields.pop("id", None)
     if call.kind == "model":  # so that a run's cost can be summed without reading any body
         fields |= {name: count for name in _TOKEN_DETAILS if (count := getattr(token_usage(call.response), name))}
-    bodies = {"request": call.request, "response": call.response}
+    request = LongRequest(log, call.request)
+    bodies = {"request": request.body, "response": call.response}
     log.append(CALL, f"{call.kind} {call.name}", slot, {**fields, **extra, "salt": salt}, bodies, id=id)
+    request.written(id)
     return replace(call, id=id)
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 import hashlib
 from typing import Any
 
+from gitstate._values.conversations import request_fingerprint
 from gitstate._values.records import Call
 from gitstate._values.tagged import fingerprint
 
@@ -14,7 +15,10 @@ UNKNOWN_ARGUMENTS = "redacted"
 
 def request_key(call: Call) -> str:
     """Calls are matched by this, never by the order in which they were scheduled."""
-    return hashlib.sha256(fingerprint([call.kind, call.name, call.request]).encode()).hexdigest()
+    digest = hashlib.sha256(f"[{fingerprint(call.kind)}, {fingerprint(call.name)}, ".encode())
+    for piece in (*request_fingerprint(call.request), b"]"):
+        digest.update(piece)
+    return digest.hexdigest()
 
 
 def arguments_digest(arguments: Any) -> str:

@@ -3,15 +3,14 @@
 from __future__ import annotations
 
 import inspect
-import json
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
 
 from gitstate._errors import InvalidArgument, InvalidState
+from gitstate._values.conversations import plain_request, request_json
 from gitstate._values.former import wants_former
 from gitstate._values.paths import brief
-from gitstate._values.plain import to_plain
 
 Prompt: TypeAlias = str | Sequence[Mapping[str, Any]]
 
@@ -56,14 +55,14 @@ def chat_body(prompt: Prompt, options: Options, default_model: Callable[[], str 
         **extra,
     }
     try:
-        return to_plain({key: value for key, value in body.items() if value is not None})
+        return plain_request({key: value for key, value in body.items() if value is not None})
     except InvalidState as error:
         raise InvalidArgument(f"The request cannot be sent to a model. {error.message}", error.hint) from None
 
 
 def encode(body: Any) -> bytes:
     try:
-        return json.dumps(body, allow_nan=False, separators=(",", ":")).encode()
+        return request_json(body)
     except (TypeError, ValueError):
         hint = "Send bytes as base64 text, and numbers that are finite."
         raise InvalidArgument("The request to the model holds bytes, NaN or an infinity.", hint) from None
@@ -115,7 +114,7 @@ def _messages(prompt: Prompt, system: str | None) -> list[Any]:
 
 
 def _is_message(message: Any) -> bool:
-    return "role" in message if isinstance(message, Mapping) else hasattr(message, "role")
+    return "role" in message if type(message) is dict or isinstance(message, Mapping) else hasattr(message, "role")
 
 
 def _tool(tool: Any) -> Any:
