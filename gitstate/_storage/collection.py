@@ -11,7 +11,7 @@ from contextlib import suppress
 
 from gitstate._errors import CorruptRun
 from gitstate._format.objects import BLOB, TREE, GitObject
-from gitstate._storage import disk, layout, locks, loose
+from gitstate._storage import cache_files, disk, layout, locks, loose
 from gitstate._storage.packs import Packs
 from gitstate._storage.refs import Refs
 from gitstate._storage.repository import Repository
@@ -102,7 +102,7 @@ def _remove_leftovers(root: str, packs: Packs) -> None:
             with suppress(IsADirectoryError):
                 disk.remove(path)
     for name in disk.names(root):
-        if name.startswith(disk.SCRATCH):
+        if name.startswith((disk.SCRATCH, cache_files.PREFIX)):
             disk.remove(f"{root}/{name}")
         elif name.startswith(locks.CLAIM_PREFIX):
             locks.remove_if_dead(f"{root}/{name}")

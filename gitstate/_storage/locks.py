@@ -65,17 +65,15 @@ class FileLock:
 
 
 class ThreadLock:
-    """Keeps out other threads. A forked child finds it free, and `was_abandoned` if a thread was inside."""
+    """Keeps out other threads. A forked child finds it free, even if a thread of its parent was inside."""
 
     def __init__(self) -> None:
         self._lock, self._forks = threading.Lock(), _forks
-        self.was_abandoned = False
 
     def __enter__(self) -> None:
         if self._forks != _forks:
             with _no_fork:
                 if self._forks != _forks:
-                    self.was_abandoned |= self._lock.locked()
                     self._lock, self._forks = threading.Lock(), _forks
         self._lock.acquire()
 

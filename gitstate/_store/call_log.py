@@ -6,42 +6,39 @@ inbox), and both are trailers, so entries are found without reading any tree.
 
 from __future__ import annotations
 
+import contextlib
 import hashlib
 import secrets
-import threading
-from collections.abc import Mapping
-from typing import Any, NamedTuple
+from collections.abc import Callable, Mapping
+from typing import Any, TypeVar
 
-from gitstate._format.commits import Commit, make_commit
-from gitstate._format.entries import EntryKind
+from gitstate._errors import GitStateError
+from gitstate._format.commits import make_commit
+from gitstate._format.entries import CALL, EntryKind
 from gitstate._format.nodes import FOLDER, JSON, Stored, inside, malformed
 from gitstate._format.tree import Tree
+from gitstate._storage.locks import ThreadLock
+from gitstate._store.call_index import SAVE_EVERY, CallIndex, entry_of
+from gitstate._store.call_index import LogEntry as LogEntry
 from gitstate._store.history import CALLS_BRANCH, History
 from gitstate._values.tagged import dumps, dumps_indented
 
 _FIELDS = "entry"
+_Answer = TypeVar("_Answer")
 
 
 def slot_for(*parts: str) -> str:
     return hashlib.sha256(dumps(parts)).hexdigest()[:20]
 
 
-class LogEntry(NamedTuple):
-    kind: str
-    id: str
-    tree: bytes
-
-
 class CallLog:
-    """Appends entries, and finds them by id or slot through an index in memory. Each `Run` has one."""
+    """Appends entries, and finds them by id or slot through a `CallIndex`. Each `Run` has one."""
 
     def __init__(self, history: History) -> None:
         self._history = history
-        self._lock = threading.Lock()
-        self._tip: bytes | None = None
-        self._indexed: set[bytes] = set()
-        self._by_id: dict[str, LogEntry] = {}
-        self._by_slot: dict[str, list[LogEntry]] = {}
+        self._lock = ThreadLock()
+        self._index: CallIndex | None = None
+        self._peeks_left = SAVE_EVERY
 
     def append(
         self,
@@ -68,29 +65,32 @@ class CallLog:
             commit = make_commit(root.id, parents, subject[:200], "gitstate", trailers, max(version, kind.version))
             objects = tree.objects.needed_by(root, [Stored(FOLDER, parent.tree) for parent in parents])
             update.commit(commit.id, [*objects, commit])
+        if parents and parents[0].depth % SAVE_EVERY == 0:
+            # Indexing saves the index, for the next process. The entry stands whatever becomes of that.
+            with contextlib.suppress(GitStateError):
+                self._ask(lambda index: None)
         return id
 
     def find(self, id: str) -> LogEntry | None:
-        with self._lock:
-            self._refresh()
-            return self._by_id.get(id)
+        # Every call with one id is the same call, so the newest will do.
+        entry = self._peek("Id", id)
+        return entry if entry and entry.kind == CALL.name else self._ask(lambda index: index.find(id))
+
+    def finder(self) -> Callable[[str], LogEntry | None]:
+        """`find` for one operation that looks up many calls: the log's branch is read again only after a miss."""
+        self._ask(lambda index: None)
+        return lambda id: self._ask(lambda index: index.find(id), catch_up=False) or self.find(id)
 
     def in_slot(self, slot: str) -> list[LogEntry]:
         """Oldest first."""
-        with self._lock:
-            self._refresh()
-            return list(self._by_slot.get(slot, ()))
+        return self._ask(lambda index: index.in_slot(slot))
 
     def slots_with(self, kind: EntryKind) -> list[str]:
-        with self._lock:
-            self._refresh()
-            return [slot for slot, entries in self._by_slot.items() if any(e.kind == kind.name for e in entries)]
+        return self._ask(lambda index: index.slots_with(kind.name))
 
     def latest(self, slot: str) -> LogEntry | None:
-        """The slot's newest entry, found without indexing the whole log."""
-        tip = self._history.repository.written_head(CALLS_BRANCH)
-        commits = self._history.walk([tip] if tip else [])
-        return next((_entry(commit) for commit in commits if commit.trailer("Slot") == slot), None)
+        """The slot's newest entry."""
+        return self._peek("Slot", slot) or self._ask(lambda index: index.latest(slot))
 
     def fields(self, entry: LogEntry) -> dict[str, Any]:
         fields = self.body(entry, _FIELDS)
@@ -104,32 +104,29 @@ class CallLog:
         with inside(name):
             return tree.load(tree.objects.folder(entry.tree).get(name))
 
-    def _refresh(self) -> None:
-        tip = self._history.repository.written_head(CALLS_BRANCH)
-        if tip == self._tip:
-            return
-        new, continues = self._unindexed(tip)
-        if self._tip and not continues:  # the calls were dropped
-            self._indexed, self._by_id, self._by_slot = set(), {}, {}
-            new, _ = self._unindexed(tip)
-        for _, id, slot, entry in sorted(new):
-            self._indexed.add(id)
-            if entry.id not in self._by_id:
-                self._by_id[entry.id] = entry
-                self._by_slot.setdefault(slot, []).append(entry)
-        self._tip = tip
+    def _tip(self) -> bytes | None:
+        return self._history.repository.written_head(CALLS_BRANCH)
 
-    def _unindexed(self, tip: bytes | None) -> tuple[list[tuple[int, bytes, str, LogEntry]], bool]:
-        """The commits that the index lacks, and whether they lead back to its tip."""
-        new, seen, stack = [], set(), [tip] if tip else []
-        while stack:
-            id = stack.pop()
-            if id not in seen and id not in self._indexed:
-                commit = self._history.commit(id)
-                new.append((commit.depth, id, commit.trailer("Slot"), _entry(commit)))
-                stack += commit.parents
-            seen.add(id)
-        return new, self._tip in seen
+    def _peek(self, trailer: str, value: str) -> LogEntry | None:
+        """Look among the newest entries, which spares a process that asks little an index that may not be saved."""
+        if self._index is None and self._peeks_left > 0 and (tip := self._tip()):
+            for commit in self._history.walk([tip]):
+                self._peeks_left -= 1
+                if commit.trailer(trailer) == value:
+                    return entry_of(commit)
+                if self._peeks_left <= 0:
+                    break
+        return None
+
+    def _ask(self, question: Callable[[CallIndex], _Answer], *, catch_up: bool = True) -> _Answer:
+        with self._lock:
+            # Put back only if it is left whole: not after an error or Ctrl-C, and not in a child forked meanwhile.
+            index, self._index = self._index or CallIndex(self._history), None
+            if catch_up:
+                index.advance(self._tip())
+            answer = question(index)
+            self._index = index
+            return answer
 
 
 class HiddenCalls(CallLog):
@@ -138,9 +135,8 @@ class HiddenCalls(CallLog):
     def find(self, id: str) -> LogEntry | None:
         return None
 
+    def finder(self) -> Callable[[str], LogEntry | None]:
+        return self.find
+
     def in_slot(self, slot: str) -> list[LogEntry]:
         return []
-
-
-def _entry(commit: Commit) -> LogEntry:
-    return LogEntry(commit.kind, commit.trailer("Id"), commit.tree)
