@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any, NamedTuple
 
@@ -28,6 +28,11 @@ class Known(NamedTuple):
 
 def is_whole(fields: dict[str, Any]) -> bool:
     return "error" not in fields and bool(fields.get("complete", True))
+
+
+def was_cancelled(error: Mapping[str, Any] | None) -> bool:
+    """Whether the step gave up on the call. Only a replay uses such a record; all else asks again."""
+    return isinstance(error, dict) and error.get("type") == "CancelledError"
 
 
 @dataclass
@@ -62,6 +67,13 @@ def read_attempts(log: CallLog, slots: Iterable[str]) -> Attempts:
             place = {name: fields.get(name, "") for name in ("step", "position", "instead_of")}
             attempts.unknown.append(known._replace(effect=True, **place))
             continue
+        if not known.effect and was_cancelled(fields.get("error")):
+            continue
+        if "settled" in fields:  # a person's word replaces whatever the attempts saw of it
+            attempts.answers = [earlier for earlier in attempts.answers if earlier.key != known.key]
+            if "error" in fields:
+                attempts.settle(known.key)
+                continue
         if fields.get("attempt", 0) > attempts.attempt:
             attempts.attempt, attempts.answers = fields["attempt"], []
         begun = attempts.settle(known.key) if known.effect and fields.get("complete", True) else None

@@ -5,6 +5,9 @@ from __future__ import annotations
 import asyncio
 import contextlib
 import contextvars
+import functools
+import itertools
+import math
 import re
 import threading
 import time
@@ -15,6 +18,7 @@ from typing import Any, Literal
 from gitstate._errors import GitStateError, InvalidArgument, PolicyViolation
 from gitstate._format.names import check_name
 from gitstate._recording.exceptions import as_recorded, describe, rebuild
+from gitstate._recording.http.background import Job, wait
 from gitstate._recording.sources import CallSource
 from gitstate._store.call_entries import summarise
 from gitstate._values.conversations import plain_request
@@ -61,6 +65,7 @@ class Recorder:
         self._tickets: list[Ticket] = []
         self._closers: list[Callable[[], object]] = []
         self._closed = False
+        self.clock = itertools.count()
         self.fatal: GitStateError | None = None
         """Why the runner must stop, even if the step or an SDK swallowed it."""
         self.violation: PolicyViolation | None = None
@@ -105,6 +110,10 @@ class Recorder:
 
         `former` is the call as release 1.0 wrote it, where that differs. It matches only that release's records.
         """
+        return wait(self.announcing(call, former))
+
+    def announcing(self, call: Call, former: Call | None = None) -> Job[Ticket]:
+        """`announce` as a job, so that an async caller can await a record that a replay holds back."""
         self.check_open()
         if self._is_stopped():  # the lease is about to go, and another runner may make this call
             raise asyncio.CancelledError
@@ -124,8 +133,12 @@ class Recorder:
             ticket = Ticket(self, call, key, self._guarded(self._source.answer, call, key))
             self._tickets.append(ticket)
         self._notify("call", {"name": call.name, "kind": call.kind, "reused": ticket.recorded is not None})
-        if ticket.recorded and ticket.recorded.error:
-            raise rebuild(ticket.recorded.error)
+        if ticket.recorded:
+            if turn := self._source.turn(ticket.recorded):
+                yield turn
+            ticket.ended = next(self.clock)
+            if ticket.recorded.error:
+                raise rebuild(ticket.recorded.error)
         return ticket
 
     def _keyed(self, call: Call) -> tuple[Call, str]:
@@ -139,6 +152,20 @@ class Recorder:
                 self._closers.pop()()
         finally:
             self._closed = True
+
+    def record_abandoned(self) -> None:
+        """The step has returned. A replay must know of the calls that it cancelled or left running."""
+        for ticket in self._tickets:
+            if not (ticket.recorded or ticket.written):
+                ticket.abandon(functools.partial(self._guarded, self._source.write))
+
+    def finish_order(self) -> list[int]:
+        """Indexes into `summaries`, in the order that the calls ended; none unless some calls overlapped."""
+        tickets = [ticket for ticket in self._tickets if ticket.recorded or ticket.written]
+        outer = [ticket for ticket in tickets if not ticket.is_inner]
+        if all(earlier.ended < later.began for earlier, later in itertools.pairwise(outer)):
+            return []
+        return sorted(range(len(tickets)), key=lambda index: tickets[index].ended)
 
     def summaries(self) -> list[CallSummary]:
         """The answered calls, in the order they began."""
@@ -173,6 +200,9 @@ class Ticket:
         self.recorder = recorder
         self.call, self._key = call, key
         self._began = time.monotonic()
+        self.began: float = next(recorder.clock)
+        self.ended = math.inf
+        """Like `began`, a tick of the recorder's clock."""
 
     def finish(
         self,
@@ -212,9 +242,15 @@ class Ticket:
         finally:
             _calling.reset(token)
 
+    def abandon(self, write: Callable[[Call, str], Call | None]) -> None:
+        self.written = write(self._with(error=describe(asyncio.CancelledError(), None), complete=False), self._key)
+
     def _end(self, **outcome: Any) -> None:
-        seconds = round(time.monotonic() - self._began, 3)
-        self.written = self.recorder.write(replace(self.call, seconds=seconds, **outcome), self._key)
+        self.written = self.recorder.write(self._with(**outcome), self._key) or self.written
+        self.ended = next(self.recorder.clock)
+
+    def _with(self, **outcome: Any) -> Call:
+        return replace(self.call, seconds=round(time.monotonic() - self._began, 3), **outcome)
 
 
 def _leaves_doubt(error: BaseException) -> bool:

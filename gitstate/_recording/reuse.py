@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gitstate._format.commits import Commit
 from gitstate._format.entries import EFFECT
-from gitstate._recording.attempts import Known, is_whole, read_attempts
+from gitstate._recording.attempts import Known, is_whole, read_attempts, was_cancelled
 from gitstate._recording.sources import Scope
 from gitstate._store.call_log import CallLog
 from gitstate._store.history import History
@@ -59,7 +59,7 @@ class Reusable:
                 fields = log.fields(entry)
                 known = known._replace(key=fields.get("key", ""), whole=is_whole(fields))
                 # An error that a finished step caught is offered too, so that the step takes the same path.
-                if known.whole or (step.kind == "step" and "error" in fields):
+                if known.whole or (step.kind == "step" and "error" in fields and not was_cancelled(fields["error"])):
                     self._offer(known)
 
     def _offer(self, known: Known) -> None:

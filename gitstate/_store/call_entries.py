@@ -50,6 +50,7 @@ def write_call(log: CallLog, call: Call, slot: str, **extra: Any) -> Call:
     id = digest.hexdigest()[:32]
     fields = {name: value for name, value in vars(call).items() if name not in _BODIES and value != _DEFAULTS[name]}
     fields.pop("id", None)
+    fields.pop("reused", None)
     if call.kind == "model":  # so that a run's cost can be summed without reading any body
         fields |= {name: count for name in _TOKEN_DETAILS if (count := getattr(token_usage(call.response), name))}
     request = LongRequest(log, call.request)

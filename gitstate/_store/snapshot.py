@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import functools
+from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
 from gitstate._errors import PathNotFound
@@ -93,7 +94,9 @@ class Snapshot:
 
     def calls(self) -> list[Call]:
         """The model and tool calls that its step made, with what was asked and answered."""
-        return [load_call(self._run._log, call["id"]) for call in self.step.calls]
+        return [
+            replace(load_call(self._run._log, call["id"]), reused=bool(call.get("reused"))) for call in self.step.calls
+        ]
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Snapshot) and other.id == self.id

@@ -27,6 +27,7 @@ class CallSummary(TypedDict, total=False):
     effect: bool
     reused: bool
     inner: bool
+    after: str
 
 
 class ErrorRecord(TypedDict, total=False):
@@ -153,6 +154,8 @@ class Call:
     id: str = ""
     protocol: str | None = None
     status: int | None = None
+    reused: bool = field(default=False, compare=False)
+    """Whether its step got it from a record, an earlier attempt's or another branch's, and did not make it."""
 
 
 @dataclass(frozen=True, kw_only=True)

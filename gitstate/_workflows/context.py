@@ -16,7 +16,9 @@ from typing import Any
 from gitstate._errors import InvalidArgument, InvalidState, PathNotFound, PolicyViolation
 from gitstate._format.draft import Draft
 from gitstate._recording.chat.access import ModelAccess
+from gitstate._recording.http.background import Job, await_, wait
 from gitstate._recording.recorder import Recorder, Ticket
+from gitstate._recording.sources import FreshCall
 from gitstate._store.snapshot import REQUIRED, read_path
 from gitstate._values.decisions import DECISIONS, decision_entry, in_force, overwrites_decisions
 from gitstate._values.former import both_forms
@@ -28,6 +30,8 @@ from gitstate._workflows.step import StepOptions
 
 Edit = tuple[str, Path, Any]
 """The name of a `Draft` method, a path and a value: how a worker sends its changes back."""
+
+_UNSET: Any = object()
 
 
 def apply_edit(draft: Draft, edit: Edit) -> None:
@@ -112,15 +116,17 @@ class Context(ModelAccess):
         *args: Any,
         effect: bool = False,
         returns: Any = None,
+        reuse: Any = _UNSET,
         **kwargs: Any,
     ) -> Any:
         """Call a tool and record its result; a resume or a replay gets the record instead.
 
         A call that is in flight at a crash may run twice. `effect=True` stops the run rather than risk that.
+        A fork reuses the result of an equal request, unless `reuse=False`: for a tool that reads what others change.
         """
         if inspect.iscoroutinefunction(function):
             raise _needs_acall(name)
-        ticket, result = self._begin(name, function, args, kwargs, effect, returns), None
+        ticket, result = wait(self._begin(name, function, args, kwargs, effect, returns, reuse)), None
         if not ticket.recorded:
             with ticket.calling():
                 result = function(*private(args), **private(kwargs))
@@ -137,10 +143,11 @@ class Context(ModelAccess):
         *args: Any,
         effect: bool = False,
         returns: Any = None,
+        reuse: Any = _UNSET,
         **kwargs: Any,
     ) -> Any:
         """`call` for async steps. A function that is not async runs in a thread."""
-        ticket, result = self._begin(name, function, args, kwargs, effect, returns), None
+        ticket, result = await await_(self._begin(name, function, args, kwargs, effect, returns, reuse)), None
         if not ticket.recorded:
             with ticket.calling():
                 result = await _awaited(function, private(args), private(kwargs))
@@ -166,7 +173,9 @@ class Context(ModelAccess):
         """Pass progress or tokens to the runner's `on_event=`. Never recorded."""
         self._recorder.emit(event)
 
-    def _begin(self, name: str, function: object, args: Any, kwargs: Any, effect: bool, returns: Any) -> Ticket:
+    def _begin(
+        self, name: str, function: object, args: Any, kwargs: Any, effect: bool, returns: Any, reuse: Any
+    ) -> Job[Ticket]:
         if not callable(function):
             raise InvalidArgument(
                 f"The call {brief(name)} was given {brief(function)}, not a function.",
@@ -177,6 +186,8 @@ class Context(ModelAccess):
                 f"In the call {name!r}, {option}= is ctx.call's own option, and would not reach the function.",
                 "Pass the function's argument by position, or through functools.partial.",
             )
+        if reuse is not _UNSET and _is_for_function(reuse, function, args):
+            kwargs["reuse"], reuse = reuse, True
         try:
             request, former = both_forms(lambda: to_plain({"args": args, "kwargs": kwargs}))
         except InvalidState as error:
@@ -184,8 +195,8 @@ class Context(ModelAccess):
             raise InvalidState(
                 f"The call {name!r} cannot be recorded. {error.message}", hint, **error.details
             ) from None
-        call = Call(name=name, request=request, effect=effect)
-        return self._recorder.announce(call, None if former is request else replace(call, request=former))
+        call = (Call if reuse else FreshCall)(name=name, request=request, effect=effect)
+        return self._recorder.announcing(call, None if former is request else replace(call, request=former))
 
     def _note_read(self, path: Path) -> None:
         options = self._options
@@ -247,6 +258,17 @@ def _misdirected(function: Callable[..., Any], args: Any, effect: object, return
         return None
     unfilled -= function.keywords.keys() if isinstance(function, functools.partial) else set()
     return "effect" if effect and "effect" in unfilled else "returns" if returns and "returns" in unfilled else None
+
+
+def _is_for_function(reuse: object, function: Callable[..., Any], args: Any) -> bool:
+    """`reuse=` once went to the function like any other argument, and still does where that is the likelier meaning."""
+    try:
+        signature = inspect.signature(function)
+        unfilled = signature.parameters.keys() - signature.bind_partial(*args).arguments.keys()
+    except (TypeError, ValueError):
+        return type(reuse) is not bool
+    takes_any = any(parameter.kind is parameter.VAR_KEYWORD for parameter in signature.parameters.values())
+    return "reuse" in unfilled or type(reuse) is not bool or (takes_any and reuse is True)
 
 
 async def _awaited(function: Callable[..., Any], args: Any, kwargs: Any) -> Any:

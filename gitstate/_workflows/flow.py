@@ -17,8 +17,9 @@ from gitstate._workflows.engine.bridge import off_loop
 from gitstate._workflows.engine.cursor import BranchCursor
 from gitstate._workflows.engine.executors import Executor
 from gitstate._workflows.engine.fanout import DEFAULT_LIMIT, FanOut
+from gitstate._workflows.engine.patches import patched
 from gitstate._workflows.engine.run_step import run_step
-from gitstate._workflows.engine.waiting import wait
+from gitstate._workflows.engine.waiting import Duration, Question, seconds_in, wait
 from gitstate._workflows.step import Bindable, Bound, Step, as_bound, is_async
 
 P = ParamSpec("P")
@@ -74,16 +75,39 @@ class Flow:
             self._cursor, bound, run_to_end, limit=limit, collect=collect, on_stale=on_stale, executor=executor
         ).run()
 
-    def wait(self, name: str, *, ask: Any = None, into: PathLike | None = None, returns: Any = None) -> Any:
-        """Give the next answer that `run.send(name, ...)` queued, and write it to the path `into`.
+    def wait(
+        self,
+        name: str,
+        *,
+        ask: Any = None,
+        into: PathLike | None = None,
+        returns: Any = None,
+        timeout: Duration | None = None,
+        default: Any = None,
+    ) -> Any:
+        """Give the answer that `run.send(name, ...)` sent, and write it to the path `into`.
 
-        With none queued, commit what is being asked and stop: the run is then `waiting`, with no process alive.
+        With none yet, commit what is being asked and stop: the run is then `waiting`, with no process alive.
+        A resume that finds no answer `timeout` seconds after the question was asked goes on with `default`.
         """
-        return wait(self._cursor, name, ask, None if into is None else parse_path(into), returns)
+        path = None if into is None else parse_path(into)
+        seconds = None if timeout is None else seconds_in(timeout, "timeout=")
+        return wait(self._cursor, Question(name, ask, path, returns, seconds, default))
+
+    def sleep(self, seconds: Duration) -> None:
+        """Stop, with no process alive. A resume goes on once that long has passed; `gitstate worker` makes one."""
+        wait(self._cursor, Question("sleep", timeout=seconds_in(seconds, "The sleep"), is_sleep=True))
+
+    def patched(self, name: str) -> bool:
+        """False where a run has already gone by without the change `name`, and true elsewhere.
+
+        Put new steps under `if flow.patched(name):`, and runs that are past that point still resume and replay.
+        """
+        return patched(self._cursor, name)
 
 
 class AsyncFlow:
-    """`Flow` for async workflows: await `run`, `parallel` and `wait`."""
+    """`Flow` for async workflows: await `run`, `parallel`, `wait` and `sleep`."""
 
     def __init__(self, cursor: BranchCursor) -> None:
         self._flow = Flow(cursor)
@@ -138,8 +162,26 @@ class AsyncFlow:
             lambda: self._flow.parallel(items, limit=limit, on_error=on_error, on_stale=on_stale, executor=executor),
         )
 
-    def wait(self, name: str, *, ask: Any = None, into: PathLike | None = None, returns: Any = None) -> Operation:
-        return self._operation("wait", lambda: self._flow.wait(name, ask=ask, into=into, returns=returns))
+    def wait(
+        self,
+        name: str,
+        *,
+        ask: Any = None,
+        into: PathLike | None = None,
+        returns: Any = None,
+        timeout: Duration | None = None,
+        default: Any = None,
+    ) -> Operation:
+        return self._operation(
+            "wait", lambda: self._flow.wait(name, ask=ask, into=into, returns=returns, timeout=timeout, default=default)
+        )
+
+    def sleep(self, seconds: Duration) -> Operation:
+        return self._operation("sleep", lambda: self._flow.sleep(seconds))
+
+    def patched(self, name: str) -> bool:
+        """Not awaited, like `get`."""
+        return self._flow.patched(name)
 
 
 def run_to_end(cursor: BranchCursor, bound: Bound) -> Any:

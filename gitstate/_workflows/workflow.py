@@ -7,8 +7,9 @@ import contextlib
 from collections.abc import Callable, Mapping
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, overload
 
-from gitstate._errors import GitStateError, InvalidArgument, ReplayDivergence, RunBusy
+from gitstate._errors import GitStateError, InvalidArgument, ReplayDivergence, RunBusy, RunCancelled
 from gitstate._recording.exceptions import describe
+from gitstate._store.authors import author
 from gitstate._store.history import MAIN, check_branch
 from gitstate._store.interface import create_run, history_of
 from gitstate._store.progress import last_report, record_status
@@ -17,15 +18,16 @@ from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
 from gitstate._values.paths import brief
 from gitstate._values.policy import DEFAULT_MAX_TEMPERATURE, check_number
+from gitstate._values.records import StepMeta
 from gitstate._values.rules import normalise_rules
 from gitstate._workflows.engine.bridge import Bridge, off_loop
 from gitstate._workflows.engine.budget import DEFAULT_BUDGET
 from gitstate._workflows.engine.cursor import BranchCursor
-from gitstate._workflows.engine.driver import Declared, Driver, Options
+from gitstate._workflows.engine.driver import Declared, Driver, Heads, Options
 from gitstate._workflows.engine.forking import lay_out_fork
 from gitstate._workflows.engine.interrupts import Halt, Suspend
 from gitstate._workflows.engine.state_schema import STANDARD_RULES, Migration, StateSchema
-from gitstate._workflows.events import Event, Replay
+from gitstate._workflows.events import Event, Replay, WorkflowWarning
 from gitstate._workflows.flow import AsyncFlow, Flow, run_to_end
 from gitstate._workflows.step import Bindable, as_bound, function_name
 
@@ -37,7 +39,8 @@ class Workflow(Bindable[P]):
     """A function that `@gitstate.workflow` has made into a workflow.
 
     `start`, `resume` and `fork` return when the run is done or waiting, and raise what the workflow raises.
-    `deps` reaches steps as `ctx.deps`, `on_event` gets their progress, and `model` replaces $GITSTATE_MODEL.
+    `deps` reaches steps as `ctx.deps`, `on_event` gets their progress, and `model` replaces $GITSTATE_MODEL
+    on that branch from then on.
     """
 
     def __init__(self, function: Callable[..., Any], name: str, declared: Declared) -> None:
@@ -125,19 +128,30 @@ class Workflow(Bindable[P]):
         model: str | None = None,
         fresh: bool = False,
         allow_effects: bool = False,
+        agent: str | None = None,
     ) -> Run:
         """On a new branch, run the step `at` again from its parent, with `set` applied, and go on from there.
 
         A call whose request is unchanged reuses its record, unless `fresh`. The original is untouched.
+        `agent` says who forks, in place of your Git identity.
         """
         run = _local(store).open(name)
         options = Options(deps=deps, on_event=on_event, model=model, allow_effects=allow_effects)
+        notes: StepMeta = {"fresh": fresh, "model": model} if model else {"fresh": fresh}
+        schema, who = self._declared.state_schema, author(agent)
+
+        def check(heads: Heads) -> None:
+            """The wrong workflow must not leave a branch behind."""
+            as_bound(self)
+            driver = Driver(run, branch, Options(deps=deps, dry_run=True), Bridge(), self._declared, heads)
+            self._pass_over(driver)
+
         return self._drive(
             run,
             branch,
             options,
             Bridge(),
-            lambda: lay_out_fork(run, at, branch, set, self._declared.state_schema, fresh=fresh),
+            lambda: lay_out_fork(run, at, branch, set, schema, author=who, notes=notes, check=check),
         )
 
     def replay(
@@ -162,6 +176,22 @@ class Workflow(Bindable[P]):
                 raise _raised_in_replay(self.name, error) from error
         return Replay(driver.replayed_steps, driver.replayed_calls)
 
+    def _pass_over(self, driver: Driver) -> None:
+        """Raise what would stop this code before it has passed all that the branch has recorded."""
+        commits = driver.lineage[::-1]
+        cursor = BranchCursor(driver, driver.branch, commits, commits[0])
+        try:
+            self._execute(driver, cursor)
+        except Halt as halt:
+            raise halt.error from halt.error.__cause__
+        except Exception:
+            if cursor.has_record_ahead:
+                raise
+
+    def _check_resumable(self, run: Run) -> None:
+        self._declared.state_schema.check_upgrade(run.head())
+        self._pass_over(Driver(run, MAIN, Options(dry_run=True), Bridge(), self._declared))
+
     def _start(self, store: Store, name: str, state: Any, bridge: Bridge | None = None, **given: Any) -> Run:
         as_bound(self)
         labels = given.pop("labels", None)
@@ -175,7 +205,7 @@ class Workflow(Bindable[P]):
             rules=self._declared.rules | STANDARD_RULES,
             schema=self._declared.state_schema.model,
             max_temperature=self._declared.max_temperature,
-            origin={"workflow": self.name, **keys},
+            origin={"workflow": self.name, **keys, **({"model": options.model} if options.model else {})},
             labels=labels,
         )
         return self._drive(run, MAIN, options, bridge or Bridge())
@@ -195,15 +225,16 @@ class Workflow(Bindable[P]):
                 ) from None
             if prepare:
                 prepare()
+            driver = Driver(run, branch, options, bridge, self._declared)
             self._declared.state_schema.check_upgrade(run.head(branch))
-            self._execute_and_report(Driver(run, branch, options, bridge, self._declared))
+            self._execute_and_report(driver)
         return run
 
-    def _execute(self, driver: Driver) -> list[str] | None:
+    def _execute(self, driver: Driver, cursor: BranchCursor | None = None) -> list[str] | None:
         """The commits at which the workflow waits, or None if it finished."""
         commits = driver.lineage[::-1]
         try:
-            run_to_end(BranchCursor(driver, driver.branch, commits, commits[0]), as_bound(self))
+            run_to_end(cursor or BranchCursor(driver, driver.branch, commits, commits[0]), as_bound(self))
         except Suspend as suspended:
             return suspended.waits
         finally:
@@ -217,20 +248,27 @@ class Workflow(Bindable[P]):
         try:
             waits = self._execute(driver)
             report: dict[str, Any] = {"status": "done"} if waits is None else {"status": "waiting", "waits": waits}
+            report |= {"ready": True} if driver.is_paused else {}
         except (Halt, Exception) as raised:
             failure = raised.error if isinstance(raised, Halt) else raised
             report = {"status": "failed", "error": describe(failure, history.redact)}
         # Code that does not match the run, and did nothing to it, leaves a waiting run waiting.
-        if driver.is_live or not isinstance(failure, ReplayDivergence):
-            with contextlib.suppress(*([GitStateError] if failure else [])):
-                report["head"] = history.head(branch).id.hex()
-                if driver.is_live or report != last_report(history, log, branch):
-                    record_status(log, branch, **report)
+        if driver.is_live or not isinstance(failure, ReplayDivergence | WorkflowWarning):
+            try:
+                with history.locked():  # so that the run either ends so, or is cancelled
+                    driver.refuse_cancelled()
+                    report["head"] = history.head(branch).id.hex()
+                    if driver.is_live or report != last_report(history, log, branch):
+                        record_status(log, branch, **report)
+            except GitStateError as error:
+                if failure is None or isinstance(error, RunCancelled):
+                    raise
         if failure:
             raise failure
 
 
 start_with, replay_run = Workflow._start, Workflow._replay  # noqa: SLF001
+drive, check_resumable = Workflow._drive, Workflow._check_resumable  # noqa: SLF001
 
 
 def _local(store: object) -> Store:

@@ -144,7 +144,7 @@ def _start(recorder: Recorder, prompt: Prompt, options: Options, *, stream: bool
     body, former_body = both_forms(lambda: chat_body(prompt, options, recorder.default_model, stream=stream))
     content = encode(body)
     call = read_call(_endpoint(options), body)
-    ticket = recorder.announce(call, former_call(call, CHAT, former_body))
+    ticket = yield from recorder.announcing(call, former_call(call, CHAT, former_body))
     if recorded := ticket.recorded:
         source = RecordedFeed(recorded.response) if stream and is_streamed(recorded.response) else recorded.response
         return source, None if recorded.protocol else recorded

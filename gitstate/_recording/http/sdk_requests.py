@@ -62,7 +62,7 @@ class SdkCalls:
         if earlier and not earlier.ticket:
             return self._failed(earlier, {})
         try:
-            ticket = earlier.ticket if earlier and earlier.ticket else self._recorder.announce(call, former)
+            ticket = (earlier and earlier.ticket) or (yield from self._recorder.announcing(call, former))
         except ModelError as error:
             return self._failed(_Failure(call, error, None), {})
         if ticket.recorded:

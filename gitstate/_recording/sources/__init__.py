@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import functools
 import threading
+from concurrent.futures import Future
 from typing import NamedTuple
 
 from gitstate._store.call_log import CallLog
@@ -19,6 +20,10 @@ class Scope(NamedTuple):
     position: str
 
 
+class FreshCall(Call):
+    """A call that no other branch's record may answer."""
+
+
 class CallSource:
     """By itself it knows no answer and keeps nothing."""
 
@@ -29,6 +34,10 @@ class CallSource:
     def has_former(self, key: str) -> bool:
         """Whether it would answer this key with a record that has no protocol, as those of release 1.0 have none."""
         return False
+
+    def turn(self, record: Call) -> Future[None] | None:
+        """What to wait for before the step gets this record, if anything."""
+        return None
 
     def write(self, call: Call, key: str) -> Call:
         """Keep a finished call, and give it back with its id."""

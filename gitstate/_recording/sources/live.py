@@ -7,9 +7,10 @@ from collections.abc import Collection
 from gitstate._errors import EffectBlocked
 from gitstate._format.entries import EFFECT
 from gitstate._recording.attempts import Attempts, Known
+from gitstate._recording.displaced import BegunEffects
 from gitstate._recording.matching import Matcher
 from gitstate._recording.reuse import Reusable, Reuse
-from gitstate._recording.sources import CallSource, Scope
+from gitstate._recording.sources import CallSource, FreshCall, Scope
 from gitstate._store.call_entries import load_call, write_call
 from gitstate._values.records import Call
 
@@ -46,6 +47,8 @@ class Reused(CallSource):
 
     def answer(self, call: Call, key: str) -> Call | None:
         scope = self._scope
+        if isinstance(call, FreshCall):
+            return None
         if not (known := self._records.take(key, scope, any_step=call.kind == "model" or call.effect)):
             return None
         call = load_call(known.log, known.id)
@@ -67,10 +70,17 @@ def _is_former(known: Known | None) -> bool:
 class Live(CallSource):
     """Lets a call be made unless it may repeat an effect, and writes it to the step's slot."""
 
-    def __init__(self, scope: Scope, resumed: Resumed, reuse: Reuse, dropped: Collection[str] = ()) -> None:
+    def __init__(
+        self,
+        scope: Scope,
+        resumed: Resumed,
+        reuse: Reuse,
+        dropped: Collection[str] = (),
+        begun: BegunEffects | None = None,
+    ) -> None:
         """`dropped` names effects that the step has made, and whose records this copy of the run lacks."""
         self._scope, self._resumed, self._reuse, self._dropped = scope, resumed, reuse, dropped
-        self._attempts = resumed.attempts
+        self._attempts, self._begun = resumed.attempts, begun
         self._in_doubt = list(self._attempts.unknown)
         """Effects of earlier attempts that have no outcome."""
         self._lost: set[str] = set()
@@ -84,10 +94,12 @@ class Live(CallSource):
             return
         scope, records = self._scope, self._reuse.records
         earlier = records.effect_named(call.name, scope.position)
+        earlier = earlier or (self._begun.displaced(call.name, scope) if self._begun else None)
         if not self._reuse.allow_effects and (risk := self._risk(call.name, key, earlier)):
             raise EffectBlocked(
                 f"Step {scope.name!r} would make the call {call.name!r}, which has an effect, but {risk}.",
-                "Check what has really happened. To make the call, pass --allow-effects (allow_effects=True).",
+                "Check what really happened. `gitstate effects RUN` settles an unknown outcome as done or not done. "
+                "To make the call whatever has happened, pass --allow-effects (allow_effects=True).",
                 step=scope.name,
                 call=call.name,
             )
@@ -98,7 +110,10 @@ class Live(CallSource):
         if earlier:
             note["instead_of"] = earlier.id
             records.replace(earlier)
-        id = scope.log.append(EFFECT, f"begin {call.name}", scope.slot, {**note, "series": self._reuse.series[-1]})
+            if self._begun:
+                self._begun.replace(earlier)
+        note["series"] = self._reuse.series[-1]
+        id = scope.log.append(EFFECT, f"begin {call.name}", scope.slot, note, {"request": call.request})
         self._attempts.unknown.append(Known(scope.log, id, key, call.name, True))
 
     def _risk(self, name: str, key: str, earlier: Known | None) -> str | None:

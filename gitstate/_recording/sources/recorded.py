@@ -4,11 +4,13 @@ from __future__ import annotations
 
 import secrets
 from collections.abc import Callable, Iterable
+from concurrent.futures import Future
 from dataclasses import replace
 
 from gitstate._errors import EffectBlocked
 from gitstate._recording.matching import Matcher
-from gitstate._recording.sources import CallSource
+from gitstate._recording.sources import CallSource, FreshCall
+from gitstate._recording.turns import Turns
 from gitstate._values.identity import request_key
 from gitstate._values.records import Call
 
@@ -16,13 +18,22 @@ from gitstate._values.records import Call
 class Replayed(CallSource):
     """Answers from the given records alone, and raises `mismatch(call, unused)` for any other call."""
 
-    def __init__(self, calls: Iterable[Call], mismatch: Callable[[Call, list[Call]], Exception]) -> None:
-        self.matcher, self._mismatch = _matcher(calls), mismatch
+    def __init__(
+        self, calls: Iterable[Call], mismatch: Callable[[Call, list[Call]], Exception], turns: Turns | None = None
+    ) -> None:
+        self.matcher, self._mismatch, self._turns = _matcher(calls), mismatch, turns
 
     def answer(self, call: Call, key: str) -> Call:
         if recorded := self.matcher.take(key):
             return recorded
+        # An effect that was settled by hand has no request if release 1.0 began it.
+        for settled in self.matcher.unused() if call.effect else ():
+            if (settled.effect, settled.name, settled.request) == (True, call.name, None):
+                return self.matcher.take(request_key(settled)) or settled
         raise self._mismatch(call, self.matcher.unused())
+
+    def turn(self, record: Call) -> Future[None] | None:
+        return self._turns.turn(record) if self._turns else None
 
     def has_former(self, key: str) -> bool:
         return _is_former(self.matcher.peek(key))
@@ -36,13 +47,16 @@ class Worker(CallSource):
         self.made: list[Call] = []
 
     def answer(self, call: Call, key: str) -> Call | None:
-        if (known := self._matcher.take(key)) or self._allow_effects or not call.effect:
+        if (known := self._take(call, key)) or self._allow_effects or not call.effect:
             return known
         raise EffectBlocked(
             f"The call {call.name!r} has an effect, and a worker that dies would make it again.",
             "Make it in a step that runs without an executor, or pass --allow-effects (allow_effects=True).",
             call=call.name,
         )
+
+    def _take(self, call: Call, key: str) -> Call | None:
+        return None if isinstance(call, FreshCall) and not call.effect else self._matcher.take(key)
 
     def has_former(self, key: str) -> bool:
         return _is_former(self._matcher.peek(key))

@@ -12,9 +12,9 @@ from gitstate._errors import InvalidState, PolicyViolation, StepFailed, StepTime
 from gitstate._format.draft import Draft
 from gitstate._recording.recorder import CallPolicy, Recorder
 from gitstate._recording.sources import CallSource
-from gitstate._values.paths import Path, format_path
+from gitstate._values.paths import MISSING, Path, format_path
 from gitstate._values.plain import to_exact, to_plain, to_typed
-from gitstate._values.records import CallSummary
+from gitstate._values.records import CURRENT_STEP, CallSummary
 from gitstate._workflows.context import Context, Edit
 from gitstate._workflows.engine.arguments import private
 from gitstate._workflows.engine.bridge import Bridge, TimedOut
@@ -45,6 +45,7 @@ class Result:
     reads: list[str] = field(default_factory=list)
     edits: list[Edit] = field(default_factory=list)
     calls: list[CallSummary] = field(default_factory=list)
+    finish_order: list[int] = field(default_factory=list)
     returned: Any = None
     error: BaseException | None = None
 
@@ -80,7 +81,7 @@ def attempt_step(
     check: Callable[[Draft], None] = lambda draft: None,
 ) -> Result:
     options, result = task.options, Result(draft=draft)
-    recorder = Recorder(source, task.policy, notify, lambda: bridge.stopped is not None)
+    recorder = Recorder(source, task.policy, notify, bridge.is_stopped)
     ctx = Context(options, draft, recorder, creative_paths=task.creative_paths, key_seed=task.key_seed, deps=task.deps)
     args, kwargs = private((task.args, task.kwargs))
     try:
@@ -89,7 +90,9 @@ def attempt_step(
         finally:
             recorder.close()
         result.returned = _recordable(returned, task)
-        check(draft)
+        with ctx._lock:
+            check(draft)
+        recorder.record_abandoned()
     except TimedOut:
         result.error = StepTimeout(
             f"Step {options.name!r} ran past its timeout of {options.timeout} s.",
@@ -109,7 +112,16 @@ def attempt_step(
     with ctx._lock:
         result.reads = to_plain([format_path(path) for path in ctx._reads], redact=task.policy.redact)
         result.edits, result.calls = list(ctx._edits), recorder.summaries()
+        result.finish_order = recorder.finish_order()
     return result
+
+
+def finish_draft(draft: Draft, name: str) -> list[str]:
+    """Name the step in the state, if the state has a place for that, and give the step's own writes."""
+    writes = [format_path(path) for path in draft.written if path != (CURRENT_STEP,)]
+    if draft.tree.child(draft.root, CURRENT_STEP) is not MISSING:
+        draft.put((CURRENT_STEP,), name)
+    return writes
 
 
 def _recordable(returned: Any, task: Task) -> Any:

@@ -10,14 +10,18 @@ import asyncio
 import contextlib
 import contextvars
 import inspect
+import math
+import sys
 import threading
-from collections.abc import Awaitable, Callable
+import time
+from collections.abc import Awaitable, Callable, Iterator
 from concurrent.futures import Future, wait
 from typing import Any, TypeVar
 
 T = TypeVar("T")
 
 _CLEANUP_SECONDS = 5
+_POLL_SECONDS = 0.2
 
 
 class TimedOut(Exception):
@@ -59,7 +63,12 @@ async def off_loop(function: Callable[[], T], on_cancel: Callable[[], None]) -> 
         outcome = await asyncio.shield(work)
     except asyncio.CancelledError:
         on_cancel()
-        await asyncio.wait([work])
+        # An anyio scope cancels again on every turn of the loop, unless it is shielded its own way.
+        anyio = sys.modules.get("anyio")
+        with anyio.CancelScope(shield=True) if anyio else contextlib.nullcontext():
+            while not work.done():
+                with contextlib.suppress(asyncio.CancelledError):
+                    await asyncio.wait([work])
         raise
     result: T = outcome.unwrap()
     return result
@@ -76,6 +85,13 @@ class Bridge:
         self._stopping = threading.Event()
         self.stopped: BaseException | None = None
         """Why nothing more may be started or committed."""
+        self.look_outside: Callable[[], object] = lambda: None
+        """Calls `stop` if another process has asked for that."""
+
+    def is_stopped(self) -> bool:
+        if self.stopped is None:
+            self.look_outside()
+        return self.stopped is not None
 
     def call(self, function: Callable[[], Any], timeout: float | None = None) -> Any:
         """Call a function, sync or async. On a timeout a coroutine is cancelled, and a thread left behind."""
@@ -96,7 +112,9 @@ class Bridge:
                 wait([outcome], _CLEANUP_SECONDS)
 
     def pause(self, seconds: float) -> None:
-        self._stopping.wait(seconds)
+        for interval in _intervals(seconds):
+            if self._stopping.wait(interval) or self.is_stopped():
+                return
 
     def stop(self, reason: BaseException | None = None) -> None:
         """Cancel every coroutine, now and from now on."""
@@ -127,11 +145,12 @@ class Bridge:
             self._loop.call_soon_threadsafe(finished.set)
             wait([thread], _CLEANUP_SECONDS)
 
-    @staticmethod
-    def _finish(outcome: Future[Outcome], timeout: float | None) -> Any:
-        if not wait([outcome], timeout).done:
-            raise TimedOut
-        return outcome.result().unwrap()
+    def _finish(self, outcome: Future[Outcome], timeout: float | None) -> Any:
+        for interval in _intervals(timeout):
+            if wait([outcome], interval).done:
+                return outcome.result().unwrap()
+            self.is_stopped()
+        raise TimedOut
 
     def _event_loop(self) -> asyncio.AbstractEventLoop:
         with self._lock:
@@ -146,6 +165,14 @@ class Bridge:
                 self._own_loop = finished, in_thread(lambda: asyncio.run(serve()))
                 self._loop = started.result()
             return self._loop
+
+
+def _intervals(seconds: float | None) -> Iterator[float]:
+    """A wait in short parts. None is for ever."""
+    end = math.inf if seconds is None else time.monotonic() + seconds
+    while (left := end - time.monotonic()) > _POLL_SECONDS:
+        yield _POLL_SECONDS
+    yield max(left, 0)
 
 
 async def _settle(awaitable: Awaitable[Any]) -> Outcome:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import copy
 import threading
 from collections import deque
 from collections.abc import Callable, Iterator
@@ -10,6 +11,7 @@ from dataclasses import replace
 from typing import Any
 
 from gitstate._errors import InvalidArgument, InvalidState
+from gitstate._format.batched import BatchedDraft
 from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
 from gitstate._format.entries import CAUGHT, TRACEBACK
@@ -27,6 +29,7 @@ from gitstate._workflows.engine.divergence import missing_step, other_step
 from gitstate._workflows.engine.driver import Driver
 from gitstate._workflows.engine.executors import Executor
 from gitstate._workflows.engine.interrupts import Halt, Suspend, halting
+from gitstate._workflows.engine.stale_results import StaleResults
 from gitstate._workflows.events import Event, EventKind
 
 _LARGEST_ARGUMENTS_KEPT = 1024
@@ -57,6 +60,8 @@ class BranchCursor:
         self.creative: CreativeOutput = CreativeOutput(parent.creative if parent else None)
         self.flow_reads: dict[str, None] = dict(parent.flow_reads) if parent else {}
         self.executor: Executor | None = parent.executor if parent else None
+        self.patches: set[str] = set(parent.patches) if parent else set()
+        self.stale: StaleResults = copy.copy(parent.stale if parent else driver.stale)
         self.to_retry: list[Commit] = []
         """The failures of the next operation, which nothing caught."""
         self.if_caught: Callable[[], object] | None = None
@@ -90,10 +95,23 @@ class BranchCursor:
     def _step_over(self) -> None:
         while self._ahead and not self._ahead[0][1]:
             self.at = self._ahead.popleft()[0]
+            if self.at.kind == "settings" and (patch := self.history.step(self.at).meta.get("patch")):
+                self.patches.add(patch)
+
+    @property
+    def has_record_ahead(self) -> bool:
+        return bool(self._ahead) or self.is_closed
 
     @property
     def is_live(self) -> bool:
-        return not (self._ahead or self.is_closed or self.driver.options.replaying)
+        return not (self.has_record_ahead or self.driver.options.writes_nothing)
+
+    @property
+    def next_position(self) -> str:
+        return f"{self.position}.{self._count + 1}".lstrip(".")
+
+    def step_draft(self) -> Draft:
+        return BatchedDraft(self.history.tree(), self.history.state(self.at), self.history.redact)
 
     def draft(self, commit: Commit | None = None) -> Draft:
         return Draft(self.history.tree(), self.history.state(commit or self.at), self.history.redact)
@@ -111,6 +129,16 @@ class BranchCursor:
     @contextlib.contextmanager
     def operation(self) -> Iterator[str]:
         """Give the next position, and hold the cursor meanwhile."""
+        with self.between_operations():
+            position = self.next_position
+            self._count += 1
+            try:
+                yield position
+            finally:
+                self.flow_reads = {}
+
+    @contextlib.contextmanager
+    def between_operations(self) -> Iterator[None]:
         if not self._busy.acquire(blocking=False):
             raise InvalidArgument(
                 "This flow is already running something.",
@@ -119,13 +147,11 @@ class BranchCursor:
         try:
             self.check_running()
             self.note_caught()
-            self._count += 1
-            yield f"{self.position}.{self._count}".lstrip(".")
+            yield
         except BaseException as raised:
             self._interruption = None if isinstance(raised, Exception) else raised
             raise
         finally:
-            self.flow_reads = {}
             self._busy.release()
 
     def finish(self) -> None:
@@ -139,6 +165,8 @@ class BranchCursor:
     def note_caught(self) -> None:
         """The failure that this cursor was last handed is final."""
         record, self.if_caught = self.if_caught, None
+        if record and self.driver.options.writes_nothing:
+            raise Suspend([])
         if record:
             with halting():
                 record()
@@ -191,9 +219,20 @@ class BranchCursor:
         if self.driver.options.replaying:
             finished = self.driver.run.status(self.driver.branch) == "done"
             raise Halt(other_step(wanted, None)) if finished else Suspend([])
+        if self.driver.options.dry_run or (wanted.kind == "step" and self.driver.pauses()):
+            raise Suspend([])
+        self.driver.bridge.is_stopped()
+        self.check_running()
+        with halting():
+            self.driver.warn_if_finished(wanted.name)
         self.bring_up_to_date()
         with halting():
             self.driver.go_live()
+
+    def keep_model(self) -> None:
+        """A resume that names another model, and then only waits, must leave that model for the next one."""
+        if self.driver.has_new_model():
+            self.bring_up_to_date()
 
     def bring_up_to_date(self) -> None:
         with halting():
@@ -203,11 +242,15 @@ class BranchCursor:
     def pass_over(self, step: StepRecord) -> None:
         """Move past the commit ahead. A failure that the workflow caught is raised again."""
         self._arrive(self._ahead.popleft()[0], step)
+        with halting():
+            self.stale.marked(step.calls)
         self._step_over()
         if step.kind == "failure" and "branches" not in step.meta:
             raise rebuild(step.error or {})
 
     def commit(self, draft: Draft, step: StepRecord, settings: Settings | None = None) -> Commit:
+        if self.position:  # a cancellation moves only the workflow's own branch, which refuses a commit by itself
+            self.driver.bridge.is_stopped()
         self.check_running()
         with halting():
             return self.committed(self.history.write(draft.tree, [self.at], draft.root, step, settings), step)
@@ -223,6 +266,7 @@ class BranchCursor:
     def _arrive(self, commit: Commit, step: StepRecord) -> None:
         self.at = commit
         self.driver.reuse.records.use(call["id"] for call in step.calls)
+        self.driver.begun.note(step)
         self.driver.last_model = step.meta.get("model", self.driver.last_model)
         if step.kind != "merge":
             self.creative.note_step(step, self.history.tree(), self.history.state(commit))

@@ -2,29 +2,36 @@
 
 from __future__ import annotations
 
+import functools
 import inspect
+import itertools
 import logging
 import os
 import threading
 from collections.abc import Callable
 from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
-from gitstate._errors import InvalidArgument
+from gitstate._errors import GitStateError, InvalidArgument
 from gitstate._format.commits import Commit
+from gitstate._recording.displaced import BegunEffects
 from gitstate._recording.reuse import Reusable, Reuse, left_behind
 from gitstate._store.answers import Inbox
 from gitstate._store.edits import check_rules
 from gitstate._store.history import MAIN, stale
 from gitstate._store.interface import call_log_of, change_settings, history_of
 from gitstate._store.lanes import execution_commits, lane_heads, lane_prefix, open_lanes
-from gitstate._store.progress import record_status
+from gitstate._store.progress import last_report, record_status
+from gitstate._store.questions import refuse_cancelled
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import brief
+from gitstate._values.positions import is_lane
 from gitstate._values.records import StepRecord
 from gitstate._workflows.engine.bridge import Bridge
 from gitstate._workflows.engine.budget import Budget
+from gitstate._workflows.engine.interrupts import warn
+from gitstate._workflows.engine.stale_results import StaleResults
 from gitstate._workflows.engine.state_schema import STANDARD_RULES, StateSchema
 from gitstate._workflows.events import Event
 
@@ -40,6 +47,14 @@ class Options:
     allow_effects: bool = False
     effects_from: Run | None = None
     replaying: bool = False
+    dry_run: bool = False
+    """Pass over what is recorded, and stop where a resume would begin to act."""
+    draining: threading.Event | None = None
+    """Once it is set, steps that are running finish and no other starts."""
+
+    @property
+    def writes_nothing(self) -> bool:
+        return self.replaying or self.dry_run
 
     def __post_init__(self) -> None:
         if self.on_event is not None and (not callable(self.on_event) or inspect.iscoroutinefunction(self.on_event)):
@@ -57,18 +72,30 @@ class Declared:
     budget: int | None
 
 
+class Heads(NamedTuple):
+    """Where a branch and its lanes, by position, would stand: a fork is tried on these before it is written."""
+
+    own: Commit
+    lanes: dict[str, bytes]
+
+
 class Driver:
     """One start, resume, fork or replay of a workflow on one branch. `Workflow` makes it, and its cursors share it."""
 
-    def __init__(self, run: Run, branch: str, options: Options, bridge: Bridge, declared: Declared) -> None:
+    def __init__(
+        self, run: Run, branch: str, options: Options, bridge: Bridge, declared: Declared, heads: Heads | None = None
+    ) -> None:
         self.run, self.history, self.log = run, history_of(run), call_log_of(run)
         self.branch, self.options, self.bridge = branch, options, bridge
         self.declared, self.state_schema, self.budget = declared, declared.state_schema, Budget(declared.budget)
-        self.lineage = list(self.history.lineage(self.history.head(branch), follow_adopted=True))
+        self.lineage = list(
+            self.history.lineage(heads.own if heads else self.history.head(branch), follow_adopted=True)
+        )
+        self._heads, self._head_seen = heads, self.lineage[0]
         self.settings = self.history.settings(self.lineage[0])
         self.prefix = lane_prefix(branch, self.lineage)
         self.lock = threading.RLock()
-        self.is_live = self._is_up_to_date = self._listener_failed = False
+        self.is_live = self.is_paused = self._has_warned = self._is_up_to_date = self._listener_failed = False
         self.replayed_steps = self.replayed_calls = 0
         self.last_model: str | None = None
         self.inbox = Inbox(self.history, self.log, branch, self.lineage)
@@ -76,14 +103,65 @@ class Driver:
         self.left_behind: list[Commit] = []
         """The steps of the branch that this one was forked from, after the fork."""
         self.reuse = Reuse(Reusable(), [self.prefix], options.allow_effects)
-        if not options.replaying:
+        self.stale = StaleResults(self.log)
+        if not options.writes_nothing:
+            refuse_cancelled(self.history, branch, self.lineage)
+            bridge.look_outside = self._stop_if_cancelled
             self._offer_reuse()
+        self.begun = BegunEffects(self.log, self.reuse.series)
+
+    def lanes(self) -> dict[str, bytes]:
+        return self._heads.lanes if self._heads else lane_heads(self.history, self.prefix)
+
+    def lane_head(self, name: str) -> Commit | None:
+        if self._heads is None:
+            return self.history.find_head(name)
+        id = self._heads.lanes.get(name.removeprefix(f"{self.prefix}."))
+        return self.history.commit(id) if id else None
+
+    def refuse_cancelled(self) -> None:
+        """Reads only the commits that are new since the last look."""
+        head, seen = self.history.head(self.branch), self._head_seen
+        since = itertools.takewhile(lambda c: c.depth > seen.depth, self.history.lineage(head))
+        refuse_cancelled(self.history, self.branch, since)
+        self._head_seen = head
+
+    def _stop_if_cancelled(self) -> None:
+        try:
+            self.refuse_cancelled()
+        except GitStateError as error:  # or the run is gone
+            self.bridge.stop(error)
+
+    def pauses(self) -> bool:
+        self.is_paused = bool(self.options.draining and self.options.draining.is_set())
+        return self.is_paused
+
+    def has_finished(self) -> bool:
+        """Whether a runner has seen the workflow return, and this one has added nothing."""
+        return not self.is_live and self._was_done
+
+    @functools.cached_property
+    def _was_done(self) -> bool:
+        """A report says nothing of a branch that has since been taken back to an earlier snapshot."""
+        report = last_report(self.history, self.log, self.branch)
+        return report.get("status") == "done" and any(commit.id.hex() == report.get("head") for commit in self.lineage)
+
+    def warn_if_finished(self, step: str) -> None:
+        with self.lock:
+            if self.has_finished() and not self._has_warned:
+                warn(
+                    f"Run {self.run.name!r} had finished, but the workflow now goes on to {step!r}, so that is run. "
+                    "To keep new steps from older runs, put them under `if flow.patched(NAME):`."
+                )
+                self._has_warned = True
 
     def go_live(self) -> None:
         """Say that the branch is running, once, before anything is done that a crash could cut short."""
         with self.lock:
             if not self.is_live:
-                record_status(self.log, self.branch, "running")
+                with self.history.locked():
+                    self.refuse_cancelled()
+                    record_status(self.log, self.branch, "running", head=self._head_seen.id.hex())
                 self.is_live = True
 
     def bring_up_to_date(self) -> bool:
@@ -103,6 +181,11 @@ class Driver:
         if (rules, limit) != (self.settings.rules, self.settings.max_temperature):
             step = StepRecord(name="set rules", branch=self.branch)
             change_settings(run, step, lambda settings: replace(settings, rules=rules, max_temperature=limit))
+        if self.has_new_model():
+            step = StepRecord(
+                name="set model", branch=self.branch, meta=self.history.plain({"model": self.options.model})
+            )
+            change_settings(run, step, lambda settings: settings)
         return True
 
     def notify(self, event: Event) -> None:
@@ -116,8 +199,17 @@ class Driver:
                 logging.getLogger("gitstate").exception("on_event= raised, and run %r goes on.", self.run.name)
 
     def model(self) -> str | None:
-        """The model for calls that name none; failing all else, the one that this run has used."""
-        return self.options.model or os.environ.get("GITSTATE_MODEL") or self.last_model
+        """The model for calls that name none. A branch keeps the one that it was given, or has used."""
+        return self.options.model or self._given_model or self.last_model or os.environ.get("GITSTATE_MODEL")
+
+    def has_new_model(self) -> bool:
+        return self.options.model not in (None, "", self._given_model or self.last_model) and not self.has_finished()
+
+    @functools.cached_property
+    def _given_model(self) -> str | None:
+        """By the latest resume or fork that named one, else by the start."""
+        turns = (self.history.step(commit) for commit in self.lineage if commit.kind in ("settings", "fork"))
+        return next((step.meta["model"] for step in turns if "model" in step.meta), self.settings.origin.get("model"))
 
     def _offer_reuse(self) -> None:
         history = self.history
@@ -146,6 +238,9 @@ class Driver:
             if is_own_fork:
                 self.reuse = self.reuse._replace(is_trial=True)
                 self.left_behind, self.forked_at = behind if reuses else [], meta.get("at")
+                made_here = (self.branch, self.prefix)
+                kept = (s for s in own.values() if s.branch not in made_here and not is_lane(s.branch, self.prefix))
+                self.stale = StaleResults(self.log, steps if reuses else (), kept)
                 self.last_model = next((step.meta["model"] for step in steps if "model" in step.meta), None)
 
     def _continue_adopted(self, adoption: Commit) -> list[str]:

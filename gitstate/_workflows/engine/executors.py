@@ -7,10 +7,11 @@ import pickle
 import secrets
 import sys
 import threading
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
 from gitstate._errors import InvalidArgument, InvalidState
+from gitstate._format.batched import BatchedDraft
 from gitstate._format.draft import Draft
 from gitstate._format.tree import Tree
 from gitstate._recording.exceptions import describe, rebuild, traceback_text
@@ -43,6 +44,7 @@ class _Report(NamedTuple):
     error: ErrorRecord | None = None
     traceback: str = ""
     halted: bool = False
+    finish_order: Sequence[int] = ()
 
 
 def run_remotely(
@@ -66,6 +68,7 @@ def run_remotely(
         notify(*event)
     calls: list[CallSummary] = [{**call, "id": ids.get(call["id"], call["id"])} for call in report.calls]
     result = Result(draft=draft, reads=report.reads, calls=calls, returned=report.returned)
+    result.finish_order = list(report.finish_order)
     if report.error:
         result.error = rebuild(report.error)
         result.error.add_note(f"On the worker:\n{report.traceback}")
@@ -130,12 +133,12 @@ def _work(job: bytes, nonce: str) -> _Report:
             events.append((kind, pickle.loads(pickle.dumps(data))))
 
     try:
-        result = execute(task, lambda: Draft(Tree.detached(), state, redact), source, bridge, notify)
+        result = execute(task, lambda: BatchedDraft(Tree.detached(), state, redact), source, bridge, notify)
     except Halt as halt:
         return _Report([], [], [], source.made, events, error=describe(halt.error, redact), halted=True)
     finally:
         bridge.close()
     report = _Report(result.reads, result.edits, result.calls, source.made, events, result.returned)
     if result.error is None:
-        return report
+        return report._replace(finish_order=result.finish_order)
     return report._replace(error=describe(result.error, redact), traceback=traceback_text(result.error, redact))

@@ -14,7 +14,7 @@ from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
 from gitstate._recording.exceptions import rebuild
 from gitstate._store.history import History
-from gitstate._store.lanes import AdoptedHistory, lane_commits, lane_heads
+from gitstate._store.lanes import AdoptedHistory, lane_commits
 from gitstate._store.merge import Merge
 from gitstate._values.positions import is_within
 from gitstate._values.records import StepRecord
@@ -24,7 +24,8 @@ from gitstate._workflows.engine.cursor import BranchCursor
 from gitstate._workflows.engine.divergence import divergence
 from gitstate._workflows.engine.executors import Executor
 from gitstate._workflows.engine.interrupts import Halt, Suspend, halting
-from gitstate._workflows.engine.run_step import arguments_of, check_same_state
+from gitstate._workflows.engine.replaying import check_same_state
+from gitstate._workflows.engine.run_step import arguments_of
 from gitstate._workflows.step import Bound, Step
 
 DEFAULT_LIMIT = 64
@@ -144,6 +145,7 @@ class FanOut:
         for branch, outcome in zip(branches, outcomes, strict=True):
             if outcome.error is None:
                 self._cursor.creative.absorb(branch.creative)
+            self._cursor.stale.changed = self._cursor.stale.changed or branch.stale.changed
         return [outcome.value if outcome.error is None else outcome.error for outcome in outcomes]
 
     def _name(self, record: StepRecord, index: int) -> str:
@@ -163,7 +165,7 @@ class FanOut:
     def _open_branch(self, record: StepRecord, index: int) -> BranchCursor:
         """A branch that is to be tried again first gets whatever was corrected on its parent meanwhile."""
         cursor, history, name = self._cursor, self._history, self._name(record, index)
-        head = history.find_head(name)
+        head = cursor.driver.lane_head(name)
         branch = self._branch(record, index, head)
         if head and not lane_commits(history, head, branch.position):
             raise BranchExists(
@@ -171,7 +173,7 @@ class FanOut:
                 "Rename that branch with `git branch -m`, or fork the run at an earlier step.",
                 branch=name,
             )
-        is_behind = head and not cursor.driver.options.replaying and not history.is_ancestor(cursor.at, head)
+        is_behind = head and not cursor.driver.options.writes_nothing and not history.is_ancestor(cursor.at, head)
         if head and is_behind and (branch.to_retry or self._fails_within(branch, head)):
             update = StepRecord(name=f"update from {cursor.branch}"[:200], branch=name, position=branch.position)
             merge = _merge_lanes(history, [(name, head), (cursor.branch, cursor.at)])
@@ -188,7 +190,7 @@ class FanOut:
 
     @functools.cached_property
     def _failed_lanes(self) -> list[str]:
-        heads = lane_heads(self._history, self._cursor.driver.prefix)
+        heads = self._cursor.driver.lanes()
         return [place for place, id in heads.items() if self._history.commit(id).kind == "failure"]
 
     def _run_all(self, branches: list[BranchCursor], limit: int) -> list[Outcome]:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gitstate._errors import BranchExists, InvalidArgument, PolicyViolation
 from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
+from gitstate._store.authors import Author
 from gitstate._store.edits import apply_edits
 from gitstate._store.history import MAIN, History, check_branch
 from gitstate._store.interface import history_of, locate
@@ -18,6 +19,7 @@ from gitstate._store.snapshot import Snapshot
 from gitstate._values.decisions import overwrites_decisions
 from gitstate._values.positions import is_lane, is_within, lane_of
 from gitstate._values.records import StepMeta, StepRecord
+from gitstate._workflows.engine.driver import Heads
 from gitstate._workflows.engine.state_schema import StateSchema
 
 
@@ -39,11 +41,14 @@ def lay_out_fork(
     changes: Mapping[Any, Any] | None,
     state_schema: StateSchema,
     *,
-    fresh: bool,
+    author: Author,
+    notes: StepMeta,
+    check: Callable[[Heads], None],
 ) -> None:
-    """Start `branch` just before the step `at`, with `changes` made.
+    """Start `branch` just before the step `at`, with `changes` made, unless `check` refuses what it would keep.
 
     For a step inside a fan-out, its own parallel branch is cut there and gets the changes; its siblings are kept.
+    `notes` go into the fork's record.
     """
     history = history_of(run)
     _check_new(history, branch)
@@ -63,17 +68,24 @@ def lay_out_fork(
 
     start = cuts.pop("")
     prefix = lane_prefix(branch, list(_lineage(history, start)))
-    step = StepRecord(name=f"fork at {history.step(target).name}"[:200], kind="fork")
-    for place, commit in cuts.items():
-        lane = f"{prefix}.{place}"
-        if place == own and writes:
-            history.write(draft.tree, [commit], draft.root, replace(step, branch=lane, position=own, writes=writes))
-        elif lane_commits(history, commit, place):
-            run.branch(lane, Snapshot(run, commit))
-    # The fork's own branch comes last, so that it never exists without its lanes.
-    meta: StepMeta = {"at": target.trailer("Position"), "from": [id.hex() for id in source.heads], "fresh": fresh}
-    state, writes = (history.state(start), []) if own else (draft.root, writes)
-    history.write(draft.tree, [start], state, replace(step, branch=branch, writes=writes, meta=meta))
+    left_over = _left_over(history, branch, prefix, cuts, own if writes else None)
+    state_schema.check_upgrade(Snapshot(run, start), draft.get(()) if writes and not own else None)
+    check(Heads(start, {place: commit.id for place, commit in cuts.items() if lane_commits(history, commit, place)}))
+    who: StepMeta = history.plain(author.meta)
+    step = StepRecord(name=f"fork at {history.step(target).name}"[:200], kind="fork", agent=author.name, meta=who)
+    meta: StepMeta = {"at": target.trailer("Position"), "from": [id.hex() for id in source.heads]}
+    meta = {**meta, **history.plain(notes), **who}
+    with history.batch():
+        for place, commit in cuts.items():
+            lane = f"{prefix}.{place}"
+            if place == own and writes:
+                changed = replace(step, branch=lane, position=own, writes=writes)
+                history.write(draft.tree, [left_over.get(place, commit)], draft.root, changed)
+            elif place not in left_over and lane_commits(history, commit, place):
+                run.branch(lane, Snapshot(run, commit))
+        # The fork's own branch comes last, so that it never exists without its lanes.
+        state, writes = (history.state(start), []) if own else (draft.root, writes)
+        history.write(draft.tree, [start], state, replace(step, branch=branch, writes=writes, meta=meta))
 
 
 def _lineage(history: History, head: Commit) -> Iterator[Commit]:
@@ -95,9 +107,23 @@ def _check_new(history: History, branch: str) -> None:
         )
     if owner := next((name for name in history.heads() if is_lane(branch, name)), None):
         raise InvalidArgument(f"The name {branch!r} is kept for a parallel branch of {owner!r}.", "Choose another.")
-    if taken := next(iter(lane_heads(history, branch)), None):
-        message = f"Run {history.name!r} has a branch '{branch}.{taken}', a name that a fan-out on {branch!r} needs."
-        raise BranchExists(message, "Choose another name for the fork.", branch=branch)
+
+
+def _left_over(
+    history: History, branch: str, prefix: str, cuts: Mapping[str, Commit], changed: str | None
+) -> dict[str, Commit]:
+    """The lanes that this same fork laid out before it was killed. Any other branch with a lane's name is refused."""
+    found = {}
+    for series in dict.fromkeys((branch, prefix)):
+        for place, id in lane_heads(history, series).items():
+            found[place] = head = history.commit(id)
+            start = head.parents[0] if place == changed and head.kind == "fork" else id
+            if series != prefix or place not in cuts or start != cuts[place].id:
+                message = (
+                    f"Run {history.name!r} has a branch '{series}.{place}', a name that a fan-out on {branch!r} needs."
+                )
+                raise BranchExists(message, "Choose another name for the fork.", branch=branch)
+    return found
 
 
 def _find_source(history: History, target: Commit, named: str | None, lane: str) -> _Source:
@@ -125,7 +151,7 @@ def _find_source(history: History, target: Commit, named: str | None, lane: str)
 def _before(history: History, target: Commit) -> Commit:
     """Where a step starts from. An answer's step began with its wait."""
     position, lineage = target.trailer("Position"), _lineage(history, target)
-    if "answer" in history.step(target).meta:
+    if target.kind == "answer" or "answer" in history.step(target).meta:
         next(commit for commit in lineage if commit.kind == "wait" and commit.trailer("Position") == position)
     else:
         next(lineage)

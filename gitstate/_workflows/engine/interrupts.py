@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 import contextlib
+import warnings
 from collections.abc import Iterator
 
 from gitstate._errors import GitStateError, InvalidState
+from gitstate._workflows.events import WorkflowWarning
 
 
 class Halt(BaseException):
@@ -31,3 +33,11 @@ def halting() -> Iterator[None]:
         raise
     except GitStateError as error:
         raise Halt(error) from None
+
+
+def warn(message: str) -> None:
+    """Where the user has made warnings errors, one stops the workflow, and is no step's failure."""
+    try:
+        warnings.warn(WorkflowWarning(message), stacklevel=2)
+    except Warning as warning:
+        raise Halt(warning) from None

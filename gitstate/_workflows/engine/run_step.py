@@ -7,27 +7,21 @@ from dataclasses import replace
 from typing import Any
 
 from gitstate._errors import InvalidState, PolicyViolation
-from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
 from gitstate._recording.attempts import read_attempts
 from gitstate._recording.recorder import CallPolicy
 from gitstate._recording.sources import CallSource, Chain, Scope
 from gitstate._recording.sources.live import Live, Resumed, Reused
-from gitstate._recording.sources.recorded import Replayed
 from gitstate._store.call_entries import load_call
 from gitstate._store.call_log import slot_for
-from gitstate._store.history import state_folder
-from gitstate._store.snapshot import changes_between
-from gitstate._values.former import writing
-from gitstate._values.paths import MISSING, format_path
 from gitstate._values.plain import to_plain, to_typed
-from gitstate._values.records import CURRENT_STEP, StepMeta, StepRecord
-from gitstate._values.tagged import dumps
-from gitstate._workflows.engine.attempt import Result, Task, attempt_step, execute
+from gitstate._values.records import StepMeta, StepRecord
+from gitstate._workflows.engine.attempt import Result, Task, execute, finish_draft
 from gitstate._workflows.engine.cursor import BranchCursor
-from gitstate._workflows.engine.divergence import divergence, other_call, state_diff, value_diff
 from gitstate._workflows.engine.executors import run_remotely
-from gitstate._workflows.engine.interrupts import Halt, halting
+from gitstate._workflows.engine.interrupts import halting, warn
+from gitstate._workflows.engine.replaying import replay_step
+from gitstate._workflows.engine.stale_results import stale_notices
 from gitstate._workflows.step import Bound, Step
 
 
@@ -45,7 +39,8 @@ def run_step(cursor: BranchCursor, step: Step[...], bound: Bound) -> Any:
         if found := cursor.recorded(record):
             commit, record = found
             if cursor.driver.options.replaying and record.kind == "step":
-                _replay(cursor, step, bound, commit, record)
+                task = _task(cursor, step, bound, position, record.meta.get("model") or cursor.driver.model())
+                replay_step(cursor, task, commit, record, "unrecorded" if record.code == step._code else "code")
             else:
                 cursor.notify("skipped", record, commit.id.hex())
             cursor.pass_over(record)
@@ -77,14 +72,6 @@ def _task(cursor: BranchCursor, step: Step[...], bound: Bound, position: str, mo
     )
 
 
-def _finish_draft(draft: Draft, name: str) -> list[str]:
-    """Name the step in the state, if the state has a place for that, and give the step's own writes."""
-    writes = [format_path(path) for path in draft.written if path != (CURRENT_STEP,)]
-    if draft.tree.child(draft.root, CURRENT_STEP) is not MISSING:
-        draft.put((CURRENT_STEP,), name)
-    return writes
-
-
 def _run_live(cursor: BranchCursor, step: Step[...], bound: Bound, record: StepRecord, arguments: Any) -> StepRecord:
     options, model = step._options, cursor.driver.model()
     record = replace(record, code=step._code, creative=options.creative, reads_creative=options.reads_creative)
@@ -97,11 +84,17 @@ def _run_live(cursor: BranchCursor, step: Step[...], bound: Bound, record: StepR
         result = Result(draft=cursor.draft(), error=violation)
     used_model = any(call.get("model") == model for call in result.calls)
     meta: StepMeta = {**record.meta, "model": model} if model and used_model else record.meta
-    record = replace(record, reads=result.reads, calls=result.calls, returned=result.returned, meta=meta)
+    if result.finish_order and result.error is None:
+        meta = {**meta, "finish_order": result.finish_order}
+    with halting():
+        calls = cursor.stale.marked(result.calls)
+    record = replace(record, reads=result.reads, calls=calls, returned=result.returned, meta=meta)
     if result.error is None:
         try:
-            record = replace(record, writes=_finish_draft(result.draft, record.name))
+            record = replace(record, writes=finish_draft(result.draft, record.name))
             cursor.notify("finished", record, cursor.commit(result.draft, record).id.hex())
+            for notice in stale_notices(record):
+                warn(notice)
             return record
         except InvalidState as error:
             result.error = error
@@ -115,7 +108,8 @@ def _sources(cursor: BranchCursor, step: StepRecord) -> tuple[Scope, Resumed, Ca
     failures = [cursor.history.step(c) for c in cursor.to_retry if c.trailer("Position") == step.position]
     effects = (call for failure in failures for call in failure.calls if call.get("effect"))
     resumed = Resumed(read_attempts(log, slots), has_failed=bool(failures))
-    live = Live(scope, resumed, reuse, {call["name"] for call in effects if not log.find(call["id"])})
+    dropped = {call["name"] for call in effects if not log.find(call["id"])}
+    live = Live(scope, resumed, reuse, dropped, cursor.driver.begun)
     source = Chain(resumed, Reused(scope, resumed.attempts, reuse.records), live)
     if cursor.driver.options.fresh:
         source.retry()
@@ -134,62 +128,14 @@ def _execute(cursor: BranchCursor, task: Task, record: StepRecord) -> Result:
     with halting():
         scope, resumed, source = _sources(cursor, record)
     if cursor.executor is None:
-        return execute(task, cursor.draft, source, driver.bridge, notify, check)
+        return execute(task, cursor.step_draft, source, driver.bridge, notify, check)
     reusable = [load_call(k.log, k.id) for k in resumed.matcher.unused() + driver.reuse.records.at(scope)]
-    result = run_remotely(cursor.executor, task, cursor.draft(), source, reusable, notify, driver.reuse.allow_effects)
+    result = run_remotely(
+        cursor.executor, task, cursor.step_draft(), source, reusable, notify, driver.reuse.allow_effects
+    )
     try:
         if result.error is None:
             check(result.draft)
     except InvalidState as error:
         result.error = error
     return result
-
-
-def _replay(cursor: BranchCursor, step: Step[...], bound: Bound, commit: Commit, record: StepRecord) -> None:
-    driver = cursor.driver
-    cursor.notify("started", record)
-    try:
-        with writing(former=False) as form:
-            _check_step(cursor, step, bound, commit, record)
-    except Halt as halt:
-        if not form.mattered:
-            raise
-        try:
-            with writing(former=True):  # release 1.0 may have recorded it
-                _check_step(cursor, step, bound, commit, record)
-        except Halt:
-            raise halt from halt.__cause__
-    with driver.lock:
-        driver.replayed_steps += 1
-        driver.replayed_calls += len(record.calls)
-    cursor.notify("finished", record, commit.id.hex())
-
-
-def _check_step(cursor: BranchCursor, step: Step[...], bound: Bound, commit: Commit, record: StepRecord) -> None:
-    driver, cause = cursor.driver, "unrecorded" if record.code == step._code else "code"
-    with halting():
-        # A tool is not run again, so neither are the calls that it made.
-        calls = [load_call(driver.log, call["id"]) for call in record.calls if not call.get("inner")]
-    source = Replayed(calls, functools.partial(other_call, record, cause))
-    task = _task(cursor, step, bound, record.position, record.meta.get("model") or driver.model())
-    result = attempt_step(
-        task, cursor.draft(), source, driver.bridge, lambda kind, data: cursor.notify(kind, record, data)
-    )
-    if result.error is not None:
-        failure = divergence(record, f"now raises {type(result.error).__name__}: {result.error}".rstrip("."), cause)
-        failure.__cause__ = result.error
-        raise Halt(failure)
-    _finish_draft(result.draft, record.name)
-    check_same_state(cursor, result.draft, commit, record, cause)
-    if dumps(result.returned) != dumps(record.returned):
-        raise Halt(divergence(record, "returns another value", cause, value_diff(record.returned, result.returned)))
-    if unused := source.matcher.unused():
-        diff = value_diff(unused[0].request, MISSING)
-        raise Halt(divergence(record, f"no longer makes its call {unused[0].name!r}", cause, diff))
-
-
-def check_same_state(cursor: BranchCursor, draft: Draft, commit: Commit, record: StepRecord, cause: str) -> None:
-    recorded, now = cursor.history.state(commit), state_folder(draft.tree, draft.root)
-    if now != recorded:
-        diff = state_diff(changes_between(draft.tree, recorded, now))
-        raise Halt(divergence(record, "gives another state" + ("" if diff else ", in key order alone"), cause, diff))

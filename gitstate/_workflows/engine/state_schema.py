@@ -55,11 +55,11 @@ class StateSchema:
     def _json_schema(self) -> dict[str, Any] | None:
         return check_schema(self.model)
 
-    def check_upgrade(self, head: Snapshot) -> None:
+    def check_upgrade(self, head: Snapshot, changed: dict[str, Any] | None = None) -> None:
         """Fail early, before anything is written, if the run cannot be brought under this schema."""
         try:
             if not self.is_current(head.schema):
-                self.migrated(head.state)
+                self.migrated(changed or head.state)
         except InvalidState as error:
             raise InvalidState(
                 f"Run {head.run.name!r} was written under another schema. {error.message}",

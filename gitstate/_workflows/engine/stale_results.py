@@ -1,0 +1,62 @@
+"""Naming the tool results that a fork reuses after another tool ran differently, since the world may have changed."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Iterable
+
+from gitstate._errors import CallNotFound
+from gitstate._store.call_entries import load_call
+from gitstate._store.call_log import CallLog
+from gitstate._values.records import CallSummary, StepRecord
+from gitstate._values.tagged import fingerprint
+
+_BUILT_IN = ("now", "random", "uuid")
+
+
+class StaleResults:
+    """One branch's view of a fork: the original's tool calls, and the first tool here that ran otherwise."""
+
+    def __init__(self, log: CallLog, left_behind: Iterable[StepRecord] = (), kept: Iterable[StepRecord] = ()) -> None:
+        """`kept` are the steps that the fork shares with the original."""
+        self._log = log
+        self._original = {call["id"]: call["name"] for step in left_behind for call in step.calls if _is_tool(call)}
+        self._kept = {call["id"] for step in kept for call in step.calls} if self._original else set()
+        self._outcomes: dict[str, set[str]] = {}
+        self.changed: str | None = None
+
+    def marked(self, calls: list[CallSummary]) -> list[CallSummary]:
+        """A step's calls, each stale one naming the tool that it came `after`. Its own tools count from now on."""
+        return [self._marked(call) for call in calls] if self._original else calls
+
+    def _marked(self, call: CallSummary) -> CallSummary:
+        if call["id"] in self._original:
+            return {**call, "after": self.changed} if self.changed else call
+        if self.changed is None and _is_tool(call) and call["id"] not in self._kept and self._differs(call):
+            self.changed = call["name"]
+        return call
+
+    def _differs(self, call: CallSummary) -> bool:
+        name = call["name"]
+        with contextlib.suppress(CallNotFound):
+            if name not in self._outcomes:
+                self._outcomes[name] = {self._outcome(id) for id, other in self._original.items() if other == name}
+            return self._outcome(call["id"]) not in self._outcomes[name]
+        return True
+
+    def _outcome(self, id: str) -> str:
+        call = load_call(self._log, id)
+        return fingerprint([call.request, call.response, call.error])
+
+
+def stale_notices(step: StepRecord) -> list[str]:
+    return [
+        f"Step {step.name!r} reused the original's result of {call['name']!r}, although {call['after']!r} has run "
+        "differently in this fork. If one depends on the other, give that call reuse=False, or fork with --fresh."
+        for call in step.calls
+        if "after" in call
+    ]
+
+
+def _is_tool(call: CallSummary) -> bool:
+    return call["kind"] == "tool" and call["name"] not in _BUILT_IN
