@@ -355,6 +355,8 @@ class Repository:
             raise RunBusy(f"Another runner is working on {name!r} in {self._root}.", "Wait for it to end, or stop it.")
         try:
             self._check_current()
+            with suppress(OSError):  # the store's index reads a run again when this folder's time has changed
+                os.utime(f"{self._root}/refs/heads")
             yield
         finally:
             locks.release_claim(lock)

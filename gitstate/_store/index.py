@@ -17,7 +17,7 @@ from gitstate._errors import GitStateError, InvalidArgument, RunNotFound
 from gitstate._storage import disk, locks
 from gitstate._store.history import MAIN, nearest
 from gitstate._store.index_file import IndexFile
-from gitstate._store.index_rows import Row, quick_stamp, stamps
+from gitstate._store.index_rows import Row, stamps, unchanged
 from gitstate._store.prices import price_list_version
 from gitstate._store.summary import Summarised
 from gitstate._values.labels import check_labels
@@ -27,9 +27,9 @@ from gitstate._values.records import Status
 STATUSES: tuple[str, ...] = typing.get_args(Status)
 Statuses: TypeAlias = Status | Collection[Status] | None
 
-_ROW_VERSION = 1
+_ROW_VERSION = 2
 """Raise it whenever the same run would give another row."""
-_THOROUGH_PER_QUERY = 200
+_THOROUGH_PER_QUERY = 100
 _SAVED_AT_ONCE = 1000
 
 
@@ -113,18 +113,14 @@ class Index:
         folders, known = os.listdir(store), self._rows
         start = self._turn if self._turn < len(folders) else 0
         self._turn = start + _THOROUGH_PER_QUERY
-        rows, changed = {}, {}
-        for place, folder in enumerate(folders):
-            row = known.get(folder)
-            if (
-                row
-                and row.quick == quick_stamp(store, folder)
-                and (not start <= place < self._turn or row.thorough == stamps(store, folder).thorough)
-                and (row.status != "running" or self._is_leased(folder))
-            ):
-                rows[folder] = row
-            elif name := source.name_of(folder):
-                changed[folder] = name
+        rows = unchanged(store, folders, known)
+        for folder in folders[start : start + _THOROUGH_PER_QUERY]:
+            if folder in rows and rows[folder].thorough != stamps(store, folder).thorough:
+                del rows[folder]
+        for folder in [folder for folder, row in rows.items() if row.status == "running"]:
+            if not self._is_leased(folder):
+                del rows[folder]
+        changed = {folder: name for folder in folders if folder not in rows and (name := source.name_of(folder))}
         listing = Listing([], {})
         if changed or len(rows) < len(known) or not self._is_loaded:
             listing = self._update(store, source, rows, changed, known)
@@ -141,7 +137,7 @@ class Index:
         passing, unsaved = Listing([], {}), dict[str, bytes]()
 
         def save() -> None:
-            file.save(unsaved, lambda folder: rows[folder].quick == quick_stamp(store, folder))
+            file.save(unsaved, lambda folder: bool(unchanged(store, [folder], rows)))
             unsaved.clear()
 
         for folder, name in changed.items():

@@ -1,7 +1,8 @@
 """What the index keeps of one run, and the stamps that tell whether that still holds.
 
 Every writer, plain Git and older releases included, makes a lock file in refs/heads to move a branch, and that
-changes the folder's time. So one `stat` shows whether a run was written to, and no commit has to tell the index.
+changes the folder's time. A runner that takes a lease touches it too. So one `stat` shows whether a run has
+changed, and no commit has to tell the index.
 """
 
 from __future__ import annotations
@@ -12,6 +13,7 @@ import os
 import sys
 import time
 import zlib
+from collections.abc import Iterable, Mapping
 from typing import Any, NamedTuple
 
 from gitstate._storage import disk, journal
@@ -35,13 +37,21 @@ class Stamps(NamedTuple):
     """Whether any later change is sure to give other stamps."""
 
 
-def quick_stamp(store: int, folder: str) -> int | None:
-    """`store` is a descriptor of the store's folder."""
-    try:
-        status = os.stat(folder + "/refs/heads", dir_fd=store)
-    except OSError:
-        return None
-    return hash((status.st_ino, status.st_ctime_ns))
+def unchanged(store: int, folders: Iterable[str], rows: Mapping[str, Row]) -> dict[str, Row]:
+    """The rows whose quick stamps still hold. `store` is a descriptor of the store's folder.
+
+    This loop is nearly all the time of a query, so it calls nothing but `stat`.
+    """
+    found = {}
+    for folder in folders:
+        if (row := rows.get(folder)) is not None:
+            try:
+                status = os.stat(folder + "/refs/heads", dir_fd=store)
+            except OSError:
+                continue
+            if status.st_ino + status.st_ctime_ns == row.quick:
+                found[folder] = row
+    return found
 
 
 def stamps(store: int, folder: str) -> Stamps:
@@ -56,7 +66,7 @@ def stamps(store: int, folder: str) -> Stamps:
     boot = zlib.crc32(disk.boot_id()) if os.access(f"{folder}/{journal.NAME}", os.F_OK, dir_fd=store) else 0
     newest = max([changed for _, changed in marks])
     tick = _TICK_NS if newest % 1_000_000_000 else _COARSE_TICK_NS
-    return Stamps(hash(marks[0]), hash((*marks, boot)), now - newest > tick)
+    return Stamps(sum(marks[0]), hash((*marks, boot)), now - newest > tick)
 
 
 class Row(NamedTuple):

@@ -6,7 +6,6 @@ fork or a resume reused does not count again. Where the calls were dropped, what
 
 from __future__ import annotations
 
-import threading
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple
@@ -14,6 +13,7 @@ from typing import Any, NamedTuple
 from gitstate._format.commits import Commit
 from gitstate._format.entries import CALL
 from gitstate._format.nodes import Node
+from gitstate._storage.locks import ThreadLock
 from gitstate._store.call_log import CallLog, LogEntry
 from gitstate._store.history import CALLS_BRANCH, History
 from gitstate._store.prices import price
@@ -89,7 +89,7 @@ class Meter:
 
     def __init__(self, history: History, log: CallLog) -> None:
         self._history, self._log = history, log
-        self._lock = threading.Lock()
+        self._lock = ThreadLock()
         self._reset()
 
     def read(self, head: Commit) -> Reading:

@@ -45,7 +45,9 @@ def _report(history: History, log: CallLog, branch: str) -> dict[str, Any]:
         if _ERROR in writes:
             errors.append(_error(writes[_ERROR]))
         elif _INTERRUPT in writes:
-            questions += _questions(node, writes[_INTERRUPT])
+            # An interrupt in a task of the functional API is written again by each task that called it.
+            asked = {question.id for question in questions if question.id}
+            questions += [question for question in _questions(node, writes[_INTERRUPT]) if question.id not in asked]
     if errors:  # the siblings of a task that raised are cancelled
         return {
             "status": "failed",

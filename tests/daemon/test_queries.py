@@ -28,7 +28,8 @@ def test_an_agent_asks_gets_its_answer_and_fails(either, direct, name):
 
 
 @pytest.mark.parametrize(
-    ("status", "options"), [("running", {}), ("done", {"ask": 1}), ("waiting", {"error": "x"}), ("failed", {"error": 1})]
+    ("status", "options"),
+    [("running", {}), ("done", {"ask": 1}), ("waiting", {"error": "x"}), ("failed", {"error": 1})],
 )
 def test_a_mark_that_makes_no_sense_is_refused(either, name, status, options):
     run = either.create(name)

@@ -108,7 +108,7 @@ def test_a_packed_branch_that_git_deletes_is_seen(store):
     store.close()
     git(store.open("a").path, "pack-refs", "--all")
     assert assert_right(store)["a"].ready
-    git(store.open("a").path, "update-ref", "-d", "refs/heads/gitstate-calls")
+    git(store.open("a").path, "-c", "core.hooksPath=none", "update-ref", "-d", "refs/heads/gitstate-calls")
     assert not assert_right(store)["a"].ready
 
 
