@@ -15,6 +15,8 @@ from gitstate._cli.terminal import line
 from gitstate._cli.tracebacks import users_traceback
 from gitstate._errors import GitStateError
 
+_SEPARATED = "gitstate.separated"
+
 
 class Command(click.Command):
     examples: Sequence[str] = ()
@@ -23,6 +25,10 @@ class Command(click.Command):
         # Never wrapped, so that they can be pasted.
         with formatter.section("Examples" if len(self.examples) > 1 else "Example"):
             formatter.write("".join(f"  {example}\n" for example in self.examples))
+
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        ctx.meta[_SEPARATED] = "--" in args
+        return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> int:
         assert self.callback
@@ -36,6 +42,11 @@ class Command(click.Command):
             if not users_traceback(error):
                 raise
             return report(error, as_json=as_json)
+
+
+def has_separator() -> bool:
+    """Whether the command line that is running holds `--`, which click does not pass on."""
+    return bool(click.get_current_context().meta.get(_SEPARATED))
 
 
 def command(

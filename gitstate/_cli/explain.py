@@ -11,9 +11,10 @@ from gitstate._analysis import bisect as bisecting
 from gitstate._analysis import blame as blaming
 from gitstate._analysis import compare as comparing
 from gitstate._analysis.results import Blame, Comparison, Decision, Difference, Drift, StepDrift, StepRef
+from gitstate._cli.agents import Agent, agent_parameters, take_agent
 from gitstate._cli.changes import path_name, unified_lines
 from gitstate._cli.checks import load_check
-from gitstate._cli.command import FLOW, SNAPSHOT, command
+from gitstate._cli.command import SNAPSHOT, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.inputs import JSON_FILE
 from gitstate._cli.running import initial_state
@@ -147,31 +148,48 @@ def _left_out(number: int, option: str) -> Iterator[str]:
         yield dim(f"  … {number:,} more; {option} lists them.")
 
 
-@command('gitstate drift report.py -n 5 --goal "Why is the sky blue?"', "gitstate drift support.py --input ticket.json")
-@click.argument("flow", type=FLOW)
+@command(
+    'gitstate drift report.py -n 5 --goal "Why is the sky blue?"',
+    "gitstate drift support.py --input ticket.json",
+    "gitstate drift -n 3 -- python agent.py",
+)
 @click.option("-n", "times", metavar="N", type=click.IntRange(min=2), default=5, help="How many runs. Default: 5.")
 @click.option("--goal", metavar="TEXT", help="Start from this goal.")
 @click.option("--input", "input_file", metavar="FILE", type=JSON_FILE, help="Start from this JSON state; - is stdin.")
-@click.option("--model", metavar="NAME", help="The model for ctx.llm. Default: $GITSTATE_MODEL.")
+@click.option("--model", metavar="NAME", help="The model to use. Default for ctx.llm: $GITSTATE_MODEL.")
 @click.option("--allow-effects", is_flag=True, help="Let calls with effect=True happen in every run.")
-def drift(env: Environment, flow: str, times: int, goal: str | None, input_file: str | None, **options: Any) -> int:
-    """Run FLOW several times on one input, and say which steps vary.
+@agent_parameters
+def drift(env: Environment, times: int, goal: str | None, input_file: str | None, **options: Any) -> int:
+    """Run FLOW or COMMAND several times on one input, and say which steps vary.
 
     Each step is stable, a source of variation, or only downstream of one. Every run calls the model. A call with
-    effect=True happens in the first run; later runs reuse its record or stop. The runs stay in the store, for
-    `gitstate compare`. Exits with 1 if a step varies or a run fails.
+    effect=True happens in the first run; later runs reuse its record or stop. So does every tool of a COMMAND that
+    --run-tools does not name. The runs stay in the store, for `gitstate compare`. Exits with 1 if a step varies or
+    a run fails.
     """
     from gitstate._workflows import drift as drifting
 
-    state = None if goal is None and input_file is None else initial_state(goal, input_file)
-    workflow, options["deps"] = env.workflow(flow)
-    env.note(dim(f"Running it {times} times…"))
-    found = drifting.drift(workflow, state, times, store=env.store, **options)
+    agent = take_agent(options, goal=goal, input=input_file, allow_effects=options["allow_effects"])
+    if agent.command:
+        found = _drift_command(env, agent, times)
+    else:
+        state = None if goal is None and input_file is None else initial_state(goal, input_file)
+        workflow, options["deps"] = env.workflow(agent.flow)
+        env.note(dim(f"Running it {times} times…"))
+        found = drifting.drift(workflow, state, times, store=env.store, **options)
     if env.json:
         env.print_json(found)
     else:
         env.print("\n".join(_drift_lines(env, found)))
     return int(bool(found.errors) or any(step.verdict != "stable" for step in found.steps))
+
+
+def _drift_command(env: Environment, agent: Agent, times: int) -> Drift:
+    from gitstate._commands.drift import drift as drift_command
+
+    assert agent.options
+    env.note(dim(f"Running it {times} times…"))
+    return drift_command(env.store, agent.command, times, agent.options, lambda text: env.note(line(text)))
 
 
 def _drift_lines(env: Environment, found: Drift) -> Iterator[str]:

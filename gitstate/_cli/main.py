@@ -17,6 +17,7 @@ if TYPE_CHECKING:
 JOBS: dict[str, dict[str, tuple[str, str]]] = {
     "Run": {
         "run": ("running:run", "Run a workflow as a new run."),
+        "record": ("recording:record", "Record any agent's command as a new run."),
         "resume": ("running:resume", "Go on with a run that is waiting or has failed."),
         "send": ("write:send", "Answer a run that is waiting."),
     },
@@ -41,7 +42,7 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
         "du": ("maintenance:du", "Show the disk that runs take, by state path."),
     },
     "Explain": {
-        "replay": ("running:replay", "Check a workflow's code against a recorded run."),
+        "replay": ("running:replay", "Check an agent's code against a recorded run."),
         "compare": ("explain:compare", "Name the step where two runs part, and why."),
         "drift": ("explain:drift", "Run one input several times, and say which steps vary."),
         "bisect": ("explain:bisect", "Find the first step that fails a check."),
@@ -131,7 +132,7 @@ def cli(store: str | None) -> None:
     """A Git-backed state store for LLM workflows.
 
     RUN@REV names a snapshot. REV is a branch, a hash or its prefix, a step's name (critique#2 for a repeat), or a
-    number along a branch (v2, alt:v2). FLOW is file.py or file.py:name.
+    number along a branch (v2, alt:v2). FLOW is file.py or file.py:name. COMMAND is any program, after `--`.
     """
 
 
@@ -142,8 +143,13 @@ def execute(arguments: Sequence[str]) -> int:
     except Exception as error:
         from gitstate._cli.failures import report
 
-        return report(error, as_json="--json" in arguments)
+        return report(error, as_json=_wants_json(arguments))
     return status or 0
+
+
+def _wants_json(arguments: Sequence[str]) -> bool:
+    """What follows `--` is another program's."""
+    return "--json" in arguments[: arguments.index("--") if "--" in arguments else None]
 
 
 def main() -> NoReturn:
@@ -156,6 +162,6 @@ def main() -> NoReturn:
     if "_GITSTATE_COMPLETE" in os.environ:
         importlib.import_module("gitstate._cli.bash")
     status = execute(sys.argv[1:])
-    if "--json" in sys.argv:
+    if _wants_json(sys.argv):
         os.dup2(2, 1)  # a step that timed out may still be printing
     sys.exit(status)

@@ -9,6 +9,7 @@ from typing import Any
 
 import click
 
+from gitstate._cli.agents import agent_parameters, take_agent
 from gitstate._cli.command import BRANCH, FLOW, RUN, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.inputs import JSON_FILE, assignments, state_file
@@ -23,7 +24,7 @@ _MOST_OUTPUTS_SHOWN = 10
 
 _run = click.argument("run", type=RUN)
 _flow = click.argument("flow", type=FLOW)
-_model = click.option("--model", metavar="NAME", help="The model for ctx.llm. Default: $GITSTATE_MODEL.")
+_model = click.option("--model", metavar="NAME", help="The model to use. Default for ctx.llm: $GITSTATE_MODEL.")
 _fresh = click.option("--fresh", is_flag=True, help="Make calls again instead of reusing their records.")
 _allow_effects = click.option(
     "--allow-effects", is_flag=True, help="Let a call with effect=True run although it may have happened before."
@@ -86,41 +87,62 @@ def resume(env: Environment, run: str, flow: str, branch: str, **options: Any) -
 @command(
     """gitstate fork r1 report.py --at write --branch short --set 'variables/tone="brief"'""",
     "gitstate fork r1 report.py --at plan --branch larger --model gpt-4.1",
+    "gitstate fork refund-17 --at model#2 --branch again --fresh --run-tools lookup -- python agent.py",
 )
 @_run
-@_flow
 @click.option("--at", metavar="STEP", required=True, help="The step to run again, named as any revision is.")
 @click.option("--branch", metavar="NAME", required=True, help="The new branch.")
 @click.option("--set", "values", metavar="PATH=JSON", multiple=True, help="Change the state first. Repeatable.")
 @_model
 @_fresh
 @_allow_effects
-def fork(env: Environment, run: str, flow: str, branch: str, values: tuple[str, ...], **options: Any) -> None:
+@agent_parameters
+def fork(env: Environment, run: str, branch: str, values: tuple[str, ...], **options: Any) -> int:
     """Run again from STEP's parent on a new branch, with changed state, code or model.
 
     The original is untouched. A call whose request is unchanged reuses its record, so a fork pays only for what
     changed. `gitstate compare` shows where the two part, and `gitstate adopt` keeps the fork.
+
+    A recorded COMMAND starts from the top, and gets its recorded answers up to STEP. From there on --model gets its
+    requests, and --fresh asks the model again. A tool with no matching record stops it, unless --run-tools names it.
     """
-    options["set"] = assignments(values, "--set") or None
-    env.store.open(run)
+    opened = env.store.open(run)
+    agent = take_agent(options, opened, set=values, allow_effects=options["allow_effects"])
+    if agent.command:
+        from gitstate._cli.recording import fork_command
+
+        return fork_command(env, opened, options["at"], branch, agent)
+    options["set"], flow = assignments(values, "--set") or None, agent.flow
     workflow, options["deps"] = env.workflow(flow)
     _execute(
         env, run, flow, branch, lambda seen: workflow.fork(env.store, run, branch=branch, on_event=seen, **options)
     )
+    return 0
 
 
-@command("gitstate replay r1 report.py", "gitstate replay r1 report.py --branch short")
+@command(
+    "gitstate replay r1 report.py",
+    "gitstate replay r1 report.py --branch short",
+    "gitstate replay refund-17 -- python agent.py",
+)
 @_run
-@_flow
 @click.option("--branch", type=BRANCH, default=MAIN, help="The branch to check. Default: main.")
-def replay(env: Environment, run: str, flow: str, branch: str) -> None:
+@agent_parameters
+def replay(env: Environment, run: str, branch: str, **options: Any) -> int:
     """Run the workflow's code on a run's recorded calls, and check that every step gives the same state.
 
     No model or tool is called, and the run is not changed. At the first step that differs, it shows the difference
     and its likely cause, and exits with 1.
+
+    A recorded COMMAND must make the same calls and exit with the same status. It is stopped before any tool that
+    gitstate cannot answer for, unless --run-tools names it.
     """
-    env.store.open(run)
-    workflow, deps = env.workflow(flow)
+    opened = env.store.open(run)
+    if (agent := take_agent(options, opened)).command:
+        from gitstate._cli.recording import replay_command
+
+        return replay_command(env, opened, branch, agent)
+    workflow, deps = env.workflow(agent.flow)
     with Progress(branch, quiet=True) as progress:
         replayed = workflow.replay(env.store, run, branch=branch, deps=deps, on_event=progress)
     if env.json:
@@ -128,6 +150,7 @@ def replay(env: Environment, run: str, flow: str, branch: str) -> None:
     else:
         checked = f"{count(replayed.steps, 'step')} and {count(replayed.calls, 'recorded call')}"
         env.print(f"{colour('✓', 'green')} {line(_named(run, branch))} replays exactly: {checked}.")
+    return 0
 
 
 def _execute(env: Environment, name: str, flow: str, branch: str, work: Callable[[Progress], Run]) -> None:

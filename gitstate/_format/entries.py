@@ -26,6 +26,8 @@ ANSWER = EntryKind("answer", erasable=False, ids=("to", "behind"), slot=("inbox"
 BRANCH = EntryKind("branch", erasable=False, ids=("base",))
 WRITES = EntryKind("writes", erasable=False, ids=("task",))
 JOIN = EntryKind("join", erasable=True)
+COMMAND = EntryKind("command", erasable=True)
+INPUT = EntryKind("input", erasable=True)
 
 _KINDS = {kind.name: kind for kind in globals().values() if isinstance(kind, EntryKind)}
 

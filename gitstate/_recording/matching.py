@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from typing import Generic, TypeVar
 
 T = TypeVar("T")
@@ -19,9 +19,14 @@ class Matcher(Generic[T]):
             self._unused[index] = record
             self._by_key.setdefault(key, deque()).append(index)
 
-    def take(self, key: str) -> T | None:
-        waiting = self._by_key.get(key)
-        return self._unused.pop(waiting.popleft()) if waiting else None
+    def take(self, key: str, fits: Callable[[T], bool] = lambda record: True) -> T | None:
+        """The first record with this key that `fits`."""
+        waiting = self._by_key.get(key) or deque()
+        for place, index in enumerate(waiting):
+            if fits(self._unused[index]):
+                del waiting[place]
+                return self._unused.pop(index)
+        return None
 
     def peek(self, key: str) -> T | None:
         waiting = self._by_key.get(key)

@@ -1,0 +1,62 @@
+"""Which tools gitstate can answer for, and the refusal to let any other run again unasked."""
+
+from __future__ import annotations
+
+import shlex
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+from gitstate._commands.options import ALL, Options
+from gitstate._commands.records import Record
+from gitstate._errors import EffectBlocked
+from gitstate._recording.protocols.messages import ToolCall
+from gitstate._values.paths import MISSING, brief
+
+
+class Coverage:
+    """What the adapters have reported in this execution, and what the records show. A session has one."""
+
+    def __init__(self, records: Iterable[Record] = ()) -> None:
+        self.reported: set[str] = set()
+        self.internal: set[str] = set()
+        """A framework's own tools, such as a handoff, which only steer the agent."""
+        self.has_unfit_adapter = False
+        # A tool that an adapter reported then must be reported now. Only one that nobody reports is taken on trust.
+        self._unreported = {
+            str(record.fields.get("called", record.name))
+            for record in records
+            if record.kind == "tool" and not (record.is_uncovered or record.fields.get("reported"))
+        }
+
+    def covers(self, name: str) -> bool:
+        return name in self.reported or (name in self._unreported and not self.has_unfit_adapter)
+
+    def check(self, asked: Sequence[ToolCall], options: Options) -> None:
+        """Refuse an answer that would make the command run a tool that gitstate cannot stop."""
+        allowed = {call.name for call in asked if self.covers(call.name) or options.may_run(call.name)} | self.internal
+        if not (names := list(dict.fromkeys(call.name for call in asked if call.name not in allowed))):
+            return
+        listed, them = " and ".join(map(repr, names)), "it" if len(names) == 1 else "them"
+        stubbed = f" So --stub-tool cannot answer for {them}." if any(name in options.stubs for name in names) else ""
+        raise EffectBlocked(
+            f"The model asks for {listed}, which would really run: gitstate does not cover {them}.{stubbed} "
+            "The command was stopped before it got that answer.",
+            f"Allow that with --run-tools {shlex.quote(','.join(names))}, or cover {them} with @gitstate.tool.",
+            call=names[0],
+            tools=names,
+        )
+
+
+def needs_check(options: Options) -> bool:
+    return ALL not in options.run_tools or bool(options.stubs)
+
+
+def needs_consent(name: str, reason: str, arguments: Any = MISSING, *, can_stub: bool = True) -> EffectBlocked:
+    given = "" if arguments is MISSING else f" with {brief(arguments, 200)}"
+    stub = f", or answer for it with --stub-tool {shlex.quote(name)}[=JSON]" if can_stub else ""
+    return EffectBlocked(
+        f"The tool {name!r} would run{given}, and {reason}. The command was stopped before it.",
+        f"Allow that with --run-tools {shlex.quote(name)}{stub}.",
+        call=name,
+        tools=[name],
+    )

@@ -1,0 +1,135 @@
+"""Getting an answer to the command: from the upstream as it arrives, or from a record."""
+
+from __future__ import annotations
+
+import contextlib
+from collections.abc import Callable
+from typing import Any
+from urllib.parse import urljoin, urlsplit
+
+from gitstate._commands.mismatch import divergence
+from gitstate._commands.server import Exchange
+from gitstate._commands.session import Session
+from gitstate._errors import InvalidState, ModelError, ReplayDivergence
+from gitstate._recording.http.background import wait
+from gitstate._recording.http.feeds import LiveFeed, RecordedFeed, record
+from gitstate._recording.http.sdk_requests import _decoded as decoded
+from gitstate._recording.http.sdk_requests import recorded_outcome
+from gitstate._recording.http.wire import CONNECT_TIMEOUT, Wire
+from gitstate._recording.protocols import asks_for_tool
+from gitstate._recording.protocols.endpoints import streams_array
+from gitstate._recording.protocols.messages import as_object
+from gitstate._recording.recorder import Ticket
+from gitstate._values.records import Call
+
+# The command's own timeout is the one that counts: it hangs up, and then so does the proxy.
+_TIMEOUTS = {"connect": CONNECT_TIMEOUT, "read": None, "write": None, "pool": None}
+_MOST_REDIRECTS, _SECONDS_TO_LEAVE = 5, 5.0
+_NO_WAIT = {"retry-after-ms": "1"}
+
+
+def forward(
+    exchange: Exchange, url: str, ticket: Ticket, session: Session, check: Callable[[Any], None] | None
+) -> None:
+    """`check` sees the whole response before the command gets any part that asks for a tool, and may raise."""
+    try:
+        wire = _send(exchange, url)
+    except ModelError:
+        if exchange.left.is_set():
+            error = ModelError("The command hung up before the model had answered.", reason="left")
+        ticket.fail(error)
+        _send_failure(exchange, error.message, error.details, {})
+        return
+    headers = {name: value for name, value in wire.headers.items() if name != "content-encoding"}
+    if wire.streaming:
+        feed = LiveFeed(wire, ticket)
+        exchange.on_leave(feed.close)
+        exchange.start_stream(wire.status, headers)
+        _stream(exchange, feed, check)
+        return
+    wire.close()
+    if 200 <= wire.status < 300:
+        response = decoded(wire.headers, wire.body)
+        try:
+            record(ticket, response, status=wire.status)
+        except InvalidState:  # JSON that is nested too deeply is still text
+            record(ticket, wire.body.decode(errors="replace"), status=wire.status)
+        if check:
+            check(response)
+    else:
+        ticket.fail(wire.refusal())
+        if 300 <= wire.status < 400:
+            session.notice("The model server redirects to another host, where calls are not recorded.")
+    exchange.send(wire.status, headers, wire.body)
+
+
+def send_recorded(exchange: Exchange, call: Call) -> None:
+    if call.error:
+        details = failure_details(call.error)
+        if details.get("reason") == "left":  # it hung up then, so it will now
+            exchange.left.wait((call.seconds or 0) + _SECONDS_TO_LEAVE)
+        _send_failure(exchange, str(call.error.get("message")), details, _NO_WAIT)
+        return
+    status, headers, body = recorded_outcome(call.response, call.status)
+    if isinstance(body, bytes):
+        exchange.send(status, headers, body)
+        return
+    exchange.start_stream(status, headers)
+    try:
+        _stream(exchange, body, None)
+    except ReplayDivergence:  # the recorded command left the stream here
+        if not exchange.left.wait((call.seconds or 0) + _SECONDS_TO_LEAVE):
+            message = "The command reads further into a model's stream than it did when it was recorded."
+            raise divergence(None, message, "Fork the run at that step to ask the model again.") from None
+
+
+def failure_details(error: Any) -> dict[str, Any]:
+    """Of a recorded `ModelError`: its `status` and `body`, or the `reason` why there is none."""
+    return as_object(as_object(as_object(error).get("attributes")).get("details"))
+
+
+def _send(exchange: Exchange, url: str) -> Wire:
+    """Follows a redirect only within the upstream's own origin."""
+    # The shared client decodes the body, so it must be the one to say which encodings it can.
+    headers, is_array = {**exchange.headers, "accept-encoding": "gzip, deflate"}, streams_array(url)
+    for _ in range(_MOST_REDIRECTS):
+        wire = Wire(exchange.method, url, headers, exchange.content, _TIMEOUTS, streams_array=is_array)
+        exchange.on_leave(wire.close)
+        wait(wire.send())
+        if wire.status not in (307, 308):
+            break
+        moved = urljoin(url, wire.headers.get("location", ""))
+        if urlsplit(moved)[:2] != urlsplit(url)[:2]:
+            break
+        url = moved
+    exchange.content = b""
+    return wire
+
+
+def _stream(exchange: Exchange, feed: LiveFeed | RecordedFeed, check: Callable[[Any], None] | None) -> None:
+    held: list[bytes] = []
+    is_whole = False
+    with contextlib.suppress(ModelError):
+        while event := wait(feed.next()):
+            if held or (check and asks_for_tool(event)):
+                held.append(event.encode())
+            else:
+                exchange.send_chunk(event.encode())
+        is_whole = True
+    if check:
+        check(feed.response)
+    if held:
+        exchange.send_chunk(b"".join(held))
+    if is_whole and not exchange.left.is_set():
+        exchange.send_chunk(b"")
+    else:
+        exchange.drop()
+
+
+def _send_failure(exchange: Exchange, message: str, details: dict[str, Any], headers: dict[str, str]) -> None:
+    status, body = details.get("status"), details.get("body")
+    if type(status) is int and type(body) is str:
+        kind = "application/json" if body.lstrip().startswith(("{", "[")) else "text/plain"
+        exchange.send(status, {**headers, "content-type": kind}, body.encode(errors="replace"))
+    else:
+        exchange.refuse(502, message, headers)

@@ -1,0 +1,140 @@
+"""Reading a recorded command back: its calls, its end, its command line and its input."""
+
+from __future__ import annotations
+
+import functools
+from dataclasses import dataclass, replace
+from typing import Any, NamedTuple
+
+from gitstate._errors import InvalidArgument
+from gitstate._format.commits import Commit
+from gitstate._store.call_entries import load_call
+from gitstate._store.call_log import CallLog, slot_for
+from gitstate._store.history import MAIN
+from gitstate._store.interface import call_log_of, history_of
+from gitstate._store.run import Run
+from gitstate._store.snapshot import Snapshot
+from gitstate._values.records import Call, StepRecord
+
+MODEL, EXIT = "model", "exit"
+COMMAND_SLOT, INPUT_SLOT = slot_for("command"), slot_for("input")
+
+
+@dataclass(eq=False)
+class Record:
+    """One step of a recorded command, and its one call. Bodies are read when they are needed."""
+
+    log: CallLog
+    commit: Commit
+    step: StepRecord
+    label: str
+    """What a user calls it: `model#3`."""
+    execution: int
+    kept: bool = True
+    """Whether it lies before the fork point. In a replay all do."""
+    used: bool = False
+
+    @property
+    def id(self) -> str:
+        return self.step.calls[0]["id"]
+
+    @property
+    def kind(self) -> str:
+        return self.step.calls[0]["kind"]
+
+    @property
+    def name(self) -> str:
+        return self.step.calls[0]["name"]
+
+    @functools.cached_property
+    def fields(self) -> dict[str, Any]:
+        if entry := self.log.find(self.id):
+            return self.log.fields(entry)
+        return vars(load_call(self.log, self.id))  # raises CallNotFound
+
+    @property
+    def key(self) -> str:
+        return str(self.fields.get("key", ""))
+
+    @property
+    def is_uncovered(self) -> bool:
+        return bool(self.step.meta.get("uncovered"))
+
+    @property
+    def is_finished(self) -> bool:
+        return bool(self.fields.get("complete", True))
+
+    def load(self) -> Call:
+        return load_call(self.log, self.id)
+
+    def answered(self) -> Call:
+        """Without its request, which is most of a model call's size."""
+        entry = self.log.find(self.id)
+        assert entry or self.fields
+        fields = {name: value for name, value in self.fields.items() if name in Call.__dataclass_fields__}
+        return Call(**{**fields, "response": entry and self.log.body(entry, "response"), "id": self.id})
+
+    def asked(self) -> Call:
+        """The request as the command made it, before a fork gave it another model."""
+        call = self.load()
+        original = self.fields.get("asked")
+        return replace(call, request=call.request | original) if type(original) is dict else call
+
+
+class Recording(NamedTuple):
+    records: list[Record]
+    exit: Snapshot | None
+    """None if the command's end was not recorded."""
+
+
+class Launch(NamedTuple):
+    """How a run's command was started. All is empty where the calls were dropped."""
+
+    command: list[str]
+    variables: list[str]
+    """Those that were proxied beside the usual four."""
+    stdin: bytes | None
+    """None if it read a terminal, or too much to keep."""
+
+
+def is_command(run: Run) -> bool:
+    history = history_of(run)
+    return "command" in history.settings(history.head(MAIN)).origin
+
+
+def read_recording(run: Run, head: Commit) -> Recording:
+    if not is_command(run):
+        raise InvalidArgument(
+            f"Run {run.name!r} is not the recording of a command.",
+            "Give the workflow's file in place of `-- COMMAND`, or record the command with `gitstate record`.",
+        )
+    history, log = history_of(run), call_log_of(run)
+    records, ending, execution, counts = [], None, 0, dict[str, int]()
+    for commit in reversed(list(history.lineage(head, follow_adopted=True))):
+        execution += commit.kind == "fork"
+        if not commit.trailer("Position"):
+            continue
+        step = history.step(commit)
+        counts[commit.subject] = counts.get(commit.subject, 0) + 1
+        if step.calls:
+            label = commit.id.hex()[:8] if step.kind == "failure" else f"{step.name}#{counts[commit.subject]}"
+            records.append(Record(log, commit, step, label, execution))
+        elif step.name == EXIT:
+            ending = Snapshot(run, commit)
+    return Recording(records, ending)
+
+
+def read_launch(run: Run) -> Launch:
+    log = call_log_of(run)
+    began, ended = (next(iter(log.in_slot(slot)), None) for slot in (COMMAND_SLOT, INPUT_SLOT))
+    fields = log.fields(began) if began else {}
+    stdin = log.body(ended, "stdin") if ended else None
+    return Launch(
+        _words(fields.get("command")),
+        _words(fields.get("variables")),
+        stdin.encode() if type(stdin) is str else stdin if type(stdin) is bytes else None,
+    )
+
+
+def _words(value: Any) -> list[str]:
+    return [str(word) for word in value] if type(value) is list else []

@@ -1,0 +1,73 @@
+"""Running a command against a run. Each function may be called from several threads at once, given `quiet`."""
+
+from __future__ import annotations
+
+import contextlib
+import threading
+from collections.abc import Mapping, Sequence
+
+from gitstate._commands.child import Child, CommandNotStarted, check_command
+from gitstate._commands.executions import Execution, environ_of, open_fork, open_recording, open_replay
+from gitstate._commands.options import Options, Outcome
+from gitstate._commands.streams import has_input
+from gitstate._errors import GitStateError
+from gitstate._recording.http.background import shared_client
+from gitstate._store.history import MAIN
+from gitstate._store.run import Run
+from gitstate._store.snapshot import Snapshot
+from gitstate._store.store import Store
+
+
+def record(
+    store: Store,
+    name: str | None,
+    command: Sequence[str],
+    options: Options,
+    *,
+    labels: Mapping[str, str] | None = None,
+    source: Snapshot | None = None,
+) -> Outcome:
+    """Run the command as a new run. With a `source`, which may be in another store, it runs as a fork of that does."""
+    check_command(command, environ_of(options))
+    execution = open_recording(store, name, command, options, labels, source)
+    try:
+        return _run(execution, command)
+    except CommandNotStarted:
+        store.remove(execution.session.run.name, force=True)
+        raise
+
+
+def replay(store: Store, run: Run, command: Sequence[str], options: Options, *, branch: str = MAIN) -> Outcome:
+    """Answer every call from the branch's records. The outcome has an error unless all was as recorded."""
+    check_command(command, environ_of(options))
+    return _run(open_replay(store, run, branch, command, options), command)
+
+
+def fork(
+    store: Store, run: Run, command: Sequence[str], options: Options, *, at: Snapshot | str, branch: str
+) -> Outcome:
+    """Answer the calls before step `at` from their records, and record the rest on `branch`."""
+    check_command(command, environ_of(options))
+    return _run(open_fork(store, run, at, branch, command, options), command)
+
+
+def _run(execution: Execution, command: Sequence[str]) -> Outcome:
+    session, options = execution.session, execution.session.options
+    stdin = options.stdin
+    if stdin is None and execution.recorded and execution.recorded.stdin and (options.quiet or not has_input()):
+        stdin = execution.recorded.stdin
+    if stdin is None and options.quiet:
+        stdin = b""
+    with execution:
+        child = Child(command, execution.environment(), session.workspace.folder, stdin, options.quiet)
+        session.on_stop = child.stop
+        with child:
+            if session.steps:
+                threading.Thread(target=_prepare_network, name="gitstate-prepare", daemon=True).start()
+            return execution.finish(child.wait())
+
+
+def _prepare_network() -> None:
+    """Loading the HTTP client and its certificates takes about as long as an agent needs to start."""
+    with contextlib.suppress(GitStateError):
+        shared_client()

@@ -1,0 +1,152 @@
+"""One execution of a command, or one recording that the daemon holds open: all that its calls share."""
+
+from __future__ import annotations
+
+import threading
+import time
+from collections import Counter
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import Any, cast
+
+from gitstate._commands.answers import Answers, Found
+from gitstate._commands.consent import Coverage
+from gitstate._commands.keys import Keys
+from gitstate._commands.options import Options
+from gitstate._commands.records import Record
+from gitstate._commands.steps import Steps
+from gitstate._commands.turns import Turns
+from gitstate._commands.workspace import Workspace
+from gitstate._errors import GitStateError
+from gitstate._recording.recorder import CallPolicy, Recorder
+from gitstate._recording.sources import CallSource
+from gitstate._store.interface import call_log_of
+from gitstate._store.run import Run
+from gitstate._values.paths import Path
+from gitstate._values.records import Call, StepMeta
+
+_MOST_NOTICES = 20
+
+
+class Session:
+    """A first recording has no `answers`, and a replay no `steps`. `executions.py` makes sessions."""
+
+    def __init__(
+        self, run: Run, branch: str, options: Options, keys: Keys, steps: Steps | None, answers: Answers | None
+    ) -> None:
+        self.run, self.branch, self.options, self.keys = run, branch, options, keys
+        self.steps, self.answers = steps, answers
+        records = answers.records if answers else ()
+        self.workspace = Workspace(options.folder)
+        self.coverage = Coverage(records)
+        self.turns = Turns()
+        self.lock = threading.RLock()
+        """Held to change the turns, the counts or the open tools. Never while waiting for the network."""
+        self.counts = Counter[str]()
+        self.temperatures: dict[float | None, None] = {}
+        self.uncovered: dict[str, None] = {}
+        self.notices: dict[str, None] = {}
+        self.error: GitStateError | None = None
+        self.on_stop: Callable[[], None] = lambda: None
+
+    def stop(self, error: GitStateError) -> None:
+        """Refuse every further call, and end the command. Never call it with the lock held."""
+        with self.lock:
+            self.error = self.error or error
+        self.on_stop()
+
+    def notice(self, text: str) -> None:
+        with self.lock:
+            if len(self.notices) < _MOST_NOTICES:
+                self.notices[self.keys.redact(text)[:1000]] = None
+
+    def carry(self, records: Sequence[Record]) -> None:
+        """Give this branch the steps of calls that a reused tool had made."""
+        for record in records if self.steps else ():
+            assert self.steps
+            call = record.load()
+            if record.log is not call_log_of(self.run):
+                kept = {name: record.fields[name] for name in _CARRIED if name in record.fields}
+                call = self.steps.write(_as_reused(call), reused=True, **kept)
+            self.steps.commit(call, record.step.meta, reused=True)
+
+
+_CARRIED = ("key", "python", "called", "reported", "asked")
+
+
+class OpenCall(CallSource):
+    """One call, from its announcement to its step. As each call is a step, each has a recorder of its own.
+
+    `find` looks for its record. `on_written` is told of a call that was made, once that is in the call log.
+    """
+
+    def __init__(
+        self, session: Session, call: Call, find: Callable[[Answers, Call, str], Found], reads: Sequence[Path] = ()
+    ) -> None:
+        self._session, self._find, self._reads = session, find, reads
+        self._began = time.monotonic()
+        self.found = Found()
+        self.key = ""
+        self.meta: dict[str, Any] = {}
+        self.fields: dict[str, Any] = {}
+        """What its entry in the call log holds beside the call."""
+        self.sent: dict[str, Any] = {}
+        """The fields of the call that a fork has changed on the way to the model."""
+        self.on_written: Callable[[Call], None] = self.commit
+        # Temperatures are the command's own affair, which the policy expresses as a creative step.
+        policy = CallPolicy(step=call.name, creative=True, max_temperature=0, model=None, redact=session.keys.redact)
+        self.recorder = Recorder(self, policy, lambda kind, data: None, lambda: False)
+        self.ticket = self.recorder.announce(replace(call, request=session.workspace.to_record(call.request)))
+
+    def answer(self, call: Call, key: str) -> Call | None:
+        session, self.key = self._session, key
+        if session.error:
+            raise session.error
+        if session.answers:
+            self.found = self._find(session.answers, call, key)
+        with session.lock:
+            session.counts[f"{call.kind}s_{self.found.how}"] += 1
+        # A recorded error is the command's to meet, and must not be raised here.
+        return self.found.answer and replace(self.found.answer, error=None)
+
+    def write(self, call: Call, key: str) -> Call:
+        if not (steps := self._session.steps) or self.found.how == "kept":
+            self.on_written(call)
+            return call
+        call, is_told = replace(call, **self.sent), False
+        with self._session.lock:
+            with steps.together():
+                call, is_told = steps.write(call, key=key, **self.fields), True
+                self.on_written(call)
+            if not is_told:  # the run could not even be locked, and the conversation goes on all the same
+                self.on_written(call)
+        return call
+
+    def end(self, result: Any, error: Any = None, *, complete: bool = True) -> None:
+        """Record what a tool gave."""
+        result, error = self.recorder.plain(self._session.workspace.to_record([result, error]))
+        seconds = round(time.monotonic() - self._began, 3)
+        ended = replace(self.ticket.call, response=result, error=error, seconds=seconds, complete=complete)
+        self.recorder.write(ended, self.key)
+
+    def reused(self) -> Call:
+        """The found answer, as a step of this run can name it."""
+        session, found = self._session, self.found
+        assert found.answer
+        call = replace(found.answer, **{"request": self.ticket.call.request, **self.sent})
+        if found.how == "kept" or not session.steps:
+            return call
+        is_own = found.record is not None and found.record.log is call_log_of(session.run)
+        if is_own and not found.is_altered and found.record and found.record.key == self.key:
+            return call
+        python = {} if found.python is None else {"python": found.python}
+        return session.steps.write(_as_reused(call), key=self.key, reused=True, **self.fields, **python)
+
+    def commit(self, call: Call) -> None:
+        if (steps := self._session.steps) and self.found.how != "kept":
+            steps.commit(call, cast(StepMeta, self.meta), self._reads, reused=self.found.how == "reused")
+
+
+def _as_reused(call: Call) -> Call:
+    """A copy cost no tokens."""
+    return replace(call, input_tokens=None, output_tokens=None, seconds=None)
