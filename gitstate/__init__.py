@@ -16,6 +16,7 @@ _EXPORTS = {
         PolicyViolation ReplayDivergence EffectBlocked StepFailed StepTimeout ModelError StorageError
         TransferFailed BranchDiverged SecretFound CorruptRun UnsupportedFormat DaemonUnavailable
         AccessDenied RunCancelled QuestionClosed""",
+    "_files.checkout": "checkout",
     "_sharing.bundles": "export_run import_run",
     "_sharing.cleaning": "clean_copy",
     "_sharing.exchange": "pull push",
@@ -29,6 +30,7 @@ _EXPORTS = {
     "_store.usage": "Usage",
     "_store.verify": "Verification",
     "_recording.protocols.messages": "ToolCall",
+    "_values.file_diff": "FileChange",
     "_values.paths": "MISSING",
     "_values.records": "Call Change Conflict Delivery MergePreview StepRecord Wait",
     "_workflows.context": "Context",
@@ -92,6 +94,7 @@ if TYPE_CHECKING:
     from gitstate._recording.chat.client import Stream as Stream
     from gitstate._recording.chat.reply import Reply as Reply
     from gitstate._recording.protocols.messages import ToolCall as ToolCall
+    from gitstate._files.checkout import checkout as checkout
     from gitstate._sharing.bundles import export_run as export_run
     from gitstate._sharing.bundles import import_run as import_run
     from gitstate._sharing.cleaning import clean_copy as clean_copy
@@ -109,6 +112,7 @@ if TYPE_CHECKING:
     from gitstate._store.summary import RunSummary as RunSummary
     from gitstate._store.usage import Usage as Usage
     from gitstate._store.verify import Verification as Verification
+    from gitstate._values.file_diff import FileChange as FileChange
     from gitstate._values.paths import MISSING as MISSING
     from gitstate._values.records import Call as Call
     from gitstate._values.records import Change as Change

@@ -9,7 +9,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from gitstate_daemon import events, queries, reads, writes
+from gitstate_daemon import events, files, queries, reads, writes
 from gitstate_daemon.failures import handle_failures
 from gitstate_daemon.service import Service
 
@@ -54,6 +54,6 @@ def make_app(service: Service, *, api: bool = True) -> FastAPI:
     )
     app.state.service = service
     handle_failures(app)
-    for module in (writes, reads, queries, events) if api else ():
+    for module in (writes, reads, files, queries, events) if api else ():
         app.include_router(module.router)
     return app

@@ -18,6 +18,7 @@ from gitstate._store.schemas import check_schema
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.summary import RunSummary
 from gitstate._store.watch import Watch, check_cursor
+from gitstate._values.file_diff import FileChange
 from gitstate._values.paths import PathLike, brief
 from gitstate._values.plain import answer_value, to_plain
 from gitstate._values.policy import check_number
@@ -65,6 +66,10 @@ class RemoteRun:
 
     def diff(self, old: Revision, new: Revision) -> list[Change]:
         return [record(Change, change) for change in self._get("/diff", old=revision_text(old), new=revision_text(new))]
+
+    def diff_files(self, old: Revision, new: Revision) -> list[FileChange]:
+        changes = self._get("/diff/files", old=revision_text(old), new=revision_text(new))
+        return [record(FileChange, change) for change in changes]
 
     def watch(
         self,

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import datetime
 import functools
+import os
 from typing import TYPE_CHECKING, Any
 
 from gitstate._client.wire import record
 from gitstate._errors import PathNotFound
+from gitstate._store.files import file_path
 from gitstate._store.snapshot import REQUIRED
 from gitstate._values.paths import PathLike, format_path, parse_path
 from gitstate._values.plain import to_typed
@@ -70,6 +72,12 @@ class RemoteSnapshot:
 
     def calls(self) -> list[Call]:
         return [record(Call, call) for call in self._read("calls")]
+
+    def files(self) -> list[str]:
+        return list(self._read("files"))
+
+    def read_file(self, path: str | os.PathLike[str]) -> bytes:
+        return bytes(self._read("file", path=file_path(path)))
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, RemoteSnapshot) and other.id == self.id

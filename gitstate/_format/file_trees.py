@@ -17,6 +17,7 @@ PLAIN, EXECUTABLE, LINK, FOLDER_MODE = 0o100644, 0o100755, 0o120000, 0o40000
 EMPTY_TREE = make_object(TREE, b"", "files/")
 DEEPEST_PATH = 128
 
+_FOLDERS_KEPT = 50_000
 _ENTRY = re.compile(rb"(40000|100644|100755|120000) ([^\0/]+)\0(.{20})", re.DOTALL)
 
 
@@ -85,26 +86,27 @@ class FileTrees:
     """
 
     def __init__(self, read: Reader) -> None:
-        self._read = read
+        self.read = read
         self._new: dict[bytes, GitObject] = {}
         self._folders: dict[bytes | None, dict[str, FileEntry]] = {None: {}, EMPTY_TREE.id: {}}
+        self._digests: dict[bytes, bytes] = {}
 
     def folder(self, id: bytes | None) -> Mapping[str, FileEntry]:
         """The result is shared: do not change it."""
         if id not in self._folders:
             assert id is not None
-            self._folders[id] = decode_folder(self._read(id, TREE))
+            self._folders[id] = decode_folder(self.read(id, TREE))
         return self._folders[id]
 
     def content(self, entry: FileEntry) -> bytes:
         """A file's bytes, or a link's target."""
         new = self._new.get(entry.id)
-        return new.data if new else self._read(entry.id, BLOB)
+        return new.data if new else self.read(entry.id, BLOB)
 
     def find(self, root: bytes | None, path: str) -> FileEntry | None:
         entry = FileEntry(FOLDER_MODE, root) if root else None
         for name in path.split("/") if path else ():
-            entry = self.folder(_folder_id(entry)).get(name)
+            entry = self.folder(folder_id(entry)).get(name)
         return entry
 
     def walk(self, root: bytes | None) -> Iterator[tuple[str, FileEntry]]:
@@ -121,11 +123,31 @@ class FileTrees:
             was, now = before.get(name), after.get(name)
             if _leaf(was) or _leaf(now):
                 yield FileDifference(prefix + name, _leaf(was), _leaf(now))
-            yield from self.differences(_folder_id(was), _folder_id(now), f"{prefix}{name}/")
+            yield from self.differences(folder_id(was), folder_id(now), f"{prefix}{name}/")
+
+    def digest(self, root: bytes, depth: int = 0) -> bytes:
+        """The id that the folder would have without its empty folders, which Git does not compare either."""
+        if root not in self._digests:
+            _check_depth("/" * depth)
+            entries = self.folder(root)
+            inner = {name: self.digest(entry.id, depth + 1) for name, entry in entries.items() if entry.is_folder}
+            self._digests[root] = root
+            if any(id == EMPTY_TREE.id or id != entries[name].id for name, id in inner.items()):
+                kept = {name: FileEntry(mode, inner.get(name, id)) for name, (mode, id) in entries.items()}
+                kept = {name: entry for name, entry in kept.items() if entry.id != EMPTY_TREE.id}
+                self._digests[root] = make_object(TREE, encode_folder(kept)).id
+        return self._digests[root]
+
+    def holds(self, root: bytes | None, path: str) -> bool:
+        """Whether there is a file at this path, or below it."""
+        entry = self.find(root, path)
+        return entry is not None and (not entry.is_folder or self.digest(entry.id) != EMPTY_TREE.id)
+
+    def add(self, blob: GitObject) -> None:
+        self._new[blob.id] = blob
 
     def add_file(self, path: str, data: bytes, mode: int = PLAIN) -> FileEntry:
-        blob = make_object(BLOB, data, f"files/{path}")
-        self._new[blob.id] = blob
+        self.add(blob := make_object(BLOB, data, f"files/{path}"))
         return FileEntry(mode, blob.id)
 
     def add_folder(self, path: str, entries: dict[str, FileEntry]) -> bytes:
@@ -134,7 +156,7 @@ class FileTrees:
         return tree.id
 
     def edit(self, root: bytes | None, changes: Mapping[str, FileEntry | None], prefix: str = "") -> bytes:
-        """The folder with these paths set, or removed where None. A folder that is left empty goes, as in Git."""
+        """The folder with these paths set, or removed where None."""
         _check_depth(prefix)
         entries = dict(self.folder(root))
         below: dict[str, dict[str, FileEntry | None]] = {}
@@ -147,11 +169,9 @@ class FileTrees:
             else:
                 entries.pop(name, None)
         for name, inner in below.items():
-            id = self.edit(_folder_id(entries.get(name)), inner, f"{prefix}{name}/")
-            if id != EMPTY_TREE.id:
+            id = self.edit(folder_id(entries.get(name)), inner, f"{prefix}{name}/")
+            if id != EMPTY_TREE.id or folder_id(entries.get(name)):
                 entries[name] = FileEntry(FOLDER_MODE, id)
-            elif not _leaf(entries.get(name)):
-                entries.pop(name, None)
         return self.add_folder(prefix, entries)
 
     def merge(self, base: bytes | None, ours: bytes | None, theirs: bytes | None) -> tuple[bytes | None, list[str]]:
@@ -172,8 +192,8 @@ class FileTrees:
                 if _leaf(mine) or _leaf(other):
                     conflicts.append(prefix + name)
                     continue
-                id = self._merge(_folder_id(was), _folder_id(mine), _folder_id(other), f"{prefix}{name}/", conflicts)
-                other = None if id == EMPTY_TREE.id else FileEntry(FOLDER_MODE, id)
+                id = self._merge(folder_id(was), folder_id(mine), folder_id(other), f"{prefix}{name}/", conflicts)
+                other = None if id == EMPTY_TREE.id and not (mine and other) else FileEntry(FOLDER_MODE, id)
             if other:
                 entries[name] = other
             else:
@@ -189,8 +209,14 @@ class FileTrees:
             level = {entry.id for new in fresh if new.type == TREE for entry in self._folders[new.id].values()}
         return NewFiles(root, list(needed.values())[::-1])
 
+    def forget_new(self, ids: Iterable[bytes]) -> None:
+        """These objects are in the run now, and are read from there."""
+        for id in ids:
+            if self._new.pop(id, None) and len(self._folders) > _FOLDERS_KEPT and id != EMPTY_TREE.id:
+                self._folders.pop(id, None)
 
-def _folder_id(entry: FileEntry | None) -> bytes | None:
+
+def folder_id(entry: FileEntry | None) -> bytes | None:
     return entry.id if entry and entry.is_folder else None
 
 

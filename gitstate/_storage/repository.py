@@ -9,7 +9,7 @@ import os
 import re
 import threading
 import weakref
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TypeVar
@@ -163,12 +163,19 @@ class Repository:
         objects: Sequence[GitObject],
         heads: Mapping[str, bytes],
         files: Mapping[str, bytes] | None = None,
+        bulk: Iterable[GitObject] | None = None,
     ) -> Repository:
-        """Make a run appear whole, or raise RunExists. `files` are extra ones, by relative path."""
+        """Make a run appear whole, or raise RunExists. `files` are extra ones, by relative path.
+
+        `bulk` are further objects, which go straight to a pack and are never all in memory.
+        """
         root = os.path.abspath(path)
 
         def fill(staged: str) -> None:
-            Writer(staged, Packs(staged), Refs(staged)).start(heads, objects)
+            packs = Packs(staged)
+            if bulk is not None:
+                packs.add(bulk)
+            Writer(staged, packs, Refs(staged)).start(heads, objects)
 
         with disk.explained("create", root):
             layout.create(root, files or {}, fill)

@@ -15,7 +15,8 @@ from typing import Any, TypeVar
 from gitstate._errors import GitStateError
 from gitstate._format.commits import make_commit
 from gitstate._format.entries import CALL, EntryKind
-from gitstate._format.nodes import FOLDER, JSON, Stored, inside, malformed
+from gitstate._format.file_trees import NewFiles
+from gitstate._format.nodes import FILES, FOLDER, JSON, Stored, inside, malformed
 from gitstate._format.tree import Tree
 from gitstate._storage.locks import ThreadLock
 from gitstate._store.call_index import SAVE_EVERY, CallIndex, entry_of
@@ -50,12 +51,15 @@ class CallLog:
         *,
         id: str = "",
         version: int = 1,
+        own_files: NewFiles | None = None,
     ) -> str:
         """Add an entry durably and give its id. `bodies` are paged as state is; all values must be plain."""
         history = self._history
         tree = Tree(history.repository.read, cut_text=True)
         files = {name: tree.store(body, f"calls/{name}") for name, body in (bodies or {}).items()}
         files[_FIELDS] = tree.objects.add_file(JSON, dumps_indented(dict(fields)), "calls/entry")
+        if own_files and own_files.id:
+            files[FILES] = Stored(FOLDER, own_files.id)
         root = tree.objects.add_folder(files, "calls")
         id = id or secrets.token_hex(16)
         trailers = [("Kind", kind.name), ("Slot", slot), ("Id", id)]
@@ -64,7 +68,7 @@ class CallLog:
             parents = [history.commit(update.head)] if update.head else []
             commit = make_commit(root.id, parents, subject[:200], "gitstate", trailers, max(version, kind.version))
             objects = tree.objects.needed_by(root, [Stored(FOLDER, parent.tree) for parent in parents])
-            update.commit(commit.id, [*objects, commit])
+            update.commit(commit.id, [*(own_files.objects if own_files else ()), *objects, commit])
         if parents and parents[0].depth % SAVE_EVERY == 0:
             # Indexing saves the index, for the next process. The entry stands whatever becomes of that.
             with contextlib.suppress(GitStateError):

@@ -21,6 +21,7 @@ from gitstate._store.call_entries import reported_call, summarise, write_call
 from gitstate._store.call_log import CallLog, slot_for
 from gitstate._store.cancelling import cancel
 from gitstate._store.edits import apply_edits, check_rules
+from gitstate._store.files import file_changes, trees_of
 from gitstate._store.history import MAIN, History, check_branch, stale
 from gitstate._store.marks import mark, mark_name
 from gitstate._store.merge import Merge
@@ -32,6 +33,7 @@ from gitstate._store.summary import RunSummary, summarise_run
 from gitstate._store.usage import Usage, collect, usage
 from gitstate._store.verify import Verification, verify
 from gitstate._store.watch import Watch, check_cursor, follow, seen_at
+from gitstate._values.file_diff import FileChange
 from gitstate._values.paths import PathLike, brief, format_path, parse_path, parse_paths
 from gitstate._values.policy import check_number, check_temperature
 from gitstate._values.records import (
@@ -99,6 +101,11 @@ class Run:
         """The deepest paths at which two states differ."""
         states = [self._history.state(self.at(revision)._commit) for revision in (old, new)]
         return changes_between(self._history.tree(), *states)
+
+    def diff_files(self, old: Snapshot | str, new: Snapshot | str) -> list[FileChange]:
+        """The files in which two snapshots differ."""
+        roots = [self._history.files_id(self.at(revision)._commit) for revision in (old, new)]
+        return list(file_changes(trees_of(self._history), *roots))
 
     def watch(
         self,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import datetime
 import functools
+import os
 from dataclasses import replace
 from typing import TYPE_CHECKING, Any
 
@@ -14,6 +15,7 @@ from gitstate._format.draft import Draft
 from gitstate._format.nodes import Node
 from gitstate._format.tree import Tree
 from gitstate._store.call_entries import load_call
+from gitstate._store.files import read_file, trees_of
 from gitstate._store.history import MAIN, nearest, state_folder
 from gitstate._values.paths import MISSING, Path, PathLike, describe_path, format_path, parse_path
 from gitstate._values.plain import to_plain, to_typed
@@ -97,6 +99,14 @@ class Snapshot:
         return [
             replace(load_call(self._run._log, call["id"]), reused=bool(call.get("reused"))) for call in self.step.calls
         ]
+
+    def files(self) -> list[str]:
+        """The paths of its files, if the run records a folder. They are apart from the state."""
+        return [path for path, _ in trees_of(self._history).walk(self._history.files_id(self._commit))]
+
+    def read_file(self, path: str | os.PathLike[str]) -> bytes:
+        """One file's bytes, or a link's target. Raises `PathNotFound`."""
+        return read_file(self._history, self._commit, path)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Snapshot) and other.id == self.id

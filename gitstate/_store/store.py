@@ -20,6 +20,7 @@ from gitstate._format.merging import MergeFunction
 from gitstate._format.metadata import Settings, encode_settings
 from gitstate._format.names import HASH_MARK, check_name, run_folder, unescape
 from gitstate._format.nodes import JSON
+from gitstate._format.objects import GitObject
 from gitstate._format.tree import Tree
 from gitstate._format.versions import FILES_VERSION
 from gitstate._storage.disk import explained, make_folders
@@ -40,6 +41,7 @@ from gitstate._values.paths import brief
 from gitstate._values.plain import to_plain, utf8
 from gitstate._values.policy import DEFAULT_MAX_TEMPERATURE, check_number
 from gitstate._values.records import StepRecord
+from gitstate._values.records import StepMeta
 from gitstate._values.redaction import Redactor, make_redactor
 from gitstate._values.rules import is_built_in
 from gitstate_hooks.guard import RUN_HOOKS
@@ -239,8 +241,12 @@ class Store:
         origin: dict[str, Any],
         labels: Mapping[str, str] | None = None,
         files: NewFiles | None = None,
+        content: Iterable[GitObject] | None = None,
+        meta: StepMeta | None = None,
+        beside: Mapping[str, bytes] | None = None,
         version: int = 1,
     ) -> Run:
+        """`content` is that of `files`, where it is not among their objects. `beside` goes in the run's folder."""
         if checked := check_labels(labels):
             origin = {**origin, "labels": to_plain(checked, ("labels",), self._redact)}
         settings = Settings(
@@ -257,11 +263,12 @@ class Store:
         draft.set((), {} if state is None else state)
         check_state(settings.schema, tree, draft.root)
         settings_file = tree.objects.add_file(JSON, encode_settings(settings), "run")
-        step = StepRecord(name="start", kind="start", branch=MAIN)
+        step = StepRecord(name="start", kind="start", branch=MAIN, meta=to_plain(meta or {}, redact=self._redact))
         objects = build_commit(tree, [], state_folder(tree, draft.root), settings_file, step, files)
         self._prepare()
         try:
-            repository = Repository.create(self._folder(name), objects, {MAIN: objects[-1].id}, self._run_files(name))
+            extra = {**self._run_files(name), **(beside or {})}
+            repository = Repository.create(self._folder(name), objects, {MAIN: objects[-1].id}, extra, content)
         except RunExists:
             raise RunExists(
                 f"There is already a run {name!r} in {self._path}.",

@@ -50,6 +50,14 @@ class MergeRecord(TypedDict, total=False):
     stale_reads: list[dict[str, str]]
 
 
+class GitState(TypedDict):
+    """The project's own repository: its `head`, its branches and tags, and what is `staged`."""
+
+    head: str
+    refs: dict[str, str]
+    staged: list[str]
+
+
 _ForkedFrom = TypedDict("_ForkedFrom", {"from": list[str]}, total=False)
 
 
@@ -73,6 +81,9 @@ class StepMeta(_ForkedFrom, total=False):
     at: str
     fresh: bool
     langgraph: dict[str, Any]
+    git: GitState
+    left_out: list[str]
+    keep: list[str]
 
 
 @dataclass(frozen=True)
@@ -154,6 +165,8 @@ class Call:
     id: str = ""
     protocol: str | None = None
     status: int | None = None
+    files: dict[str, Any] | None = None
+    """In a run with files, the ids of the trees that a tool found `before` it ran and left `after`."""
     reused: bool = field(default=False, compare=False)
     """Whether its step got it from a record, an earlier attempt's or another branch's, and did not make it."""
 

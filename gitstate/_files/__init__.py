@@ -1,0 +1,1 @@
+"""An agent's working folder: taking snapshots of it, putting them back, and scratch copies of it."""

@@ -1,0 +1,112 @@
+"""Bringing a folder's ignored files into a scratch copy, so that the agent finds its data and its packages."""
+
+from __future__ import annotations
+
+import contextlib
+import glob
+import os
+import shutil
+import stat
+from collections.abc import Callable
+
+from gitstate._errors import InvalidArgument
+from gitstate._files.limits import MB, copy_limit, megabytes
+from gitstate._files.paths import Rewrite
+from gitstate._files.project import Mirror, find_project, is_within
+
+_MOST_PACKAGE_FILES, _MOST_PACKAGE_BYTES = 1000, 32 * MB
+_LARGEST_MAPPED = MB
+_SHARED = "GITSTATE_SHARE"
+
+
+def holds_packages(path: str) -> bool:
+    marks = ("pyvenv.cfg", "conda-meta")
+    return os.path.basename(path) == "node_modules" or any(os.path.exists(f"{path}/{mark}") for mark in marks)
+
+
+class Copier:
+    """Copies, so that a tool which writes to an ignored file changes only the copy.
+
+    Large folders of installed packages are linked, and so is what the user names in $GITSTATE_SHARE.
+    """
+
+    def __init__(self, source: str, target: str, store: str, convert: Callable[[bytes], bytes]) -> None:
+        self._source, self._target, self._store, self._convert = source, target, os.path.realpath(store), convert
+        self._named = {os.path.normpath(path) for path in os.environ.get(_SHARED, "").split(os.pathsep) if path}
+        self._room = copy_limit()
+        self.shared: list[str] = []
+
+    def bring(self, path: str) -> None:
+        """The folder that holds `path` must be in the copy already, and be no link."""
+        source, target = f"{self._source}/{path}", f"{self._target}/{path}"
+        name = os.path.basename(path)
+        if name in ("__pycache__", ".gitstate") or source == self._store or os.path.lexists(target):
+            return
+        with contextlib.suppress(FileNotFoundError, PermissionError):
+            status = os.lstat(source)
+            if name == ".git":
+                if project := find_project(os.path.dirname(source), above=False):
+                    Mirror(project, os.path.dirname(target)).set_state(project.read_state())
+            elif stat.S_ISLNK(status.st_mode):
+                os.symlink(self._convert(os.readlink(os.fsencode(source))), target)
+            elif stat.S_ISDIR(status.st_mode):
+                self._bring_folder(path, source, target)
+            elif path in self._named:
+                os.symlink(source, target)
+                self.shared.append(path)
+            elif stat.S_ISREG(status.st_mode):
+                self._copy(path, source, target, status)
+
+    def _bring_folder(self, path: str, source: str, target: str) -> None:
+        if f"{self._target}/".startswith(f"{source}/"):
+            return  # the folder for temporary files lies within the project
+        os.mkdir(target)
+        names = os.listdir(source)
+        is_large = holds_packages(source) and not is_within(source, _MOST_PACKAGE_FILES, _MOST_PACKAGE_BYTES)
+        if not (is_large or path in self._named):
+            for name in names:
+                self.bring(f"{path}/{name}")
+            return
+        # The folder itself is real, since a pattern such as `.venv/` does not match a link.
+        self.shared.append(path)
+        for name in names:
+            if name == ".gitignore":
+                self.bring(f"{path}/{name}")
+            else:
+                os.symlink(f"{source}/{name}", f"{target}/{name}")
+
+    def _copy(self, path: str, source: str, target: str, status: os.stat_result) -> None:
+        self._room -= status.st_size
+        if self._room < 0:
+            raise InvalidArgument(
+                f"A scratch copy would need over {megabytes(copy_limit())} of files that are not recorded, "
+                f"such as {path!r}.",
+                f"If no tool writes there, set {_SHARED}={path.partition('/')[0]} to have it linked. "
+                "Or raise $GITSTATE_MAX_COPY_MB.",
+            )
+        if status.st_size > _LARGEST_MAPPED:
+            shutil.copyfile(source, target)
+        else:
+            with open(source, "rb") as original, open(target, "xb") as copy:
+                copy.write(self._convert(original.read()))
+        os.chmod(target, status.st_mode & 0o777)
+        os.utime(target, ns=(status.st_atime_ns, status.st_mtime_ns))
+
+
+def editable_paths(environments: list[str], folder: str, to_copy: Rewrite) -> list[str]:
+    """Where Python must look first, so that a package installed with `pip install -e` comes from the copy."""
+    found = []
+    for environment in environments:
+        site = f"{glob.escape(environment)}/lib/python*/site-packages"
+        for file in sorted(glob.glob(f"{site}/*.pth") + glob.glob(f"{site}/__editable__*.py")):
+            with contextlib.suppress(OSError), open(file, errors="replace") as opened:
+                text = opened.read(_LARGEST_MAPPED)
+                if file.endswith(".pth"):
+                    found += [to_copy.text(line) for line in text.splitlines() if _is_mapped(line, to_copy)]
+                elif to_copy.text(text) != text:
+                    found.append(folder)
+    return list(dict.fromkeys(found))
+
+
+def _is_mapped(line: str, to_copy: Rewrite) -> bool:
+    return line.startswith("/") and to_copy.text(line) != line
