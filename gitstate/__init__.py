@@ -91,10 +91,10 @@ if TYPE_CHECKING:
     from gitstate._errors import StorageError as StorageError
     from gitstate._errors import TransferFailed as TransferFailed
     from gitstate._errors import UnsupportedFormat as UnsupportedFormat
+    from gitstate._files.checkout import checkout as checkout
     from gitstate._recording.chat.client import Stream as Stream
     from gitstate._recording.chat.reply import Reply as Reply
     from gitstate._recording.protocols.messages import ToolCall as ToolCall
-    from gitstate._files.checkout import checkout as checkout
     from gitstate._sharing.bundles import export_run as export_run
     from gitstate._sharing.bundles import import_run as import_run
     from gitstate._sharing.cleaning import clean_copy as clean_copy

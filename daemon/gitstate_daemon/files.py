@@ -6,8 +6,6 @@ from typing import Annotated
 
 from fastapi import APIRouter, Query, Request, Response
 
-from gitstate._client.wire import document
-from gitstate._store.store import Store
 from gitstate._values.file_diff import FileChange
 from gitstate_daemon import operations, responses
 from gitstate_daemon.routing import ExactRoute, Revision, RunName, json_response

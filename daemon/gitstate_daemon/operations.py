@@ -112,6 +112,18 @@ def diff(store: Store, name: str, old: str, new: str) -> bytes:
     return _json(store.open(name).diff(old, new))
 
 
+def list_files(store: Store, name: str, revision: str) -> bytes:
+    return dumps(store.open(name).at(revision).files())
+
+
+def read_file(store: Store, name: str, revision: str, path: str) -> bytes:
+    return store.open(name).at(revision).read_file(path)
+
+
+def changed_files(store: Store, name: str, old: str, new: str) -> bytes:
+    return dumps(document(store.open(name).diff_files(old, new)))
+
+
 def blame(store: Store, name: str, revision: str, path: str) -> bytes:
     return _json(blaming.blame(store.open(name).at(revision), path))
 

@@ -140,6 +140,8 @@ class Connection:
         return transport.handle_request(request)
 
     def _parse(self, response: httpx.Response) -> Any:
+        if response.is_success and response.headers.get("content-type") == "application/octet-stream":
+            return response.read()
         try:
             data = loads(response.read())
             if response.is_success:

@@ -18,7 +18,7 @@ _SECONDS_TO_LOCK = 60
 
 
 class Area:
-    """Its path needs no quoting. It is locked while in use, and one that a killed process left is removed by the next."""
+    """Its path needs no quoting. It is locked while in use; one that a killed process left goes with the next."""
 
     def __init__(self) -> None:
         base = os.path.realpath(tempfile.gettempdir())

@@ -6,16 +6,12 @@ import os
 import stat
 import time
 from collections.abc import Callable, Collection
-from dataclasses import dataclass, field
 
-from gitstate._files.ignore import Rules
-from gitstate._files.limits import Limits, limits_in_force
 from gitstate._files.listing import GITSTATE, IGNORED, REPOSITORY, Listing, Node, Selection, Signature, signature
 from gitstate._files.paths import PathMap
 from gitstate._files.writing import TreeWriter, read_file
 from gitstate._format.file_names import NameCheck, refused_names
 from gitstate._format.file_trees import (
-    EMPTY_TREE,
     EXECUTABLE,
     FOLDER_MODE,
     LINK,
@@ -26,7 +22,6 @@ from gitstate._format.file_trees import (
 )
 from gitstate._format.objects import BLOB, GitObject, make_object
 from gitstate._storage.disk import explained
-from gitstate._values.redaction import Redactor
 
 Notify = Callable[[str], None]
 

@@ -1,7 +1,7 @@
 """Mapping a folder's path between a run's record and the place where the agent works now.
 
 A scratch copy of /home/a/shop lies at PREFIX/home/a/shop. So a path is mapped by putting PREFIX before it, and back
-by taking PREFIX out. The rest stays as it was spelt, whether it is quoted, escaped for a shell or for JSON, or in a URL.
+by taking PREFIX out. The rest stays as it was spelt: quoted, escaped for a shell or for JSON, or in a URL.
 """
 
 from __future__ import annotations
@@ -124,7 +124,7 @@ def _plain_part(path: str) -> str:
 
 
 def _spellings(path: str) -> str:
-    forms = dict.fromkeys([path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD"))])  # type: ignore[arg-type]
+    forms = dict.fromkeys([path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD"))])
     return "(?:" + "|".join("".join(map(_character, form)) for form in forms) + ")"
 
 

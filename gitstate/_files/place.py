@@ -83,7 +83,9 @@ def read_binding(history: History) -> Binding | None:
         binding = Binding(**json.loads((history.repository.path / BINDING_FILE).read_bytes()))
         if binding.settled is not None and len(bytes.fromhex(binding.settled)) != 20:
             return None
-        return binding if binding.run == os.path.realpath(history.repository.path) and _is_path(binding.folder) else None
+        return (
+            binding if binding.run == os.path.realpath(history.repository.path) and _is_path(binding.folder) else None
+        )
     return None
 
 

@@ -181,7 +181,9 @@ class Mirror:
     def _bring_objects(self) -> None:
         """A small store is copied. A large one is borrowed: Git reads it, and adds new objects to its own."""
         source, own = os.path.realpath(f"{self._source.common_folder}/objects"), f"{self._folder}/objects"
-        if not os.path.exists(f"{source}/info/alternates") and is_within(source, _MOST_OBJECT_FILES, _MOST_OBJECT_BYTES):
+        if not os.path.exists(f"{source}/info/alternates") and is_within(
+            source, _MOST_OBJECT_FILES, _MOST_OBJECT_BYTES
+        ):
             with contextlib.suppress(shutil.Error):  # Git may be repacking it
                 shutil.copytree(source, own, copy_function=shutil.copyfile)
                 return

@@ -51,7 +51,9 @@ class Scratch(Workdir):
         self._surroundings: Surroundings | None = None
         self._is_filled = self._is_closed = False
         self._taken_over: list[Any] = []
-        self.kept = [found for found in self._today.differences if self._today.is_kept(found.path)] if self._today else []
+        self.kept = (
+            [found for found in self._today.differences if self._today.is_kept(found.path)] if self._today else []
+        )
         """The files that are as they are today: `old` is the recorded one."""
 
         self._area = Area()
@@ -109,7 +111,9 @@ class Scratch(Workdir):
     def environment(self, variables: Mapping[str, str]) -> dict[str, str]:
         """Variables that were set for the user's folder, made to fit this one."""
         here = replacing(self._names, self.path)
-        mapped = {name: value if name.startswith("GITSTATE_") else here.text(value) for name, value in variables.items()}
+        mapped = {
+            name: value if name.startswith("GITSTATE_") else here.text(value) for name, value in variables.items()
+        }
         linked = [f"{self.path}/{path}" for path in self._surroundings.shared] if self._surroundings else []
         if first := editable_paths([*linked, *filter(None, [variables.get("VIRTUAL_ENV")])], self.path, here):
             mapped["PYTHONPATH"] = os.pathsep.join([*first, *filter(None, [mapped.get("PYTHONPATH")])])

@@ -39,6 +39,9 @@ class Today:
     def is_kept(self, path: str) -> bool:
         return any(not kept or f"{path}/".startswith(f"{kept}/") for kept in self.keep)
 
+    def kept(self) -> list[FileDifference]:
+        return [found for found in self.differences if self.is_kept(found.path)]
+
     def _read(self) -> dict[str, str]:
         def keep_content(blob: GitObject) -> None:
             if self.is_kept(blob.family.removeprefix("files/")):

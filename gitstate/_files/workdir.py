@@ -125,7 +125,9 @@ class OwnFolder(Workdir):
         with _Spool() as spool:
             with explained("read", self.path):
                 files = self.trees.new_files(self._folder.snapshot(keep=spool.add))
-            left_out = sorted(path for path, why in self._folder.left_out().items() if why not in (GITSTATE, REPOSITORY))
+            left_out = sorted(
+                path for path, why in self._folder.left_out().items() if why not in (GITSTATE, REPOSITORY)
+            )
             meta: StepMeta = {"left_out": left_out} if len(left_out) <= _MOST_LEFT_OUT else {}
             if git := self.git_state():
                 meta["git"] = git

@@ -40,8 +40,7 @@ from gitstate._values.labels import check_labels
 from gitstate._values.paths import brief
 from gitstate._values.plain import to_plain, utf8
 from gitstate._values.policy import DEFAULT_MAX_TEMPERATURE, check_number
-from gitstate._values.records import StepRecord
-from gitstate._values.records import StepMeta
+from gitstate._values.records import StepMeta, StepRecord
 from gitstate._values.redaction import Redactor, make_redactor
 from gitstate._values.rules import is_built_in
 from gitstate_hooks.guard import RUN_HOOKS
