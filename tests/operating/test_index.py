@@ -258,3 +258,26 @@ def test_a_query_that_races_a_removal_does_not_put_the_text_back(store, monkeypa
     monkeypatch.setattr(index_rows.Row, "of", removed_meanwhile)
     settle(store)
     assert SECRET.encode() not in file_of(store).read_bytes()
+
+
+def test_a_timer_makes_a_run_ready_with_nothing_written(store, reads, monkeypatch):
+    gitstate.workflow(lambda flow: flow.sleep(3600), name="nap").start(store, "nap")
+    assert [run.ready for run in settle(store)] == [False] * 4
+    later = time.time() + 3601
+    monkeypatch.setattr(time, "time", lambda: later)
+    assert [(run.name, run.status) for run in store.find(ready=True)] == [("nap", "waiting")]
+    assert reads == ["nap"]
+
+
+def test_a_runner_that_is_killed_is_seen_though_no_file_changes(store):
+    program = """if True:
+        import sys, gitstate
+        block = gitstate.step(lambda ctx: print(flush=True) or sys.stdin.read(), name="block")
+        gitstate.workflow(lambda flow: flow.run(block), name="w").start(gitstate.Store(sys.argv[1]), "killed")
+    """
+    pipes = {"stdin": subprocess.PIPE, "stdout": subprocess.PIPE}
+    with subprocess.Popen([sys.executable, "-c", program, store.path], **pipes) as runner:
+        runner.stdout.readline()
+        assert assert_right(store)["killed"].status == "running"
+        runner.kill()
+    assert [(run.name, run.error) for run in store.find(status="failed")] == [("killed", None)]

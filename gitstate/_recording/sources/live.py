@@ -53,7 +53,7 @@ class Reused(CallSource):
             return None
         call = load_call(known.log, known.id)
         if known.log is not scope.log:  # from another run, and this one must replay by itself
-            call = write_call(scope.log, call, scope.slot, key=key, attempt=self._attempts.attempt)
+            call = write_call(scope.log, call, scope.slot, key=key, attempt=self._attempts.attempt, reused=True)
         if known.effect and known.whole:  # so that a retry of the step gets it too
             self._attempts.effects.append(known._replace(log=scope.log, id=call.id))
         return call
