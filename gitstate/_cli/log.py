@@ -14,18 +14,25 @@ from gitstate._cli.changes import path_name
 from gitstate._cli.command import SNAPSHOT, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.graph import Graph
-from gitstate._cli.snapshots import error_line, note_failure, revision_of
+from gitstate._cli.snapshots import error_line, local_time, note_failure, note_queued, revision_of
 from gitstate._cli.terminal import bold, colour, count, dim, line, pad, preview, short
 from gitstate._client.wire import snapshot_document
 from gitstate._format.commits import Commit
 from gitstate._store.history import MAIN, History
 from gitstate._store.interface import commit_of, history_of
 from gitstate._store.lanes import lanes_of
+from gitstate._store.questions import deadline_of
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import MISSING, Path, parse_path
 from gitstate._values.records import CURRENT_STEP, StepRecord, own_arguments
 
-_MARKS = {"failure": ("✗", "red"), "wait": ("○", "yellow"), "merge": ("◆", "magenta"), "adopt": ("◆", "magenta")}
+_MARKS = {
+    "cancel": ("■", "magenta"),
+    "failure": ("✗", "red"),
+    "wait": ("○", "yellow"),
+    "merge": ("◆", "magenta"),
+    "adopt": ("◆", "magenta"),
+}
 _MOST_NAMED = 3
 
 
@@ -56,6 +63,8 @@ def log(env: Environment, run: str, everything: bool, limit: int | None, path: s
         env.print("\n".join(_lines(_branch_by_branch(snapshots, tip) if linked else snapshots, heads, linked=linked)))
         if linked and not any(snapshot.step.error for snapshot in snapshots):
             note_failure(env, tip)
+        if linked:
+            note_queued(env, tip)
     elif path is not None:
         env.note(f"No step changed {path_name(path)}.")
 
@@ -132,8 +141,14 @@ def _outcome(step: StepRecord) -> str:
         return f"failed: {error_line(step.error, 160)}"
     if step.kind == "wait":
         ask = step.meta.get("ask")
-        return colour("asked" + ("" if ask is None else f": {preview(ask)}"), "yellow")
-    parts = [f"answered: {preview(step.returned, 40)}"] if step.kind == "answer" else []
+        said = "slept" if step.meta.get("sleep") else "asked" + ("" if ask is None else f": {preview(ask)}")
+        return colour(said + (f" until {local_time(end)}" if (end := deadline_of(step)) else ""), "yellow")
+    if step.kind == "cancel":
+        return f"cancelled: {line(str(step.meta.get('reason', '')), 160)}".removesuffix(": ")
+    parts = []
+    if step.kind == "answer":
+        ending = "timed out" if step.meta.get("timed_out") else "answered"
+        parts.append("woke" if step.meta.get("sleep") else f"{ending}: {preview(step.returned, 40)}")
     if step.kind == "manual":
         parts.append("made with git")
     if step.merge:
@@ -149,6 +164,8 @@ def _effort(step: StepRecord) -> str:
     parts = [count(len(step.calls), "call")] if step.calls else []
     if reused := sum(bool(call.get("reused")) for call in step.calls):
         parts.append("reused" if reused == len(step.calls) else f"{reused:,} reused")
+    if stale := [line(call["name"], 40) for call in step.calls if "after" in call]:
+        parts.append(f"{_some(stale)} may be stale")
     if step.creative:
         parts.append("creative")
     if step.agent not in ("gitstate", step.name):

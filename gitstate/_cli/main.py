@@ -19,7 +19,10 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
         "run": ("running:run", "Run a workflow as a new run."),
         "record": ("recording:record", "Record any agent's command as a new run."),
         "resume": ("running:resume", "Go on with a run that is waiting or has failed."),
-        "send": ("write:send", "Answer a run that is waiting."),
+        "send": ("operating:send", "Answer a run that is waiting."),
+        "worker": ("worker:worker", "Resume runs as they become ready."),
+        "cancel": ("operating:cancel", "End a run for good, and stop its runner."),
+        "effects": ("operating:effects", "List effects of unknown outcome, or settle one."),
     },
     "Try": {
         "fork": ("running:fork", "Run again from a step, on a new branch."),

@@ -15,6 +15,7 @@ from gitstate._cli.environment import Environment
 from gitstate._cli.inputs import JSON_FILE, assignments, state_file
 from gitstate._cli.labels import label_option
 from gitstate._cli.progress import Progress
+from gitstate._cli.snapshots import local_time
 from gitstate._cli.terminal import colour, count, dim, line, preview, table
 from gitstate._errors import GitStateError, ReplayDivergence, RunExists, StepFailed
 from gitstate._store.history import MAIN
@@ -209,8 +210,10 @@ def _outcome_lines(env: Environment, run: Run, branch: str, progress: Progress, 
     if status == "waiting":
         waits = run.waits(branch)
         yield from (f"  {line(wait.name)} asks: {preview(wait.ask, 500)}" for wait in waits if wait.ask is not None)
-        for name in dict.fromkeys(wait.name for wait in waits):
-            yield f"{dim('Answer:')} {env.command_line('send', run.name, name, 'JSON', branch=branch)}"
+        yield from (f"  {line(wait.name)} lasts until {local_time(wait.deadline)}" for wait in waits if wait.deadline)
+        for wait in (wait for wait in waits if wait.id):
+            words = ("send", run.name, wait.name, "JSON", "--to", wait.id[:8])
+            yield f"{dim('Answer:')} {env.command_line(*words, branch=branch)}"
         yield f"{dim('Go on: ')} {resume_line}"
         return
     outputs = run.head(branch).get("outputs", None)

@@ -2,11 +2,12 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Mapping
 from typing import Any
 
 from gitstate._cli.environment import Environment
-from gitstate._cli.terminal import bold, colour, line, short
+from gitstate._cli.terminal import bold, colour, line, preview, short
 from gitstate._client.wire import snapshot_document
 from gitstate._store.history import MAIN
 from gitstate._store.interface import commit_of, history_of, standing_of
@@ -19,6 +20,10 @@ def revision_of(snapshot: Snapshot) -> str:
     if not branch:
         return snapshot.id[:8]
     return f"v{snapshot.number}" if branch == MAIN else f"{branch}:v{snapshot.number}"
+
+
+def local_time(moment: datetime.datetime) -> str:
+    return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 
 
 def error_line(error: Mapping[str, Any], limit: int | None = None) -> str:
@@ -48,3 +53,11 @@ def note_failure(env: Environment, tip: Snapshot) -> None:
     ):
         error = summary.error
         env.note(f"{line(branch)} has failed: {error_line(error, 400) if error else 'its runner was stopped.'}")
+
+
+def note_queued(env: Environment, tip: Snapshot) -> None:
+    """An answer is no commit until a resume takes it."""
+    if history_of(tip).find_head(tip.branch) == commit_of(tip):
+        for wait in standing_of(tip.run, tip.branch).waits:
+            if wait.answered:
+                env.print(f"An answer to {line(wait.name)} {short(wait.id)} is queued: {preview(wait.answer)}")

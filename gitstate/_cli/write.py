@@ -1,4 +1,4 @@
-"""Commands that write to a run by hand: init, commit, branch and send."""
+"""Commands that write to a run by hand: init, commit and branch."""
 
 from __future__ import annotations
 
@@ -8,12 +8,12 @@ import click
 
 from gitstate._cli.command import BRANCH, RUN, command
 from gitstate._cli.environment import Environment
-from gitstate._cli.inputs import JSON_FILE, assignments, json_file, json_word, state_file
+from gitstate._cli.inputs import JSON_FILE, assignments, json_file, state_file
 from gitstate._cli.labels import label_option
 from gitstate._cli.snapshots import announce
-from gitstate._cli.terminal import line, quoted, short, table
+from gitstate._cli.terminal import line, short, table
 from gitstate._errors import InvalidState
-from gitstate._store.history import MAIN, nearest
+from gitstate._store.history import MAIN
 from gitstate._values.paths import brief
 
 
@@ -111,34 +111,3 @@ def branch(env: Environment, run: str, name: str | None, base: str | None) -> No
     else:
         rows = ([line(each), short(head.id), f"v{head.number} {line(head.step.name)}"] for each, head in heads.items())
         env.print("\n".join(table(rows)))
-
-
-@command(
-    "gitstate send refund-17 approval true",
-    """gitstate send refund-17 approval '{"ok": false, "why": "no receipt"}'""",
-)
-@click.argument("run", type=RUN)
-@click.argument("name")
-@click.argument("answer", metavar="JSON")
-@click.option("--branch", type=BRANCH, default=MAIN, help="The branch that waits. Default: main.")
-@click.option("--request-id", metavar="ID", help="A retry with the same ID is not queued twice.")
-def send(env: Environment, run: str, name: str, answer: str, branch: str, request_id: str | None) -> None:
-    """Queue an answer for the workflow's flow.wait(NAME). `gitstate resume` goes on with it.
-
-    JSON may be - for stdin. An answer may be sent before the workflow asks for it.
-    """
-    opened = env.store.open(run)
-    value = json_file("-") if answer == "-" else json_word(answer, "The answer")
-    opened.send(name, value, branch=branch, request_id=request_id)
-    awaited = [wait.name for wait in opened.waits(branch)]
-    if env.json:
-        env.print_json({"run": run, "branch": branch, "name": name, "awaited": name in awaited})
-        return
-    env.print(f"Queued the answer {line(name)} for {line(run)}.")
-    if name in awaited:
-        env.note(f"Go on with: {env.command_line('resume', run, 'FLOW', branch=branch)}")
-    else:
-        env.note(line(f"The run is not waiting for {quoted(name)} now. {nearest(name, awaited)}".rstrip()))
-
-
-send.ignore_unknown_options = True  # so that -5 is a number

@@ -7,7 +7,6 @@ question open goes to the next that is asked.
 
 from __future__ import annotations
 
-import datetime
 import functools
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
@@ -20,7 +19,7 @@ from gitstate._store.authors import Author
 from gitstate._store.call_log import CallLog, LogEntry, slot_for
 from gitstate._store.history import CALLS_BRANCH, History
 from gitstate._store.lanes import execution_commits, lane_prefix, open_lanes, refuse_lane
-from gitstate._store.questions import open_questions, refuse_cancelled
+from gitstate._store.questions import deadline_of, open_questions, refuse_cancelled
 from gitstate._values.paths import brief
 from gitstate._values.plain import answer_value
 from gitstate._values.records import Delivery, StepRecord, Wait
@@ -149,19 +148,12 @@ def describe_waits(history: History, log: CallLog, branch: str, ids: Iterable[st
             step.name,
             step.meta.get("ask"),
             id="" if is_sleep else question.id.hex(),
-            deadline=_moment(step.meta.get("deadline")),
+            deadline=deadline_of(step),
             answered=answer is not None,
             answer=log.body(answer.entry, "value") if answer else None,
         )
         waits.append(wait)
     return waits
-
-
-def _moment(seconds: Any) -> datetime.datetime | None:
-    try:
-        return datetime.datetime.fromtimestamp(seconds, datetime.UTC)
-    except (TypeError, ValueError, OverflowError, OSError):
-        return None
 
 
 def send(

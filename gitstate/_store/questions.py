@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import datetime
 from collections.abc import Iterable
 
 from gitstate._errors import RunCancelled
@@ -10,6 +11,7 @@ from gitstate._store.call_log import CallLog, slot_for
 from gitstate._store.history import History
 from gitstate._store.lanes import lane_prefix, open_lanes
 from gitstate._values.positions import position_numbers
+from gitstate._values.records import StepRecord
 
 
 def open_questions(history: History, log: CallLog, branch: str, lineage: list[Commit]) -> list[Commit]:
@@ -38,6 +40,13 @@ def is_refused_answer(history: History, log: CallLog, commit: Commit) -> bool:
     if commit.kind != "failure" or "answer" not in history.step(commit).meta:
         return False
     return not log.in_slot(slot_for("caught", commit.id.hex()))
+
+
+def deadline_of(wait: StepRecord) -> datetime.datetime | None:
+    try:
+        return datetime.datetime.fromtimestamp(wait.meta["deadline"], datetime.UTC)
+    except (KeyError, TypeError, ValueError, OverflowError, OSError):
+        return None
 
 
 def cancellation(lineage: Iterable[Commit]) -> Commit | None:

@@ -176,8 +176,11 @@ class Workflow(Bindable[P]):
                 raise _raised_in_replay(self.name, error) from error
         return Replay(driver.replayed_steps, driver.replayed_calls)
 
-    def _pass_over(self, driver: Driver) -> None:
-        """Raise what would stop this code before it has passed all that the branch has recorded."""
+    def _pass_over(self, driver: Driver, *, may_raise: bool = True) -> None:
+        """Raise what would stop this code before it has passed all that the branch has recorded.
+
+        With `may_raise`, an exception of the workflow's own that comes after that is no concern.
+        """
         commits = driver.lineage[::-1]
         cursor = BranchCursor(driver, driver.branch, commits, commits[0])
         try:
@@ -185,12 +188,12 @@ class Workflow(Bindable[P]):
         except Halt as halt:
             raise halt.error from halt.error.__cause__
         except Exception:
-            if cursor.has_record_ahead:
+            if cursor.has_record_ahead or not may_raise:
                 raise
 
-    def _check_resumable(self, run: Run) -> None:
+    def _check_resumable(self, run: Run, *, has_failed: bool) -> None:
         self._declared.state_schema.check_upgrade(run.head())
-        self._pass_over(Driver(run, MAIN, Options(dry_run=True), Bridge(), self._declared))
+        self._pass_over(Driver(run, MAIN, Options(dry_run=True), Bridge(), self._declared), may_raise=has_failed)
 
     def _start(self, store: Store, name: str, state: Any, bridge: Bridge | None = None, **given: Any) -> Run:
         as_bound(self)

@@ -160,6 +160,8 @@ class BranchCursor:
         self.note_caught()
         if self._ahead:
             raise Halt(missing_step(self.history.step(self._ahead[0][0])))
+        if question := self.driver.question_within(self.next_position):
+            raise Halt(missing_step(question))
         self.bring_up_to_date()
 
     def note_caught(self) -> None:
@@ -216,6 +218,8 @@ class BranchCursor:
 
     def go_live(self, wanted: StepRecord) -> None:
         """Nothing is recorded for this operation. A replay ends here."""
+        if wanted.kind in ("step", "wait") and (question := self.driver.question_within(wanted.position)):
+            raise Halt(other_step(wanted, question))
         if self.driver.options.replaying:
             finished = self.driver.run.status(self.driver.branch) == "done"
             raise Halt(other_step(wanted, None)) if finished else Suspend([])

@@ -26,7 +26,7 @@ from gitstate._store.questions import refuse_cancelled
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import brief
-from gitstate._values.positions import is_lane
+from gitstate._values.positions import is_lane, is_within
 from gitstate._values.records import StepRecord
 from gitstate._workflows.engine.bridge import Bridge
 from gitstate._workflows.engine.budget import Budget
@@ -118,6 +118,17 @@ class Driver:
             return self.history.find_head(name)
         id = self._heads.lanes.get(name.removeprefix(f"{self.prefix}."))
         return self.history.commit(id) if id else None
+
+    def question_within(self, position: str) -> StepRecord | None:
+        """An open question of the fan-out at this position, which no other operation may take the place of."""
+        asked = (head for place, head in self._lanes_waiting.items() if is_within(place, position))
+        return next(map(self.history.step, asked), None)
+
+    @functools.cached_property
+    def _lanes_waiting(self) -> dict[str, Commit]:
+        ended = {commit.trailer("Position") for commit in self.lineage}
+        heads = ((p, self.history.commit(id)) for p, id in self.lanes().items() if p.partition(".")[0] not in ended)
+        return {place: head for place, head in heads if head.kind == "wait"}
 
     def refuse_cancelled(self) -> None:
         """Reads only the commits that are new since the last look."""

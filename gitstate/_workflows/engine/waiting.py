@@ -10,6 +10,7 @@ from typing import Any, NamedTuple
 from gitstate._errors import InvalidArgument, InvalidState, PolicyViolation
 from gitstate._format.commits import Commit
 from gitstate._format.names import check_name
+from gitstate._store.questions import deadline_of
 from gitstate._values.decisions import overwrites_decisions
 from gitstate._values.paths import Path, brief, format_path
 from gitstate._values.plain import to_plain, to_typed
@@ -96,8 +97,8 @@ def _end(
     driver = cursor.driver
     with driver.lock, halting():
         ending = _answered(driver, commit, asking, record) or _as_in_original(driver, asking, record)
-    deadline = asking.meta.get("deadline")
-    if ending is None and not (isinstance(deadline, int | float) and deadline <= time.time()):
+    deadline = deadline_of(asking)
+    if ending is None and not (deadline and deadline.timestamp() <= time.time()):
         return None
     cursor.go_live(record)
     try:
@@ -105,8 +106,9 @@ def _end(
             made = _accept(cursor, question, ending)
         else:
             # `send` takes the run's lock too: its answer is either seen here, or finds the question closed.
+            meta: StepMeta = {"timed_out": True, "sleep": True} if question.is_sleep else {"timed_out": True}
             with driver.lock, halting(), cursor.history.locked():
-                timeout = replace(record, returned=cursor.history.plain(question.default), meta={"timed_out": True})
+                timeout = replace(record, returned=cursor.history.plain(question.default), meta=meta)
                 ending = _answered(driver, commit, asking, record) or timeout
                 made = _accept(cursor, question, ending)
     except InvalidState as error:
