@@ -16,7 +16,7 @@ from gitstate._commands.steps import ANSWER, TOOLS
 from gitstate._commands.tool_calls import ToolCalls
 from gitstate._commands.upstreams import Upstream, versioned
 from gitstate._errors import GitStateError, InvalidState
-from gitstate._recording.http.sdk_requests import _recorded_request as decoded_request
+from gitstate._recording.http.sdk_requests import decoded_request
 from gitstate._recording.protocols import read_answer
 from gitstate._recording.protocols.endpoints import CHAT, URL_KEY, read_endpoint, with_model
 from gitstate._recording.protocols.messages import ToolCall, as_object

@@ -37,7 +37,12 @@ def last_report(history: History, log: CallLog, branch: str) -> dict[str, Any]:
 def _shown_by(history: History, head: Commit) -> dict[str, Any]:
     if head.kind == "wait":
         return {"status": "waiting", "waits": [head.id.hex()]}
-    never_ran = head.kind in ("start", "fork") and "workflow" in history.settings(head).origin
+    origin = history.settings(head).origin
+    if "command" in origin and (head.kind in ("start", "fork") or head.trailer("Position")):
+        step = history.step(head)  # only its exit step has a position and no call
+        is_done = step.position and not (step.calls or step.error or step.meta.get("incomplete"))
+        return {"status": "done"} if is_done else {"status": "failed", "error": step.error}
+    never_ran = head.kind in ("start", "fork") and "workflow" in origin
     return {"status": "failed" if never_ran or head.kind == "failure" else "done"}
 
 

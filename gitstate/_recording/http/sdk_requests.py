@@ -55,7 +55,7 @@ class SdkCalls:
     ) -> Job[Outcome]:
         """Raises ModelError when no response came."""
         self._recorder.check_open()
-        endpoint, body = read_endpoint(method, url), _recorded_request(headers, content)
+        endpoint, body = read_endpoint(method, url), decoded_request(headers, content)
         call = read_call(endpoint, body, headers.get("content-type", ""))
         former = former_call(call, path_name(method, url), body)
         earlier = self._take(call, repeated=headers.get("x-stainless-retry-count", "0") != "0")
@@ -85,7 +85,7 @@ class SdkCalls:
         wire.close()
         if not 200 <= wire.status < 300:
             return self._failed(_Failure(call, wire.refusal(), ticket), received)
-        response = record(ticket, _decoded(wire.headers, wire.body), status=wire.status)
+        response = record(ticket, decoded(wire.headers, wire.body), status=wire.status)
         return recorded_outcome(response, wire.status, received)
 
     def _take(self, call: Call, *, repeated: bool) -> _Failure | None:
@@ -117,13 +117,13 @@ class SdkCalls:
                 failure.ticket.fail(failure.error)
 
 
-def _recorded_request(headers: Mapping[str, str], content: bytes) -> Any:
+def decoded_request(headers: Mapping[str, str], content: bytes) -> Any:
     boundary = headers.get("content-type", "").partition("boundary=")[2].strip('"')
     # An upload's parts are separated by a random word, which must not keep it from matching its record.
-    return _decoded(headers, content.replace(boundary.encode(), b"boundary") if boundary else content)
+    return decoded(headers, content.replace(boundary.encode(), b"boundary") if boundary else content)
 
 
-def _decoded(headers: Mapping[str, str], content: bytes) -> Any:
+def decoded(headers: Mapping[str, str], content: bytes) -> Any:
     """A JSON document as its value and text as text, so that they can be read and redacted; the rest as bytes."""
     with contextlib.suppress(ValueError, RecursionError):
         if "json" in headers.get("content-type", "") and isinstance(value := json.loads(content), dict | list):
