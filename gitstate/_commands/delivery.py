@@ -13,8 +13,7 @@ from gitstate._commands.session import Session
 from gitstate._errors import InvalidState, ModelError, ReplayDivergence
 from gitstate._recording.http.background import wait
 from gitstate._recording.http.feeds import LiveFeed, RecordedFeed, record
-from gitstate._recording.http.sdk_requests import decoded
-from gitstate._recording.http.sdk_requests import recorded_outcome
+from gitstate._recording.http.sdk_requests import decoded, recorded_outcome
 from gitstate._recording.http.wire import CONNECT_TIMEOUT, Wire
 from gitstate._recording.protocols import asks_for_tool
 from gitstate._recording.protocols.endpoints import streams_array

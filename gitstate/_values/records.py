@@ -80,6 +80,13 @@ class StepMeta(_ForkedFrom, total=False):
     finish_order: list[int]
     at: str
     fresh: bool
+    conversation: int
+    uncovered: bool
+    attempts: int
+    encloses: str
+    inside: str
+    during: list[str]
+    incomplete: str
     langgraph: dict[str, Any]
     git: GitState
     left_out: list[str]
