@@ -18,7 +18,6 @@ _HEADER = re.compile(
 _SEAL = re.compile(rb"\nGitstate: (\d{1,9}) (\d{1,15}) (\d{1,15}) ([0-9a-f]{12})\n\Z")
 _UNPRINTABLE = re.compile(r"[\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]|\A | \Z")
 _OWN_ADDRESS = "gitstate@localhost"
-_NOT_IN_AUTHOR = re.compile(r"[<>]")
 
 
 class Commit(NamedTuple):
@@ -52,6 +51,8 @@ class Commit(NamedTuple):
 
 def printable(text: str) -> str:
     """Text on one line with no control characters. Different texts stay different."""
+    if text.isprintable() and "\\" not in text and text.strip(" ") == text:
+        return text
     return _UNPRINTABLE.sub(lambda found: "\\\\" if found[0] == "\\" else f"\\u{ord(found[0]):04x}", text)
 
 
@@ -68,28 +69,31 @@ def make_commit(
     version: int = 1,
     email: str = "",
 ) -> GitObject:
-    version = max([version, *(parent.version for parent in parents)])
-    ids = [parent.id for parent in parents]
+    ids, parent_lines = [], ""
+    for parent in parents:
+        ids.append(parent.id)
+        parent_lines += f"parent {parent.id.hex()}\n"
+        version = max(version, parent.version)
     depth, number = place_after(parents)
     stamp = f"{max(int(time.time()), 0)} +0000"
-    address = _NOT_IN_AUTHOR.sub("_", printable(email)) if email else _OWN_ADDRESS
-    lines = [
-        f"tree {tree.hex()}",
-        *(f"parent {id.hex()}" for id in ids),
-        f"author {_NOT_IN_AUTHOR.sub('_', printable(agent))} <{address}> {stamp}",
-        f"committer gitstate <{_OWN_ADDRESS}> {stamp}",
-        "",
-        printable(subject),
-        "",
-        *(f"{name}: {printable(value)}" for name, value in trailers if value),
-        f"Gitstate: {version} {number} {depth} {_seal(tree, ids).decode()}\n",
-    ]
-    return make_object(COMMIT, "\n".join(lines).encode(), "commit")
+    trailer_lines = "".join([f"{name}: {printable(value)}\n" for name, value in trailers if value])
+    text = (
+        f"tree {tree.hex()}\n{parent_lines}"
+        f"author {_in_header(agent)} <{_in_header(email) if email else _OWN_ADDRESS}> {stamp}\n"
+        f"committer gitstate <{_OWN_ADDRESS}> {stamp}\n\n"
+        f"{printable(subject)}\n\n{trailer_lines}"
+        f"Gitstate: {version} {number} {depth} {_seal(tree, ids).decode()}\n"
+    )
+    return make_object(COMMIT, text.encode(), "commit")
+
+
+def _in_header(text: str) -> str:
+    return printable(text).replace("<", "_").replace(">", "_")
 
 
 def place_after(parents: Sequence[Commit]) -> tuple[int, int]:
     """The depth and number of a child of these."""
-    return (max(parent.depth for parent in parents) + 1, parents[0].number + 1) if parents else (1, 1)
+    return (max([parent.depth for parent in parents]) + 1, parents[0].number + 1) if parents else (1, 1)
 
 
 def parse_commit(id: bytes, data: bytes) -> Commit:

@@ -80,8 +80,7 @@ class Draft:
             old = [] if old is MISSING else self.tree.opened(old)
             if not self.tree.is_list(old):
                 raise invalid_at(path, f"is {self._describe(old)}, not a list", "Set it instead.")
-            end = self.tree.length(old)
-            return self.tree.splice(old, end, end, new, _family(path))
+            return self.tree.extend(old, new, _family(path))
 
         self._change(path, extended)
 

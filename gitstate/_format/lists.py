@@ -15,7 +15,7 @@ from typing import NamedTuple, TypeAlias
 
 from gitstate._format.memo import Memo
 from gitstate._format.nodes import FOLDER, JSON, LIST_MARK, TEXT_MARK, Objects, Stored, malformed
-from gitstate._format.pages import join_lines, split_lines
+from gitstate._format.pages import add_lines, join_lines, measure, split_lines
 
 PAGE_MIN_BYTES, PAGE_SPAN, PAGE_MAX_BYTES, PAGE_MAX_ITEMS = 4096, 8192, 32768, 1024
 FOLDER_MIN_PARTS, FOLDER_CUT_BELOW, FOLDER_MAX_PARTS = 8, 16, 64
@@ -68,7 +68,7 @@ def length(objects: Objects, folder: Stored, level: int = 0) -> int:
     last = parts(objects, folder, level)[-1]
     if last.is_group:
         return last.offset + length(objects, last.node, level + 1)
-    return last.offset + (1 if last.is_item else len(split_lines(objects.blob(last.node.id))))
+    return last.offset + (1 if last.is_item else measure(objects.blob(last.node.id))[0])
 
 
 def items_from(objects: Objects, folder: Stored, start: int = 0, level: int = 0) -> Iterator[Item]:
@@ -110,6 +110,37 @@ def shared_prefix(objects: Objects, one: Stored, other: Stored, level: int = 0) 
     return offset
 
 
+def _ends_page(line: bytes, size: int, count: int) -> bool:
+    """`size` and `count` are of the page so far, with this line."""
+    is_cut = size >= PAGE_MIN_BYTES and (size >= PAGE_MAX_BYTES or zlib.crc32(line) % PAGE_SPAN < len(line))
+    return is_cut or count == PAGE_MAX_ITEMS
+
+
+def extend_last_page(objects: Objects, folder: Stored, items: list[Item], family: str) -> Stored | None:
+    """The quick way to append, which moves no cut. None unless all the items belong in the last page."""
+    spine = [(folder, parts(objects, folder))]
+    while (last := spine[-1][1][-1]).is_group:
+        spine.append((last.node, parts(objects, last.node, len(spine))))
+    if last.is_item:
+        return None
+    page = objects.blob(last.node.id)
+    count, size, line = measure(page)
+    lines = []
+    for item in items:
+        if isinstance(item, Stored) or _ends_page(line, size, count):
+            return None
+        count, size, line = count + 1, size + len(item), item
+        lines.append(item)
+    node = objects.add_file(JSON, add_lines(page, lines), family + "/page")
+    for level, (old, members) in enumerate(reversed(spine)):
+        offset, stem, _, _ = members[-1]
+        if (new := objects.replace_members(old, {stem: node}, f"{family}/{level}")) is None:
+            return None
+        _parts.keep(new.id, [*members[:-1], Part(offset, stem, node, False)])
+        node = new
+    return node
+
+
 @functools.lru_cache(maxsize=1024)
 def _part(offset: int, node: Stored, is_item: bool) -> Part:
     """Cached because a step rebuilds a folder of which only one part is new."""
@@ -139,11 +170,7 @@ class Builder:
                 continue
             self._lines.append(item)
             self._bytes += len(item)
-            if (
-                (self._bytes >= PAGE_MIN_BYTES and zlib.crc32(item) % PAGE_SPAN < len(item))
-                or self._bytes >= PAGE_MAX_BYTES
-                or len(self._lines) == PAGE_MAX_ITEMS
-            ):
+            if _ends_page(item, self._bytes, len(self._lines)):
                 self._end_page()
         return self
 

@@ -123,12 +123,12 @@ SUBJECT_ENDINGS = {"failure": " (failed)", "wait": " (waiting)"}
 
 
 def step_trailers(step: StepRecord) -> list[tuple[str, str]]:
-    models = dict.fromkeys(str(call["model"]) for call in step.calls if call.get("model"))
+    models = {str(call["model"]): None for call in step.calls if call.get("model")}
     return [
         ("Branch", step.branch),
         ("Kind", "" if step.kind == "step" else step.kind),
         ("Position", step.position),
-        *(("Writes", path[:200]) for path in step.writes[:_MOST_WRITES_IN_MESSAGE]),
-        *(("Model", model[:200]) for model in models),
+        *[("Writes", path[:200]) for path in step.writes[:_MOST_WRITES_IN_MESSAGE]],
+        *[("Model", model[:200]) for model in models],
         ("Request-Id", step.request_id),
     ]

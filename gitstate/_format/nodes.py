@@ -63,6 +63,8 @@ class Objects:
         self._read = read
         self._new: dict[bytes, GitObject] = {}
         self._new_folders: dict[bytes, Mapping[str, Stored]] = {}
+        self._read_folders: Memo[Mapping[str, Stored]] = Memo()
+        self._found_readable: set[bytes] = set()
 
     def read(self, id: bytes, type: int) -> bytes:
         new = self._new.get(id)
@@ -74,12 +76,13 @@ class Objects:
 
     def folder(self, id: bytes) -> Mapping[str, Stored]:
         """The folder's members by stem. The result is shared: do not change it."""
-        if id in self._new_folders:
-            return self._new_folders[id]
-        data = self._read(id, TREE)
-        if len(data) > _CACHED_TREE_BYTES:
-            return _decode_folder(data)
-        return _folders.get(id) or _folders.keep(id, _decode_folder(data))
+        members = self._new_folders.get(id) or self._read_folders.get(id)
+        if members is None:
+            data = self.read(id, TREE)
+            if len(data) > _CACHED_TREE_BYTES:
+                return _decode_folder(data)
+            members = self._read_folders.keep(id, _folders.get(id) or _folders.keep(id, _decode_folder(data)))
+        return members
 
     def add_file(self, kind: str, data: bytes, family: str) -> Stored:
         blob = make_object(BLOB, data, family + kind)
@@ -92,30 +95,61 @@ class Objects:
             marker = self.add_file(TEXT, b"", mark)
             entries[mark] = marker.id, False
             members = {**members, mark: marker}
-        tree = make_object(TREE, encode_tree(entries), family + "/")
+        return self._add_tree(encode_tree(entries), members, family)
+
+    def replace_members(self, folder: Stored, changes: Mapping[str, Stored], family: str) -> Stored | None:
+        """The folder with other contents under names that it has. None if a name's ending would change."""
+        members, data = self.folder(folder.id), self.read(folder.id, TREE)
+        for stem, new in changes.items():
+            kind, id = members[stem]
+            start = b"%s %s\0" % (b"100644" if kind else b"40000", (stem + kind).encode())
+            before, *after = data.split(start + id)
+            if kind != new.kind or len(after) != 1:  # one name may end in what looks like another's entry
+                return None
+            data = b"".join((before, start, new.id, after[0]))
+        return self._add_tree(data, {**members, **changes}, family)
+
+    def _add_tree(self, data: bytes, members: Mapping[str, Stored], family: str) -> Stored:
+        tree = make_object(TREE, data, family + "/")
         self._new[tree.id] = tree
         self._new_folders[tree.id] = members
-        if len(tree.data) <= _CACHED_TREE_BYTES:  # the next step starts from it
+        if len(data) <= _CACHED_TREE_BYTES:  # the next step starts from it
             _folders.keep(tree.id, members)
         return Stored(FOLDER, tree.id)
 
     def needed_by(self, root: Stored, stored_roots: Iterable[Stored]) -> list[GitObject]:
-        """The new objects below `root`, less those found at the same depth below `stored_roots`."""
-        needed: dict[bytes, GitObject] = {}
+        """The new objects below `root`, less those that lie, undamaged, at the same depth below `stored_roots`."""
+        new, needed = self._new, dict[bytes, GitObject]()
         level, known = [root], set(stored_roots)
         unread: str | None = FILES
         while level:
-            fresh = [node for node in level if node.id in self._new and node not in known]
-            replaced = known.difference(level)
-            level = []
-            for node in fresh:
-                if node.id not in needed:
-                    needed[node.id] = self._new[node.id]
-                    level += self._new_folders[node.id].values() if node.kind == FOLDER else ()
-            folders = [node.id for node in replaced if node.kind == FOLDER] if level else []
-            known = {member for id in folders for stem, member in self.folder(id).items() if stem != unread}
+            below: list[Stored] = []
+            for node in level:
+                if node.id in new and node.id not in needed and not (node in known and self._is_readable(node)):
+                    needed[node.id] = new[node.id]
+                    below += self._new_folders[node.id].values() if node.kind == FOLDER else ()
+            replaced, known, level = known.difference(level), set(), below
+            for kind, id in replaced if below else ():
+                if kind == FOLDER:
+                    members = self.folder(id)
+                    known.update([members[stem] for stem in members if stem != unread] if unread else members.values())
             unread = None
         return list(needed.values())[::-1]
+
+    def _is_readable(self, node: Stored) -> bool:
+        """Whether the run can give back all of a value that was just made anew."""
+        stack = [node]
+        try:
+            while stack:
+                kind, id = stack.pop()
+                if id in self._new and id not in self._found_readable:
+                    self._read(id, BLOB if kind else TREE)
+                    self._found_readable.add(id)
+                    stack += self._new_folders[id].values() if kind == FOLDER else ()
+        except CorruptRun:
+            self._found_readable.clear()
+            return False
+        return True
 
 
 def malformed(file: str, problem: str) -> CorruptRun:

@@ -24,6 +24,19 @@ def split_lines(page: bytes) -> list[bytes]:
     return page[len(_OPEN) : -len(_CLOSE)].split(_BETWEEN)
 
 
+def measure(page: bytes) -> tuple[int, int, bytes]:
+    """How many lines a page has, their length in all, and the last one."""
+    if not (page.startswith(_OPEN) and page.endswith(_CLOSE)):
+        raise malformed("", "is not a page with one item a line")
+    count = page.count(b"\n") - 2  # JSON has no line end within a line
+    size = len(page) - len(_OPEN) - len(_CLOSE) - len(_BETWEEN) * (count - 1)
+    return count, size, page[page.rfind(b"\n", 0, -len(_CLOSE)) + len(b"\n  ") : -len(_CLOSE)]
+
+
+def add_lines(page: bytes, lines: list[bytes]) -> bytes:
+    return _BETWEEN.join([page[: -len(_CLOSE)], *lines]) + _CLOSE
+
+
 def parse(data: bytes, *, by_hand: bool = False) -> Any:
     """Read a .json file. One that a person may have edited gets the slower, stricter reader."""
     if not by_hand:

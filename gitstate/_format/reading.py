@@ -55,10 +55,9 @@ class TreeReader:
         if type(node) is not Stored or node.kind != FOLDER:
             return None
         members = self.objects.folder(node.id)
-        for mark in (LIST_MARK, WIDE_MARK, TEXT_MARK):
-            if mark in members:
-                return mark
-        return ""
+        if LIST_MARK in members:
+            return LIST_MARK
+        return WIDE_MARK if WIDE_MARK in members else TEXT_MARK if TEXT_MARK in members else ""
 
     def opened(self, node: Node) -> Node:
         """`node` with a JSON file read, so that only text, bytes and folders are still `Stored`."""
@@ -79,7 +78,9 @@ class TreeReader:
         """The member or item that `key` names, or MISSING."""
         mark = self.mark(node)
         if mark == "":
-            return self.members(node).get(key, MISSING)
+            files = self.objects.folder(node.id)
+            stem = self.stems(files).get(key)
+            return MISSING if stem is None else files[stem]
         if mark == WIDE_MARK:
             bucket = self._buckets.find(node, key)
             if bucket is None or bucket.kind == FOLDER:
@@ -113,6 +114,10 @@ class TreeReader:
     def members(self, folder: Stored, depth: int = 0) -> dict[str, Stored]:
         """The members of a narrow object, in order. Files that its key list omits come last, sorted."""
         files = self.objects.folder(folder.id)
+        return {key: files[stem] for key, stem in self.stems(files, depth).items()}
+
+    def stems(self, files: Mapping[str, Stored], depth: int = 0) -> Mapping[str, str]:
+        """Of a narrow object's folder: the stem of each key, in order. The result is shared: do not change it."""
         # Steps change values far more often than keys, so the names are worked out once for each set of them.
         order = files.get(KEY_ORDER)
         shape = (order.id + order.kind.encode() if order else b"") + "/".join(files).encode()
@@ -121,7 +126,7 @@ class TreeReader:
             stems = self._stems(files, depth)
             if len(files) <= wide.MOST_NARROW_KEYS + 1:
                 _stems_by_key.keep(shape, stems)
-        return {key: files[stem] for key, stem in stems.items()}
+        return stems
 
     def _stems(self, files: Mapping[str, Stored], depth: int) -> dict[str, str]:
         order = self._key_order(files, depth)

@@ -118,6 +118,8 @@ class Tree(TreeReader):
         mark = self.mark(node)
         if mark == WIDE_MARK:
             return self._update_wide(node, changes, family)
+        if mark == "" and (folder := self._with_other_values(node, changes, family)):
+            return folder
         members = {**(self.opened(node) if mark is None else self.members(node)), **changes}
         for key, child in changes.items():
             if child is MISSING:
@@ -126,6 +128,30 @@ class Tree(TreeReader):
         if any(type(child) is Stored for child in (changes if mark is None else members).values()):
             return self.store_object(members, family)
         return members
+
+    def _with_other_values(self, folder: Stored, changes: Mapping[str, Node], family: str) -> Stored | None:
+        """The quick way, for a narrow object that keeps its keys and will be a folder again."""
+        stems = self.stems(self.objects.folder(folder.id))
+        stays_stored = len(changes) < len(stems)
+        for key, node in changes.items():
+            if node is MISSING or key not in stems:
+                return None
+            stays_stored |= type(node) is Stored
+        if not stays_stored:
+            return None
+        files = {stems[key]: self.store(node, f"{family}/{stems[key]}") for key, node in changes.items()}
+        return self.objects.replace_members(folder, files, family)
+
+    def extend(self, node: Node, new: list[Node], family: str = "") -> Node:
+        """A list with `new` at its end."""
+        if self.mark(node):
+            lines = [self._item(item, family) for item in new]
+            if folder := lists.extend_last_page(self.objects, node, lines, family):
+                return folder
+            end = self.length(node)
+            return self._paged(lists.Builder(self.objects, family).splice(node, end, end, lines))
+        end = self.length(node)
+        return self.splice(node, end, end, new, family)
 
     def splice(self, node: Node, start: int, stop: int, new: list[Node], family: str = "") -> Node:
         """A list with `new` in place of the items from `start` up to `stop`."""
@@ -154,7 +180,8 @@ class Tree(TreeReader):
     def _line(self, node: Node, before: bytes, after: bytes) -> bytes | None:
         """The value on one line, or None if that would be too long. Reads no more than it takes to tell."""
         try:
-            line = before + dumps(self._load_within(node, [LARGEST_LINE])) + after
+            is_short_text = type(node) is str and len(node) < LARGEST_LINE
+            line = before + dumps(node if is_short_text else self._load_within(node, [LARGEST_LINE])) + after
         except _TooLarge:
             return None
         return line if len(line) <= LARGEST_LINE else None

@@ -111,6 +111,7 @@ class History:
         self.on_write = on_write
         self._counted: dict[bytes, Commit] = {}
         self._last_by_hand: tuple[bytes, Any] = (b"", None)
+        self._last_files: tuple[bytes, Mapping[str, Stored]] = (b"", {})
         self._requests: dict[str, tuple[bytes, dict[str, bytes]]] = {}
 
     def tree(self) -> Tree:
@@ -130,7 +131,9 @@ class History:
 
     def commit(self, id: bytes) -> Commit:
         commit = self._parse(id)
-        pending = [commit] if not commit.depth else []
+        if commit.depth:
+            return commit
+        pending = [commit]
         while pending:  # commits made with git carry no depth, and may come in long chains
             parents = [self._parse(parent) for parent in pending[-1].parents]
             if uncounted := [parent for parent in parents if not parent.depth]:
@@ -148,6 +151,9 @@ class History:
         return self.commit(commit.parents[0]) if commit.parents else None
 
     def files(self, commit: Commit) -> Mapping[str, Stored]:
+        tree, files = self._last_files
+        if tree == commit.tree:
+            return files
         files = Objects(self.repository.read).folder(commit.tree)
         for stem, node in files.items():
             if (stem, node.kind) == (FILES, FOLDER) and self.settings(commit).format >= FILES_VERSION:
@@ -157,6 +163,8 @@ class History:
         for stem in ("run",) if commit.by_hand else _ROOT_FILES:
             if stem not in files:
                 raise malformed(stem + _ROOT_FILES[stem], f"is missing from commit {commit.id.hex()[:12]}")
+        if not commit.by_hand:
+            self._last_files = commit.tree, files
         return files
 
     def files_id(self, commit: Commit) -> bytes | None:
@@ -168,6 +176,9 @@ class History:
 
     def settings(self, commit: Commit) -> Settings:
         """Looks at run.json alone: it says whether the rest of the tree is in a format that this code knows."""
+        tree, files = self._last_files
+        if tree == commit.tree:
+            return decode_settings(self.repository.read(files["run"].id, BLOB))
         entry = decode_tree(self.repository.read(commit.tree, TREE)).get("run.json")
         if entry is None or entry.is_folder:
             raise malformed("run.json", f"is missing from commit {commit.id.hex()[:12]}")
@@ -335,7 +346,8 @@ class History:
             settings = replace(settings, format=max(version, settings.format))
         folder = state_folder(tree, state)
         if settings is None and not base.by_hand:
-            check_state(self.settings(base).schema, tree, folder, valid=self.state(base))
+            if (schema := self.settings(base).schema) is not None:
+                check_state(schema, tree, folder, valid=self.state(base))
             settings_file = self.files(base)["run"]
         else:
             settings = settings or self.settings(base)

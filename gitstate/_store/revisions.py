@@ -8,8 +8,9 @@ from collections.abc import Iterator
 from gitstate._errors import AmbiguousRevision, InvalidArgument, RevisionNotFound
 from gitstate._format.commits import Commit, printable
 from gitstate._format.metadata import SUBJECT_ENDINGS
-from gitstate._format.names import MAX_NAME_LENGTH
+from gitstate._format.names import MAX_NAME_LENGTH, branch_ref
 from gitstate._store.history import CALLS_BRANCH, MAIN, History, nearest
+from gitstate._store.step_names import subjects_up_to
 from gitstate._values.paths import brief
 
 _HASH = re.compile(r"[0-9a-fA-F]{4,40}")
@@ -26,6 +27,8 @@ def resolve(history: History, revision: str, branch: str = MAIN) -> tuple[Commit
         return history.head(MAIN), MAIN
     if len(revision) == 40 and (by_hash := _by_hash(history, revision)):
         return by_hash[0], None
+    if branch == MAIN and (head := _plainly_a_branch(history, revision)):
+        return head, revision.removesuffix(":")
     found: dict[bytes, tuple[str, Commit, str | None]] = {}
     for label, commit, named in _candidates(history, revision, branch):
         found.setdefault(commit.id, (label, commit, named))
@@ -50,6 +53,21 @@ def resolve(history: History, revision: str, branch: str = MAIN) -> tuple[Commit
 
 
 _FORMS = "Give a branch, a hash, a step's name (critique#2 for a repeat) or a number (v2, alt:v2)."
+
+
+def _plainly_a_branch(history: History, revision: str) -> Commit | None:
+    """The branch's head, if the revision can mean nothing else. That is found at a cost that history does not raise."""
+    name = revision.removesuffix(":")
+    if not 0 < len(name) <= MAX_NAME_LENGTH or name.lower() == CALLS_BRANCH or ":" in name:
+        return None
+    head = history.find_head(name)
+    if head is None or name != revision:
+        return None if head is None or history.repository.head(branch_ref(revision)) else head
+    if _NUMBER.fullmatch(name) or _by_hash(history, name):
+        return None
+    names = [name, *([repeat[1]] if (repeat := _REPEAT.fullmatch(name)) else [])]
+    subjects = [printable(name + ending) for name in names for ending in ("", *SUBJECT_ENDINGS.values())]
+    return head if subjects_up_to(history, history.head(MAIN)).isdisjoint(subjects) else None
 
 
 def _candidates(history: History, revision: str, branch: str) -> Iterator[tuple[str, Commit, str | None]]:

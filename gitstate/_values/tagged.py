@@ -24,9 +24,10 @@ from gitstate._values.plain import utf8
 _TAGS = frozenset({"$bytes", "$float", "$int", "$str", "$object"})
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MAX_LITERAL_BITS = 1024
+_CONSTANTS = {None: "null", True: "true", False: "false"}
 
 _compact = json.JSONEncoder(ensure_ascii=False, check_circular=False, allow_nan=False).encode
-_indented = json.JSONEncoder(ensure_ascii=False, check_circular=False, allow_nan=False, indent=2).encode
+_quoted = json.encoder.encode_basestring
 _sorted = json.JSONEncoder(ensure_ascii=False, check_circular=False, sort_keys=True).encode
 _untagged = json.JSONDecoder().decode
 _tagged = json.JSONDecoder(object_hook=lambda data: untag_object(data)).decode
@@ -107,13 +108,29 @@ def _base64(data: bytes) -> str:
 
 def dumps(value: Any) -> bytes:
     """One line of UTF-8, with a space after each comma and colon."""
+    if type(value) is str and not has_surrogate(value):
+        return _quoted(value).encode()
     return _compact(tag(value)).encode()
 
 
 def dumps_indented(value: Any) -> bytes:
-    data = tag(value)
-    # Before Python 3.14, indenting takes the slow encoder.
-    return ((_indented if type(data) in (dict, list) else _compact)(data) + "\n").encode()
+    return (_indent(tag(value), "\n") + "\n").encode()
+
+
+def _indent(data: Any, line_start: str) -> str:
+    """What `json.dumps(data, indent=2)` writes. Before Python 3.14, that takes an encoder which is much slower."""
+    kind = type(data)
+    if kind is str:
+        return _quoted(data)
+    if kind is int:
+        return repr(data)
+    inner = line_start + "  "
+    if kind is dict and data:
+        members = [f"{inner}{_quoted(key)}: {_indent(item, inner)}" for key, item in data.items()]
+        return "{" + ",".join(members) + line_start + "}"
+    if kind is list and data:
+        return "[" + ",".join([inner + _indent(item, inner) for item in data]) + line_start + "]"
+    return _CONSTANTS[data] if data is None or kind is bool else _compact(data)
 
 
 def loads(data: bytes) -> Any:

@@ -1,0 +1,55 @@
+"""Each shortcut in encoding gives the very bytes that the plain way gives."""
+
+import json
+import random
+
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from gitstate._format import commits
+from gitstate._format.draft import Draft
+from gitstate._format.nodes import Objects
+from gitstate._format.tree import Tree
+from gitstate._values.tagged import dumps, dumps_indented, tag
+from support.values import random_value, shrink_thresholds, values
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(values)
+def test_json_is_spelt_as_the_standard_library_spells_it(value):
+    assert dumps(value) == json.dumps(tag(value), ensure_ascii=False).encode()
+    assert dumps_indented(value) == json.dumps(tag(value), ensure_ascii=False, indent=2).encode() + b"\n"
+
+
+@settings(max_examples=200, derandomize=True, deadline=None)
+@given(st.text(st.sampled_from(" a\\\n\x85\xa0\u202e\u2067\ud800é") | st.characters(), max_size=4))
+def test_text_is_left_as_it_is_only_if_nothing_in_it_needs_an_escape(text):
+    assert (commits.printable(text) == text) == (commits._UNPRINTABLE.search(text) is None)
+
+
+@pytest.mark.parametrize("seed", range(4))
+def test_appending_and_setting_reach_the_tree_that_writing_afresh_gives(seed, monkeypatch):
+    if seed:
+        shrink_thresholds(monkeypatch)
+    rng, tree, state = random.Random(seed), Tree(None), {"z": {"log": [], "n": 0}, "n": 0}
+    root = tree.store(state)
+    for _ in range(120):
+        items = [rng.choice([random_value(rng, 0), "x" * rng.randrange(9 if seed else 2000)])]
+        items *= rng.choice([0, 1, 1, 1, 3])
+        state["z"]["log"] += items
+        state["n"] = state["z"]["n"] = random_value(rng, 1)
+        draft = Draft(tree, root)
+        draft.set_each([(("n",), state["n"]), (("z", "n"), state["n"])])
+        draft.extend(("z", "log"), items)
+        root = tree.store(draft.root)
+        assert root == Tree(None).store(state)
+
+
+def test_a_name_that_ends_in_another_files_entry_is_not_taken_for_it():
+    objects = Objects(None)
+    old, new = (objects.add_file(".txt", text, "") for text in (b"old", b"new"))
+    assert objects.replace_members(objects.add_folder({"a100644 b": old, "b": old}, ""), {"b": new}, "") is None
+    state = {"a100644 b": "old", "b": "old"}
+    tree = Tree(None)
+    assert tree.with_members(tree.store(state), {"b": "new"}) == Tree(None).store({**state, "b": "new"})
