@@ -16,18 +16,30 @@ _HORIZON = 64
 
 
 def align(
-    one: Sequence[T], other: Sequence[T], *, key: Callable[[T], Hashable], mark: Callable[[T], Hashable]
+    one: Sequence[T],
+    other: Sequence[T],
+    *,
+    key: Callable[[T], Hashable],
+    mark: Callable[[T], Hashable],
+    same_task: Callable[[T, T], bool] = lambda one, other: False,
+    surely_alike: Callable[[T, T], bool] = lambda one, other: False,
 ) -> list[Row]:
     """Rows of an index into each side, or None where a side has no partner.
 
     Only steps with an equal `key` pair. An equal `mark` says that they also did the same, and settles which turn
-    of a loop is the extra one.
+    of a loop is the extra one. But where the sides have done the same so far, two steps with the `same_task` pair
+    whatever they did: that is where the sides part. `surely_alike` spares working out the marks of a common start.
     """
     a, b = _numbered(key, one, other)
     if a == b:
         return [(index, index) for index in range(len(a))]
-    x, y = _numbered(lambda step: (key(step), mark(step)), one, other)
+    start, most = 0, min(len(a), len(b))
+    while start < most and a[start] == b[start] and surely_alike(one[start], other[start]):
+        start += 1
+    rest = _numbered(lambda step: (key(step), mark(step)), one[start:], other[start:])
+    x, y = ([-1] * start + marks for marks in rest)
     start = _run_length(x, y, 0, 0)
+    start += start < most and a[start] == b[start] and same_task(one[start], other[start])
     shared = [(index, index) for index in range(start)]
     anchors: tuple[list[Match], ...] = (
         [],
@@ -39,7 +51,13 @@ def align(
         # Two steps paired though unlike cost less than the two left unpaired.
         return 2 * (len(a) + len(b) - 2 * len(matches)) + sum(x[i] != y[j] for i, j in matches)
 
-    return _rows(min((_filled(a, b, shared + found) for found in anchors), key=cost), len(a), len(b))
+    matches = min((_filled(a, b, shared + found) for found in anchors), key=cost)
+    for place in range(1, len(matches)):
+        (i, j), (next_i, next_j) = matches[place - 1 : place + 1]
+        one_sided_gap = (next_i == i + 1) != (next_j == j + 1)
+        if one_sided_gap and x[i] == y[j] and a[i + 1] == b[j + 1] and same_task(one[i + 1], other[j + 1]):
+            matches[place] = i + 1, j + 1
+    return _rows(matches, len(a), len(b))
 
 
 def _numbered(key: Callable[[T], Hashable], *sides: Sequence[T]) -> list[list[int]]:

@@ -5,11 +5,12 @@ from __future__ import annotations
 import functools
 import itertools
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, TypeAlias
 
 from gitstate._analysis.results import Blame, Contribution, Decision, StepRef
-from gitstate._analysis.steps import Step, appended, last_snapshot
+from gitstate._analysis.steps import Source, Step, appended, last_snapshot
 from gitstate._analysis.timeline import timeline
+from gitstate._analysis.unchanged import skip_unchanged
 from gitstate._errors import InvalidArgument, PathNotFound
 from gitstate._format.commits import Commit
 from gitstate._format.diff import common_prefix, differences
@@ -27,6 +28,9 @@ from gitstate._values.rules import CHOOSING_RULES
 from gitstate._values.tagged import fingerprint
 
 _PICKING_RULES = (*CHOOSING_RULES, "max", "min")
+
+_Writer: TypeAlias = tuple[Step, Path, list[StepRef]]
+"""A step, the path as it knew it, and the merges since, newest first."""
 
 
 def blame(run: Run | Snapshot, path: PathLike) -> Blame:
@@ -47,8 +51,25 @@ def decision_history(run: Run | Snapshot, name: str | None = None) -> list[Decis
 @functools.singledispatch
 def blame_at(snapshot: Snapshot, path: str) -> Blame:
     """The client registers its own snapshots here."""
+    return _blame(snapshot, path, _last_writer(Source(snapshot), commit_of(snapshot), parse_path(path), {}))
+
+
+class Blamer:
+    """Blames paths at many snapshots of one run. Asked oldest first, it passes over each commit once for a path."""
+
+    def __init__(self, last: Snapshot) -> None:
+        self._source = Source(last)
+        self._known: dict[tuple[bytes, Path], _Writer] = {}
+
+    def blame(self, snapshot: Snapshot, path: PathLike) -> Blame:
+        commit, at = commit_of(snapshot), parse_path(path)
+        self._known[commit.id, at] = writer = _last_writer(self._source, commit, at, self._known)
+        return _blame(snapshot, format_path(at), writer)
+
+
+def _blame(snapshot: Snapshot, path: str, writer: _Writer) -> Blame:
     value = snapshot.get(path, MISSING)
-    step, written_at, merges = _last_writer(snapshot, parse_path(path))
+    step, written_at, merges = writer
     if value is MISSING and not step.commit.parents:
         snapshot.get(path)  # it never existed: raises PathNotFound, with the nearest keys
     combined = len(step.commit.parents) > 1
@@ -111,11 +132,13 @@ def _decided(step: Step) -> list[dict[str, Any]]:
     return [entry for item in items if _is_decision(entry := to_plain(tree.load(item)))]
 
 
-def _last_writer(snapshot: Snapshot, path: Path) -> tuple[Step, Path, list[StepRef]]:
-    history, tree = history_of(snapshot), history_of(snapshot).tree()
-    commit, merges = commit_of(snapshot), list[StepRef]()
+def _last_writer(run: Source, commit: Commit, path: Path, known: dict[tuple[bytes, Path], _Writer]) -> _Writer:
+    history, merges = run.history, list[StepRef]()
     while True:
-        step = Step(snapshot.run, tree, commit)
+        commit = skip_unchanged(history, commit, path, known)
+        if found := known.get((commit.id, path)):
+            return found[0], found[1], merges + found[2]
+        step = Step(run, commit)
         if commit.kind == "adopt":
             source: tuple[Commit, Path] | None = history.commit(commit.parents[-1]), path
         elif len(commit.parents) > 1:

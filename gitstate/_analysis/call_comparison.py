@@ -5,14 +5,17 @@ from __future__ import annotations
 import functools
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterator, Mapping
 from typing import TYPE_CHECKING, Any
 
 from gitstate._analysis.evidence import Finding, value_diff
+from gitstate._analysis.likeness import Likeness
+from gitstate._analysis.substance import ANSWER_TOOLS, substance
 from gitstate._format.nodes import Stored
+from gitstate._format.tree import Tree
 from gitstate._recording.protocols import read_answer
 from gitstate._recording.protocols.messages import objects
-from gitstate._store.interface import call_log_of
+from gitstate._values.ids import find_ids
 from gitstate._values.paths import MISSING, brief
 from gitstate._values.records import CallSummary
 from gitstate._values.tagged import fingerprint
@@ -22,12 +25,17 @@ if TYPE_CHECKING:
 
 REQUEST_CAUSES = ("prompt", "tool_request")
 
-_PROMPT = frozenset({"messages", "input", "prompt", "system", "instructions", "contents", "tools", "functions"})
-_BOOKKEEPING = frozenset({"user", "metadata", "store", "stream", "stream_options", "previous_response_id"})
+_PROMPT = frozenset(
+    {"messages", "input", "prompt", "system", "instructions", "contents", "tools", "functions", "systemInstruction"}
+)
+_BOOKKEEPING = frozenset(
+    {"user", "metadata", "store", "stream", "stream_options", "previous_response_id", "prompt_cache_key"}
+)
 _VOLATILE = frozenset(
     {"id", "created", "created_at", "system_fingerprint", "timings", "usage", "service_tier", "event_stream"}
 )
 _TOOL_CALL_IDS = frozenset({"id", "tool_call_id", "tool_use_id", "call_id"})
+_NULL = Tree.detached().store(None)
 _IDEMPOTENCY_KEY = re.compile(r"[0-9a-f]{8}-[0-9a-f]{4}-5[0-9a-f]{3}-[89ab][0-9a-f]{3}-[0-9a-f]{12}")
 
 
@@ -35,15 +43,21 @@ class RecordedCall:
     """A call of a step. Bodies are compared by hash, and read only where that is not enough."""
 
     def __init__(self, step: Step, summary: CallSummary) -> None:
-        self._tree, self._log = step.tree, call_log_of(step.run)
+        self._tree, self._log = step.tree, step.source.log
         self.summary = summary
         self.name: str = summary["name"]
         self.is_model = summary["kind"] == "model"
-        self.title = f"the model call {brief(self.name)}" if self.is_model else f"the tool {brief(self.name)}"
         self.entry = self._log.find(summary["id"])
+        self._bodies: Mapping[str, Stored] | None = None
+
+    @property
+    def title(self) -> str:
+        return f"the model call {brief(self.name)}" if self.is_model else f"the tool {brief(self.name)}"
 
     def stored(self, body: str) -> Stored | None:
-        return self._tree.objects.folder(self.entry.tree).get(body) if self.entry else None
+        if self._bodies is None:
+            self._bodies = self._tree.objects.folder(self.entry.tree) if self.entry else {}
+        return self._bodies.get(body)
 
     def load(self, body: str) -> Any:
         return self._tree.load(self.stored(body))
@@ -86,12 +100,24 @@ class RecordedCall:
 
     @property
     def made_up_ids(self) -> list[str]:
+        """Those of the response's ids that could not be told by their form."""
         response = self.load("response") if self.is_model else None
         if type(response) is not dict:
             return []
         said = read_answer(response)
         ids = [response.get("id"), *(call.id for call in (said.tool_calls if said else ()))]
-        return [id for id in ids if id and type(id) is str]
+        return [id for id in ids if id and type(id) is str and not find_ids(id)]
+
+    @property
+    def is_clock(self) -> bool:
+        return not self.is_model and self.name == "now"
+
+    @property
+    def substance(self) -> Any:
+        if self.is_model:
+            return {"model": substance(self.answer)}
+        done = {"arguments": self.load("request"), "result": self.answer}
+        return None if self.is_clock else {self.name: substance(done, exact=self.name not in ANSWER_TOOLS)}
 
 
 def _said(response: dict[str, Any]) -> Any:
@@ -112,12 +138,52 @@ def _without_ids(value: Any) -> Any:
     return {key: _without_ids(item) for key, item in value.items() if key not in ids or type(item) is not str}
 
 
-def _without_keys(request: Any) -> str:
+def _same_arguments(a: RecordedCall, b: RecordedCall, likeness: Likeness) -> bool:
     """`ctx.key` gives every run its own version 5 UUIDs."""
-    return _IDEMPOTENCY_KEY.sub("", fingerprint(request))
+    requests = [a.load("request"), b.load("request")]
+    likeness.learn(_IDEMPOTENCY_KEY.findall(fingerprint(requests)))
+    return likeness.same(*requests)
 
 
-def call_difference(a: Step, b: Step, *, inputs_differ: bool = False) -> Finding | None:
+def answer_difference(a: Step, b: Step, likeness: Likeness) -> Finding | None:
+    """The first answer of a model that differs, preferring one that differs in substance, whatever was asked."""
+    pairs = [(x, y) for x, y in _pairs(a.calls, b.calls) if x and y and x.is_model and x.entry and y.entry]
+    unlike = [(x, y) for x, y in pairs if not likeness.same(x.answer, y.answer)]
+    if not unlike:
+        return None
+    x, y = min(unlike, key=lambda pair: likeness.same_substance(pair[0].answer, pair[1].answer))
+    detail = "Given a request that differs only in wording, the model answered otherwise."
+    return Finding("model_answer", detail, lambda: value_diff("answer", x.answer, y.answer))
+
+
+def calls_differ_in_substance(a: Step, b: Step, likeness: Likeness) -> bool:
+    """Whether other tools were called or asked for, or with other arguments or results.
+
+    A model's text counts through what the step made of it, and so does the number of times that it was asked.
+    """
+    for x, y in _pairs(a.calls, b.calls):
+        if not (x and y):
+            if any(call and not call.is_model for call in (x, y)):
+                return True
+        elif x.is_model:
+            asked = [call.answer if type(call.answer) is dict else None for call in (x, y)]
+            likeness.same_substance(x.answer, y.answer)  # so that a tool that is handed this wording is excused
+            if x.entry and y.entry and not likeness.same_substance(*asked):
+                return True
+        elif x.entry and y.entry and not x.is_clock:
+            exact = x.name not in ANSWER_TOOLS
+            if not (
+                (
+                    _same_arguments(x, y, likeness)
+                    or likeness.same_substance(*(c.load("request") for c in (x, y)), exact=exact)
+                )
+                and likeness.same_substance(x.answer, y.answer, exact=exact)
+            ):
+                return True
+    return False
+
+
+def call_difference(a: Step, b: Step, likeness: Likeness, *, inputs_differ: bool = False) -> Finding | None:
     """The first call in which two steps differ.
 
     Where `inputs_differ`, a different request is no news: any other finding comes first, and unlike hashes are
@@ -125,7 +191,7 @@ def call_difference(a: Step, b: Step, *, inputs_differ: bool = False) -> Finding
     """
     if [call["id"] for call in a.record.calls] == [call["id"] for call in b.record.calls]:
         return None
-    findings = (_difference(one, other, inputs_differ) for one, other in _pairs(a.calls, b.calls))
+    findings = (_difference(one, other, likeness, inputs_differ) for one, other in _pairs(a.calls, b.calls))
     if inputs_differ:
         return min(filter(None, findings), key=lambda found: found.cause in REQUEST_CAUSES, default=None)
     return next(filter(None, findings), None)
@@ -133,6 +199,9 @@ def call_difference(a: Step, b: Step, *, inputs_differ: bool = False) -> Finding
 
 def _pairs(a: list[RecordedCall], b: list[RecordedCall]) -> Iterator[tuple[RecordedCall | None, RecordedCall | None]]:
     """Concurrent calls are listed in any order, so equal requests pair first."""
+    if len(a) == len(b) == 1 and (a[0].is_model, a[0].name) == (b[0].is_model, b[0].name):
+        yield a[0], b[0]
+        return
     partners: dict[RecordedCall, RecordedCall] = {}
     unpaired = dict.fromkeys(b)
     keys: list[Callable[[RecordedCall], Hashable]] = [
@@ -151,7 +220,9 @@ def _pairs(a: list[RecordedCall], b: list[RecordedCall]) -> Iterator[tuple[Recor
     yield from ((None, call) for call in unpaired)
 
 
-def _difference(a: RecordedCall | None, b: RecordedCall | None, inputs_differ: bool) -> Finding | None:
+def _difference(
+    a: RecordedCall | None, b: RecordedCall | None, likeness: Likeness, inputs_differ: bool
+) -> Finding | None:
     if a is None or b is None:
         call = a or b
         assert call
@@ -164,20 +235,20 @@ def _difference(a: RecordedCall | None, b: RecordedCall | None, inputs_differ: b
         return None
     if not (a.entry and b.entry):
         return _settings_difference(a, a.pinned, b.pinned)
-    return _request_difference(a, b, inputs_differ) or _answer_difference(a, b)
+    return _request_difference(a, b, likeness, inputs_differ) or _answer_difference(a, b, likeness)
 
 
-def _request_difference(a: RecordedCall, b: RecordedCall, inputs_differ: bool) -> Finding | None:
+def _request_difference(a: RecordedCall, b: RecordedCall, likeness: Likeness, inputs_differ: bool) -> Finding | None:
     if a.stored("request") == b.stored("request"):
         return _settings_difference(a, a.pinned, b.pinned)
     if not a.is_model:
-        if not inputs_differ and _without_keys(a.load("request")) == _without_keys(b.load("request")):
+        if (likeness.has_renamed or not inputs_differ) and _same_arguments(a, b, likeness):
             return None
         detail = f"It gave {a.title} different arguments."
         return Finding("tool_request", detail, lambda: value_diff("request", a.load("request"), b.load("request")))
     if found := _settings_difference(a, a.settings, b.settings):
         return found
-    if not inputs_differ and fingerprint(a.prompt) == fingerprint(b.prompt):
+    if not inputs_differ and likeness.same(a.prompt, b.prompt):
         return None
     return Finding("prompt", "It sent the model a different prompt.", lambda: value_diff("prompt", a.prompt, b.prompt))
 
@@ -193,8 +264,9 @@ def _settings_difference(call: RecordedCall, a: dict[str, Any], b: dict[str, Any
     return Finding("model_settings", f"The model's settings differ: {listed}.", lambda: value_diff("settings", a, b))
 
 
-def _answer_difference(a: RecordedCall, b: RecordedCall) -> Finding | None:
-    if fingerprint(a.answer) == fingerprint(b.answer):
+def _answer_difference(a: RecordedCall, b: RecordedCall, likeness: Likeness) -> Finding | None:
+    # A call that failed has no response, and keeps its error beside it.
+    if a.stored("response") == b.stored("response") != _NULL or likeness.same(a.answer, b.answer):
         return None
     if not a.is_model:
         detail = f"Given the same arguments, {a.title} had a different result."

@@ -5,10 +5,18 @@ from __future__ import annotations
 import functools
 from typing import Any
 
-from gitstate._analysis.call_comparison import REQUEST_CAUSES, call_difference
+from gitstate._analysis.call_comparison import (
+    REQUEST_CAUSES,
+    answer_difference,
+    call_difference,
+    calls_differ_in_substance,
+)
 from gitstate._analysis.evidence import Finding, value_diff
+from gitstate._analysis.likeness import Likeness, pruned
 from gitstate._analysis.results import Cause
-from gitstate._analysis.steps import Step, appended, differing_writes, merged_branches
+from gitstate._analysis.steps import Step, merged_branches
+from gitstate._format.nodes import Stored
+from gitstate._values.decisions import DECISIONS
 from gitstate._values.paths import MISSING, Path, brief, describe_path, format_path, overlap, parse_path
 
 _MOST_PATHS_SHOWN = 3
@@ -29,21 +37,68 @@ def listed(paths: list[Path]) -> str:
 class Pair:
     """The same step in two runs."""
 
-    def __init__(self, a: Step, b: Step) -> None:
-        self.a, self.b = a, b
-        self.paths = differing_writes(a, b)
-        self.outcomes_differ = a.outcome != b.outcome
+    def __init__(self, a: Step, b: Step, likeness: Likeness) -> None:
+        self.a, self.b, self.likeness = a, b, likeness
+        for call in a.calls + b.calls:
+            likeness.learn(call.made_up_ids)
+        same_state = type(a.after) is Stored and a.after == b.after
+        self.paths = [] if same_state else list(filter(self._differs_at, dict.fromkeys(a.writes + b.writes)))
+        """Where the two did different things. Equal items appended to unequal lists are the same thing."""
+        self.outcomes_differ = not (a.same_outcome(b) or likeness.same(a.outcome, b.outcome))
         self.results_differ = bool(self.paths) or self.outcomes_differ
-        self.arguments_differ = a.arguments != b.arguments
+        self.arguments_differ = not (a.same_arguments(b) or likeness.same(a.arguments, b.arguments))
         self.code_differs = bool(a.record.code and b.record.code) and a.record.code != b.record.code
+
+    def _differs_at(self, path: Path) -> bool:
+        return self.a.wrote(path).value != self.b.wrote(path).value and not self.likeness.same(*self._values(path))
+
+    def _values(self, path: Path) -> list[Any]:
+        items = [step.wrote(path).items for step in (self.a, self.b)]
+        return [self.a.left(path), self.b.left(path)] if None in items else items
+
+    @functools.cached_property
+    def shown(self) -> dict[Path, list[Any]]:
+        """The two values at each path that differs, less what is ignored."""
+        values = {path: self._values(path) for path in self.paths}
+        if not (ignored := self.likeness.ignored):
+            return values
+        values = {path: [pruned(value, path, ignored) for value in sides] for path, sides in values.items()}
+        return {path: sides for path, sides in values.items() if not self.likeness.same(*sides)}
+
+    @property
+    def is_ignored(self) -> bool:
+        return bool(self.paths) and not self.shown and not self.outcomes_differ
+
+    @functools.cached_property
+    def substantive(self) -> bool:
+        """Whether what was done differs. What a person gave is never mere wording."""
+        a, b, same = self.a, self.b, self.likeness.same_substance
+        if self.is_ignored or a.is_given:
+            return not self.is_ignored
+        decided = [
+            [_decided(entry) for entry in side] for side in self.shown.get((DECISIONS,), ()) if type(side) is list
+        ]
+        errors = [step.record.error and step.record.error.get("type") for step in (a, b)]
+        by_tool = a.in_command and any(not call.is_model and call.entry for call in a.calls)
+        return (
+            errors[0] != errors[1]
+            or (len(decided) == 2 and not self.likeness.same(*decided))
+            or not (by_tool or all(same(*sides) for sides in self.shown.values()))
+            or not same(a.record.returned, b.record.returned)
+            or calls_differ_in_substance(a, b, self.likeness)
+        )
+
+    def explain_after_wording(self) -> Finding | None:
+        """Where only wording had reached the step, a model that then answers otherwise in substance is the cause."""
+        return answer_difference(self.a, self.b, self.likeness) if self.substantive else None
 
     def explain(self, *, inputs_differ: bool) -> Finding | None:
         """None if the step did the same on both sides. The cause is "upstream" if its inputs explain it."""
         a, b = self.a, self.b
         if a.record.kind in _BY_KIND:
             cause, fact = _BY_KIND[a.record.kind]
-            return Finding(cause, f"{fact}{_at(self.paths)}.", self.results_diff) if self.results_differ else None
-        call = call_difference(a, b, inputs_differ=inputs_differ or self.arguments_differ)
+            return Finding(cause, f"{fact}{_at(list(self.shown))}.", self.results_diff) if self.results_differ else None
+        call = call_difference(a, b, self.likeness, inputs_differ=inputs_differ or self.arguments_differ)
         if not (call or self.results_differ or self.arguments_differ):
             return None
         if (a.record.error is None) != (b.record.error is None):
@@ -70,14 +125,12 @@ class Pair:
         return self._with_code(found)
 
     def _unexplained(self) -> Finding:
-        diff = functools.cache(self.results_diff)
+        diff = self.results_diff
         calls = self.a.calls + self.b.calls
         if self.a.record.error:
             return Finding("failure", "It failed on both sides, with different errors.", diff)
         if not all(call.entry for call in calls):
             detail = "Its calls' bodies are not in this copy, so a prompt, an answer or a tool's result may differ."
-        elif any(id in diff() for call in calls for id in call.made_up_ids):
-            return Finding("model_answer", "The model said the same, but the step kept an id from the response.", diff)
         elif self.a.record.position:
             detail = (
                 "Its code, arguments, reads and calls are the same, but not its result: it used a clock, "
@@ -111,12 +164,19 @@ class Pair:
             detail = f"The branches did the same, but the merge gave different values{_at(unreached)}."
         return Finding("merge", detail, self.results_diff)
 
+    def evidence(self, finding: Finding, diff: str) -> str:
+        """The diff for a difference of substance: what the step wrote, where the finding shows only prose."""
+        if finding.cause == "upstream":
+            return self.results_diff()
+        if finding.cause != "model_answer":
+            return diff
+        answers = [[call.answer for call in step.calls if call.is_model] for step in (self.a, self.b)]
+        return diff + self.results_diff() if self.likeness.same_substance(*answers) else diff
+
     def results_diff(self) -> str:
         a, b = self.a, self.b
-        diffs = []
-        for path in self.paths[:_MOST_PATHS_SHOWN]:
-            only_added = a.wrote(path).items is not None and b.wrote(path).items is not None
-            diffs.append(value_diff(format_path(path), *(_written(step, path, only_added) for step in (a, b))))
+        shown = list(self.shown.items())[:_MOST_PATHS_SHOWN]
+        diffs = [value_diff(format_path(path), *sides) for path, sides in shown]
         diffs.append(value_diff("return value", a.record.returned, b.record.returned))
         return "".join([*diffs, value_diff("error", a.record.error or MISSING, b.record.error or MISSING)])
 
@@ -129,7 +189,7 @@ def explain_alone(step: Step, side: str) -> Finding:
         for path in step.writes[:_MOST_PATHS_SHOWN]:
             only_added = step.wrote(path).items is not None
             values = [MISSING if only_added else step.tree.load(step.tree.at(step.before, path))]
-            values.insert(side == "b", _written(step, path, only_added))
+            values.insert(side == "b", step.written(path))
             diffs.append(value_diff(format_path(path), *values))
         return "".join(diffs)
 
@@ -146,12 +206,8 @@ def describe_error(step: Step) -> str:
     return f"{error.get('type', 'an error')}: {brief(error.get('message', ''), 200)}"
 
 
-def _written(step: Step, path: Path, only_added: bool) -> Any:
-    tree = step.tree
-    new = tree.at(step.after, path)
-    if only_added:
-        return [tree.load(item) for item in appended(tree, tree.at(step.before, path), new) or ()]
-    return tree.load(new)
+def _decided(entry: Any) -> Any:
+    return [entry.get("name"), entry.get("value")] if type(entry) is dict else entry
 
 
 def _at(paths: list[Path]) -> str:

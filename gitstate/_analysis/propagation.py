@@ -12,10 +12,25 @@ from gitstate._analysis.steps import Lane
 from gitstate._values.paths import Path
 
 Origins: TypeAlias = tuple[int, ...]
-"""Indices of differences, earliest first."""
+"""Differences, each as `origin` gives it: those of substance first, and then the earliest."""
 
 # Without a bound, a loop in which every turn varies anew would make the report quadratic.
 MOST_ORIGINS = 8
+_WORDING = 1 << 40
+_MOST_SEARCHED = 64
+
+
+def origin(index: int, *, is_wording: bool) -> int:
+    """Wording sorts last, so that it never crowds a difference of substance out of the bound."""
+    return index + _WORDING * is_wording
+
+
+def indices(origins: Origins) -> list[int]:
+    return sorted({each % _WORDING for each in origins})
+
+
+def only_wording(origins: Origins) -> bool:
+    return bool(origins) and origins[0] >= _WORDING
 
 
 def earliest(*groups: Iterable[int]) -> Origins:
@@ -45,6 +60,8 @@ class Propagation:
 
     def at(self, lane: Lane, paths: Iterable[Path]) -> Origins:
         """The differences that a read of these paths can have met."""
+        if not self._states:
+            return ()
         found: list[Iterable[int]] = []
         for path, outer in itertools.product(paths, _enclosing(lane)):
             place = self._states.get(outer)
@@ -52,7 +69,7 @@ class Propagation:
                 found.append(place.here if place else ())
                 place = place and place.members.get(key)
             if place:
-                found += [place.here, itertools.islice(place.below, MOST_ORIGINS)]
+                found += [place.here, itertools.islice(place.below, _MOST_SEARCHED)]
         return earliest(*found)
 
     def in_flow(self, lane: Lane) -> Origins:
@@ -60,25 +77,29 @@ class Propagation:
         return earliest(*(self._flows.get(outer, ()) for outer in _enclosing(lane)))
 
     def reach_flow(self, lane: Lane, origins: Origins) -> None:
-        self._open(lane)
-        self._flows[lane] = earliest(self._flows.get(lane, ()), origins)
+        if origins:
+            self._open(lane)
+            self._flows[lane] = earliest(self._flows.get(lane, ()), origins)
 
     def reach(self, lane: Lane, path: Path, origins: Origins) -> None:
         *above, place = self._chain(lane, path)
-        new = [origin for origin in earliest(place.here, origins) if origin not in place.here]
+        new = [each for each in earliest(place.here, origins) if each not in place.here]
         place.here += tuple(new)
-        for parent in above:
+        for parent in above if new else ():
             parent.below.update(new)
 
     def overwrite(self, lane: Lane, path: Path) -> None:
         """Forget what had reached a path whose value is replaced."""
+        if lane not in self._states:
+            return
         *above, place = self._chain(lane, path)
-        for origin, times in (place.below + Counter(place.here)).items():
+        for each, times in [*place.below.items(), *((each, 1) for each in place.here)]:
             for parent in above:
-                parent.below[origin] -= times
-                if not parent.below[origin]:
-                    del parent.below[origin]
-        place.here, place.below, place.members = (), Counter(), {}
+                parent.below[each] -= times
+                if not parent.below[each]:
+                    del parent.below[each]
+        place.here, place.members = (), {}
+        place.below.clear()
 
     def merge(self, lane: Lane) -> None:
         """The branches within `lane` end here."""
@@ -94,9 +115,10 @@ class Propagation:
 
     def _chain(self, lane: Lane, path: Path) -> list[_Place]:
         self._open(lane)
-        chain = [self._states.setdefault(lane, _Place())]
+        chain = [self._states.get(lane) or self._states.setdefault(lane, _Place())]
         for key in path:
-            chain.append(chain[-1].members.setdefault(key, _Place()))
+            members = chain[-1].members
+            chain.append(members.get(key) or members.setdefault(key, _Place()))
         return chain
 
 

@@ -61,6 +61,10 @@ class Difference:
     """Where the step's writes differ."""
     diff: str = ""
     """The evidence, as a unified diff. Empty for a difference that only follows from others."""
+    label: str = ""
+    """The step's name, with its turn where the run has several of that name: "think#2"."""
+    substantive: bool = True
+    """Whether what was done differs. False where only wording does."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -70,6 +74,7 @@ class Comparison:
     a: str
     b: str
     same_state: bool
+    """Whether they end alike, apart from generated ids and the paths that were left out."""
     steps: int
     """How many steps were compared; one that both sides have counts once."""
     first: Difference | None
@@ -77,6 +82,8 @@ class Comparison:
     """In the order of the run, `first` among them."""
     notes: list[str]
     """What differed to no effect, and what could not be looked into."""
+    decisive: Difference | None = None
+    """The first difference in what was done; None if the runs differ only in wording."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -145,6 +152,33 @@ class StepDrift:
     """How many different results it had."""
     temperatures: list[float | None]
     """The distinct temperatures of its model calls; None for an unpinned one."""
+    wording_only: bool = False
+    """Whether its results differ in wording alone."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Outcome:
+    """The runs that ended with one value at a path, or, if `missing`, with none."""
+
+    value: Any
+    missing: bool
+    runs: list[str]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Suspect:
+    """A step that did one thing in runs of one outcome, and another in the rest."""
+
+    name: str
+    label: str
+    """As in `Difference.label`."""
+    position: str
+    score: float
+    """From 0 to 1, where 1 says that it tells every two runs of unlike outcome apart."""
+    fact: str
+    """What tells them apart best, such as "wrote outputs/label"."""
+    values: list[list[Any]]
+    """The values of that fact, for each of the outcomes in turn."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -157,3 +191,7 @@ class Drift:
     final_states: int
     """How many different states the runs ended in."""
     steps: list[StepDrift]
+    outcomes: list[Outcome] = field(default_factory=list)
+    """The runs by their value at the path given as `outcome`, the commonest first."""
+    suspects: list[Suspect] = field(default_factory=list)
+    """The steps that separate the outcomes: the best first, and the earliest among equals."""

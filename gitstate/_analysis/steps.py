@@ -3,27 +3,38 @@
 from __future__ import annotations
 
 import functools
+import re
 from collections.abc import Hashable
 from typing import Any, NamedTuple, TypeAlias
 
 from gitstate._analysis.call_comparison import RecordedCall
 from gitstate._analysis.results import StepRef
+from gitstate._analysis.substance import substance
 from gitstate._errors import InvalidArgument
 from gitstate._format.commits import Commit
 from gitstate._format.diff import common_prefix
-from gitstate._format.nodes import Node
+from gitstate._format.metadata import decode_step
+from gitstate._format.nodes import FOLDER, LIST_MARK, Node, Stored
+from gitstate._format.objects import BLOB, TREE
+from gitstate._format.pages import parse_items
 from gitstate._format.tree import Tree
-from gitstate._store.interface import history_of
+from gitstate._store.interface import call_log_of, commit_of, history_of
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.decisions import DECISIONS
 from gitstate._values.paths import MISSING, Path, brief, parse_path
 from gitstate._values.positions import position_numbers
 from gitstate._values.records import CURRENT_STEP, StepRecord
-from gitstate._values.tagged import dumps
+from gitstate._values.tagged import dumps, fingerprint
 
 Lane: TypeAlias = tuple[int, ...]
 """Which parallel branch a step is in, at each depth of fan-out; () outside any."""
+
+_ID_BYTES = 20
+_LIST_ENTRY = f" {LIST_MARK}\0".encode()
+_LAST_PART = re.compile(rb"(?:40000 [0-9]+|(?P<page>100644 [0-9]+\.json))\0\Z")
+_GIVEN_KINDS = ("start", "answer", "fork", "manual", "settings")
+_parse_path = functools.lru_cache(maxsize=4096)(parse_path)
 
 
 @functools.singledispatch
@@ -35,14 +46,17 @@ def last_snapshot(target: Run | Snapshot) -> Snapshot:
 
 
 def step_ref(snapshot: Snapshot) -> StepRef:
-    step = snapshot.step
+    return _ref(snapshot.id, snapshot.number, snapshot.step)
+
+
+def _ref(id: str, number: int, step: StepRecord) -> StepRef:
     return StepRef(
-        snapshot=snapshot.id,
+        snapshot=id,
         name=step.name,
         kind=step.kind,
         branch=step.branch,
         position=step.position,
-        number=snapshot.number,
+        number=number,
         args=step.args,
     )
 
@@ -60,6 +74,8 @@ def identity(tree: Tree, node: Node) -> object:
 
 def appended(tree: Tree, old: Node, new: Node) -> list[Node] | None:
     """The items that `new` has beyond `old`; None unless it is a list that only grew."""
+    if (items := _new_lines(tree, old, new)) is not None:
+        return items
     old, new = [] if old is MISSING else tree.opened(old), tree.opened(new)
     if not (tree.is_list(old) and tree.is_list(new)):
         return None
@@ -67,26 +83,80 @@ def appended(tree: Tree, old: Node, new: Node) -> list[Node] | None:
     return list(tree.items(new, length)) if common_prefix(tree, old, new) == length else None
 
 
+def _new_lines(tree: Tree, old: Node, new: Node) -> list[Node] | None:
+    """The usual append, told from the bytes: one page of a long list got more lines. None says nothing."""
+    if type(old) is not Stored or type(new) is not Stored or old.kind != FOLDER or new.kind != FOLDER:
+        return None
+    before, after = tree.objects.read(old.id, TREE), tree.objects.read(new.id, TREE)
+    if _LIST_ENTRY not in after:
+        return None
+    while before[:-_ID_BYTES] == after[:-_ID_BYTES] and (last := _LAST_PART.search(after[-64:-_ID_BYTES])):
+        kind = BLOB if last["page"] else TREE
+        before, after = (tree.objects.read(data[-_ID_BYTES:], kind) for data in (before, after))
+        if kind == BLOB:
+            kept = before.removesuffix(b"\n]\n") + b",\n"
+            return parse_items(b"[\n" + after[len(kept) :]) if after.startswith(kept) else None
+    return None
+
+
 class Write(NamedTuple):
     """What a step left at a path, and what it appended there if that is all it did."""
 
     value: object
-    items: tuple[object, ...] | None
+    items: list[Any] | None
 
-    def matches(self, other: Write) -> bool:
-        return self.value == other.value or (self.items is not None and self.items == other.items)
+
+class Source:
+    """What the steps of one timeline share."""
+
+    def __init__(self, snapshot: Snapshot) -> None:
+        self.run = snapshot.run
+        self.history = history_of(snapshot)
+        self.tree = self.history.tree()
+        self.log = call_log_of(self.run)
+        self.commit = functools.cache(self.history.commit)
+        self.states: dict[bytes, Node] = {}
+        self._last = commit_of(snapshot)
+
+    @functools.cached_property
+    def command(self) -> Any:
+        """The command line, if the run is the recording of one."""
+        start = next(commit for commit in self.history.lineage(self._last) if not commit.by_hand or not commit.parents)
+        return self.history.settings(start).origin.get("command")
+
+    def state(self, id: bytes) -> Node:
+        if id not in self.states:
+            self.states[id] = self.history.readable_state(self.commit(id))
+        return self.states[id]
 
 
 class Step:
-    def __init__(self, run: Run, tree: Tree, commit: Commit, lane: Lane = ()) -> None:
-        self.run = run
-        self.tree = tree
+    """A commit of a timeline. It reads what it is asked for, once."""
+
+    def __init__(self, source: Source, commit: Commit, lane: Lane = ()) -> None:
+        self.source = source
+        self.run = source.run
+        self.tree = source.tree
         self.commit = commit
-        self.snapshot = Snapshot(run, commit)
-        self.record = self.snapshot.step
+        if commit.by_hand:
+            self.record = source.history.step(commit)
+        else:
+            files = source.history.files(commit)
+            self.record = decode_step(self.tree.objects.blob(files["step"].id))
+            source.states[commit.id] = files["state"]
+        position = self.record.position
         self.merged_within = lane
-        self.lane = position_numbers(self.record.position)[1::2] if self.record.position else lane
+        self.lane = position_numbers(position)[1::2] if "." in position else () if position else lane
+        heads = self.record.meta.get("branches") if position else None
+        self.fanned_out = [bytes.fromhex(id) for id in heads] if type(heads) is list else []
+        """For the end of a workflow's fan-out, the heads of all its branches, merged or not."""
+        self.is_merge = self.record.kind == "merge" or bool(self.fanned_out)
+        """True of the end of a fan-out even where that failed."""
         self._written: dict[Path, Write] = {}
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.run, self.commit)
 
     @property
     def key(self) -> tuple[str, str, Lane]:
@@ -95,33 +165,45 @@ class Step:
         return kind, self.record.name if kind in ("step", "wait", "answer") else "", self.lane
 
     @property
-    def is_merge(self) -> bool:
-        """True of the end of a fan-out even where that failed."""
-        return self.record.kind == "merge" or bool(self.fanned_out)
+    def in_command(self) -> bool:
+        return self.source.command is not None
 
-    @functools.cached_property
-    def fanned_out(self) -> list[bytes]:
-        """For the end of a workflow's fan-out, the heads of all its branches, merged or not."""
-        heads = self.record.meta.get("branches") if self.record.position else None
-        return [bytes.fromhex(id) for id in heads] if type(heads) is list else []
+    @property
+    def conversation(self) -> int | None:
+        number = dict(self.record.meta).get("conversation")
+        return number if type(number) is int else None
+
+    @property
+    def is_given(self) -> bool:
+        """Whether a person supplied what it wrote."""
+        record = self.record
+        return record.kind in _GIVEN_KINDS or ("langgraph" in record.meta and record.name in ("input", "update_state"))
+
+    @property
+    def given(self) -> list[Any]:
+        return [self.source.command, self.record.returned, *map(self.written, self.writes)]
 
     @property
     def ref(self) -> StepRef:
-        return step_ref(self.snapshot)
+        return _ref(self.commit.id.hex(), self.commit.number, self.record)
 
-    @functools.cached_property
+    @property
     def after(self) -> Node:
-        return history_of(self.run).readable_state(self.commit)
+        return self.source.state(self.commit.id)
 
-    @functools.cached_property
+    @property
     def before(self) -> Node:
-        return history_of(self.run).readable_state(history_of(self.run).parent(self.commit))
+        return self.source.state(self.commit.parents[0]) if self.commit.parents else {}
+
+    @property
+    def changed_state(self) -> bool:
+        return any(self.saw(path) != self.wrote(path).value for path in self.writes)
 
     @functools.cached_property
     def writes(self) -> list[Path]:
         if not self.commit.parents:
             return [(key,) for key in self.tree.keys(self.after)]
-        return [parse_path(path) for path in own_writes(self.record)]
+        return [_parse_path(path) for path in own_writes(self.record)]
 
     @functools.cached_property
     def calls(self) -> list[RecordedCall]:
@@ -129,7 +211,7 @@ class Step:
 
     @property
     def reads(self) -> list[Path]:
-        return [parse_path(path) for path in self.record.reads]
+        return [_parse_path(path) for path in self.record.reads]
 
     @property
     def flow_reads(self) -> list[Path]:
@@ -138,19 +220,45 @@ class Step:
         return [parse_path(path) for path in paths] if type(paths) is list else []
 
     @property
-    def arguments(self) -> object:
-        return self.record.args_digest or dumps([self.record.args, self.record.meta.get("ask")])
+    def arguments(self) -> Any:
+        """Large arguments are known only by their digest."""
+        record = self.record
+        return [record.args_digest if record.args is None else record.args, record.meta.get("ask")]
 
     @property
-    def outcome(self) -> bytes:
+    def outcome(self) -> list[Any]:
         """What the workflow function got back from the step."""
-        return dumps([self.record.returned, self.record.error])
+        return [self.record.returned, self.record.error]
+
+    def same_arguments(self, other: Step) -> bool:
+        if self.record.args_digest and self.record.args_digest == other.record.args_digest:
+            return True
+        return _identical(self.arguments, other.arguments)
+
+    def same_outcome(self, other: Step) -> bool:
+        return _identical(self.outcome, other.outcome)
+
+    @property
+    def task(self) -> str:
+        """What it was asked to do, wording aside. A digest cannot be looked into, so it counts as wording."""
+        args, ask = self.record.args, self.record.meta.get("ask")
+        return fingerprint(substance([args, ask], exact=self.in_command)) if args or ask else ""
+
+    @property
+    def outcome_substance(self) -> Any:
+        returned, error = self.outcome
+        return [substance(returned), error and error.get("type")]
+
+    @functools.cached_property
+    def substance(self) -> dict[Path, Any]:
+        exact = self.in_command and any(call["kind"] == "tool" for call in self.record.calls)
+        return {path: substance(self.written(path), exact=exact) for path in self.writes if path != (CURRENT_STEP,)}
 
     @property
     def mark(self) -> Hashable:
-        """Equal for steps that did the same, whatever came before them."""
-        written = ((path, self.wrote(path)) for path in self.writes)
-        return self.arguments, self.outcome, tuple((path, write.items or write.value) for path, write in written)
+        """Equal for steps that did the same in substance, whatever came before them."""
+        written = [(path, None if value is MISSING else value) for path, value in self.substance.items()]
+        return self.task, fingerprint([self.outcome_substance, written])
 
     def saw(self, path: Path) -> object:
         return identity(self.tree, self.tree.at(self.before, path))
@@ -160,21 +268,29 @@ class Step:
             tree = self.tree
             new = tree.at(self.after, path)
             items = appended(tree, tree.at(self.before, path), new)
-            if items and path == (DECISIONS,):
-                items = [_without_past(tree.load(item)) for item in items]
-            added = None if items is None else tuple(identity(tree, item) for item in items)
-            self._written[path] = Write(identity(tree, new), added)
+            if items is not None:
+                items = [tree.load(item) for item in items]
+                items = list(map(_without_past, items)) if path == (DECISIONS,) else items
+            self._written[path] = Write(identity(tree, new), items)
         return self._written[path]
+
+    def written(self, path: Path) -> Any:
+        """The items that it appended at `path`, if that is all it did; else the value that it left there."""
+        items = self.wrote(path).items
+        return self.left(path) if items is None else items
+
+    def left(self, path: Path) -> Any:
+        return self.tree.load(self.wrote(path).value)
+
+
+def _identical(a: list[Any], b: list[Any]) -> bool:
+    """Python takes 1, 1.0 and True for equal, and NaN for unlike itself."""
+    return (not any(a) and repr(a) == repr(b)) or dumps(a) == dumps(b)
 
 
 def _without_past(decision: Any) -> Any:
     """The value that a decision supersedes was not the step's doing."""
     return {key: item for key, item in decision.items() if key != "supersedes"} if type(decision) is dict else decision
-
-
-def differing_writes(a: Step, b: Step) -> list[Path]:
-    """Where two steps did different things. Equal items appended to unequal lists are the same thing."""
-    return [path for path in dict.fromkeys(a.writes + b.writes) if not a.wrote(path).matches(b.wrote(path))]
 
 
 def differing_reads(a: Step, b: Step, paths: list[Path]) -> list[Path]:

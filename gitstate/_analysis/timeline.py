@@ -2,15 +2,23 @@
 
 from __future__ import annotations
 
+from collections import Counter, defaultdict, deque
 from collections.abc import Callable, Sequence
+from typing import TypeAlias
 
 from gitstate._analysis.alignment import align
-from gitstate._analysis.steps import Lane, Step, merged_branches
+from gitstate._analysis.steps import Lane, Source, Step, merged_branches
 from gitstate._store.interface import commit_of, history_of
 from gitstate._store.lanes import lanes_of
 from gitstate._store.snapshot import Snapshot
+from gitstate._values.ids import blank_ids
 from gitstate._values.positions import position_numbers
+from gitstate._values.tagged import fingerprint
 from gitstate._values.walks import oldest_first
+
+Paired: TypeAlias = tuple[Step | None, Step | None]
+Row: TypeAlias = dict[int, Step]
+"""One step, in each of several runs that has it, by the run's index."""
 
 
 def timeline(snapshot: Snapshot) -> list[Step]:
@@ -40,15 +48,16 @@ def attempts(snapshot: Snapshot, order: Sequence[str] = ()) -> list[Step]:
 
 
 def _steps(snapshot: Snapshot, tips: list[bytes], branches: Callable[[Step], Sequence[bytes]]) -> list[Step]:
-    history = history_of(snapshot)
-    tree = history.tree()
+    source = Source(snapshot)
 
     def step_at(id: bytes, lane: Lane = ()) -> Step:
-        while (commit := history.commit(id)).kind == "adopt":
+        while (commit := source.commit(id)).kind == "adopt":
             id = commit.parents[-1]
-        return Step(snapshot.run, tree, commit, lane)
+        return Step(source, commit, lane)
 
     def parents(step: Step) -> list[Step]:
+        if len(step.commit.parents) == 1 and not step.fanned_out:
+            return [step_at(step.commit.parents[0], step.merged_within)]
         inner = (step_at(id, (*step.merged_within, number)) for number, id in enumerate(branches(step), 1))
         return [*(step_at(id, step.merged_within) for id in step.commit.parents[:1]), *inner]
 
@@ -63,10 +72,88 @@ def _unfinished_branches(snapshot: Snapshot, steps: list[Step]) -> list[bytes]:
     return [id for at, id in sorted(lanes.items()) if at[:1] > finished and history.commit(id).trailer("Position")]
 
 
-def paired(a: list[Step], b: list[Step]) -> list[tuple[Step | None, Step | None]]:
+def steps_of(snapshot: Snapshot, like: Sequence[Step] = ()) -> list[Step]:
+    """The steps that had a bearing on a snapshot, with parallel branches in the order that `like` has them."""
+    return without_retries(attempts(snapshot, branch_order(like)))[0]
+
+
+def branch_order(steps: Sequence[Step]) -> list[str]:
+    return list(dict.fromkeys(step.record.branch for step in steps))
+
+
+def labels(steps: Sequence[Step]) -> dict[Step, str]:
+    """Each step's name, with its turn where several share the name."""
+    total, turn, found = Counter(step.record.name for step in steps), Counter[str](), {}
+    for step in steps:
+        name = step.record.name
+        turn[name] += 1
+        found[step] = f"{name}#{turn[name]}" if total[name] > 1 else name
+    return found
+
+
+def paired(a: list[Step], b: list[Step]) -> list[Paired]:
     """Two timelines side by side; None stands where one has no such step."""
-    rows = align(a, b, key=lambda step: step.key, mark=lambda step: step.mark)
+    groups = _conversations(a, b)
+    rows = [row for left, right in groups for row in _aligned(left, right)]
+    if len(groups) == 1:
+        return rows
+    places: dict[Step, tuple[int, int]] = {step: (index, 0) for index, step in enumerate(a)}
+    partners, latest = {other: one for one, other in rows if one and other}, 0
+    for index, step in enumerate(b, 1):
+        if step in partners:
+            latest = max(latest, places[partners[step]][0])
+        else:
+            places[step] = latest, index
+    return sorted(rows, key=lambda row: places[next(filter(None, row))])
+
+
+def _aligned(a: list[Step], b: list[Step]) -> list[Paired]:
+    rows = align(
+        a, b, key=lambda step: step.key, mark=lambda step: step.mark, same_task=_same_task, surely_alike=_surely_alike
+    )
     return [(None if i is None else a[i], None if j is None else b[j]) for i, j in rows]
+
+
+def _same_task(a: Step, b: Step) -> bool:
+    """A bare commit records nothing of what it was asked to do, so only what it wrote can place it."""
+    return bool(a.record.position or a.record.calls or a.record.reads) and a.task == b.task
+
+
+def _surely_alike(a: Step, b: Step) -> bool:
+    return type(a.after) is not dict and a.after == b.after and a.same_outcome(b) and a.same_arguments(b)
+
+
+def _conversations(a: list[Step], b: list[Step]) -> list[tuple[list[Step], list[Step]]]:
+    """A command's conversations that open with the same request on both sides, and last all other steps.
+
+    Aligned apart, they may interleave in any way.
+    """
+    sides = [defaultdict[object, list[Step]](list) for _ in "ab"]
+    for side, steps in zip(sides, (a, b), strict=True):
+        for step in steps:
+            if number := step.conversation:
+                side[number].append(step)
+    if max(map(len, sides)) < 2:
+        return [(a, b)]
+    waiting = defaultdict[str, deque[list[Step]]](deque)
+    for steps in sides[1].values():
+        waiting[_opening(steps)].append(steps)
+    groups = [(steps, queue.popleft()) for steps in sides[0].values() if (queue := waiting[_opening(steps)])]
+    taken = {step for left, right in groups for step in left + right}
+    return [*groups, ([step for step in a if step not in taken], [step for step in b if step not in taken])]
+
+
+def _opening(conversation: list[Step]) -> str:
+    return fingerprint(blank_ids([call.prompt for call in conversation[0].calls]))
+
+
+def side_by_side(timelines: Sequence[list[Step]]) -> list[Row]:
+    """Each step, as every run that reached it did it."""
+    table: list[Row] = []
+    for run, steps in sorted(enumerate(timelines), key=lambda each: -len(each[1])):
+        rows = {next(iter(row.values())): row for row in table}
+        table = [(rows[known] if known else {}) | ({run: new} if new else {}) for known, new in paired([*rows], steps)]
+    return table
 
 
 def without_retries(steps: list[Step]) -> tuple[list[Step], list[Step]]:
@@ -78,7 +165,7 @@ def without_retries(steps: list[Step]) -> tuple[list[Step], list[Step]]:
             retried.append(step)
         elif record.kind == "merge" and record.position and not step.fanned_out:
             continue  # a parallel branch caught up with its parent before it was tried again
-        elif record.writes or record.kind not in ("fork", "settings", "manual"):
+        elif record.kind not in ("fork", "settings", "manual") or step.changed_state:
             kept.append(step)
             later.add((record.position, record.name))
     return kept[::-1], retried[::-1]

@@ -11,7 +11,7 @@ All else is substance: an order number, a hash, a name-based UUID, and any id li
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping
+from collections.abc import Callable, Collection, Container, Iterable, Iterator, Mapping
 from typing import Any
 
 from gitstate._values.tagged import fingerprint
@@ -36,6 +36,7 @@ _CANDIDATE = re.compile(
 _PREFIX_BEFORE = re.compile(rf"\b(?:{'|'.join(_PREFIXES)})\Z", re.ASCII)
 _RANDOM_TAIL = re.compile(r"(?=.*[a-f])[0-9a-f]+\Z|.*\d[A-Za-z]+\d|(?=.*[A-Z]{2}|.*\d)(?=.*[a-z]).{20}")
 _SHORTEST = 11
+_FEW = 16
 _WORD = re.compile(r"[\w-]+", re.ASCII)
 # A tool call that a framework printed into a prompt, as JSON or as Python's repr.
 _PRINTED_CALL = re.compile(
@@ -135,7 +136,7 @@ class _Rewriter:
         if text in self.distinctive:
             return self.rename(text)
         spans = list(_spans(text)) if len(text) >= _SHORTEST else []
-        if self.distinctive and (len(self.distinctive) > 16 or any(name in text for name in self.distinctive)):
+        if self.distinctive and (len(self.distinctive) > _FEW or any(name in text for name in self.distinctive)):
             spans = sorted(spans + [word.span() for word in _WORD.finditer(text) if word[0] in self.distinctive])
         parts, done = [], 0
         for start, end in spans:
@@ -177,14 +178,17 @@ def _formless(names: Iterable[str]) -> set[str]:
     return {name for name in names if not any(_spans(name))}
 
 
-def split_ids(value: Any, *, keep: Collection[str] = (), known: Iterable[str] = ()) -> tuple[Any, list[str]]:
+def split_ids(value: Any, *, keep: Container[str] = (), known: Iterable[str] = ()) -> tuple[Any, list[str]]:
     """`value` with its generated ids replaced by numbered placeholders, and those ids in the order of their numbers.
 
     Two values give equal first parts when they differ only by a consistent renaming; zipping the second parts gives
     that renaming. Ids in `keep` stay as they are. `known` adds ids of any form, such as those of earlier answers.
     """
     formed, placed, text = _scan(value)
-    placed.update(name for name in known if name in text)
+    if isinstance(known, set) and len(known) > _FEW:
+        placed.update(known.intersection(_WORD.findall(text)))
+    else:
+        placed.update(name for name in known if name in text)
     if not formed and not placed:
         return value, []
     numbered: dict[str, str] = {}
@@ -195,6 +199,15 @@ def split_ids(value: Any, *, keep: Collection[str] = (), known: Iterable[str] = 
         return numbered.get(name) or numbered.setdefault(name, placeholder(len(numbered) + 1))
 
     return _Rewriter(rename, _formless(placed - formed)).value(value), list(numbered)
+
+
+def blank_ids(value: Any) -> Any:
+    """`value` with one placeholder for every generated id, so that equality needs no renaming."""
+    return rename_ids(value, dict.fromkeys(split_ids(value)[1], placeholder(0)))
+
+
+def is_uuid(name: str) -> bool:
+    return len(name) in (32, 36) and not name.strip("0123456789abcdefABCDEF-")
 
 
 def rename_ids(value: Any, renaming: Mapping[str, str]) -> Any:
@@ -210,7 +223,7 @@ class Renaming:
     It outlasts one value, so choosing the second of two known ids where the other side chose the first is a difference.
     """
 
-    def __init__(self, keep: Collection[str] = ()) -> None:
+    def __init__(self, keep: Container[str] = ()) -> None:
         self.keep = keep
         self.a_to_b: dict[str, str] = {}
         self.b_to_a: dict[str, str] = {}

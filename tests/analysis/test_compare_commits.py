@@ -47,11 +47,9 @@ def test_volatile_fields_of_a_response_are_no_difference(store):
     assert (found.first, found.differences, found.same_state, found.steps, found.notes) == (None, [], True, 2, [])
 
 
-def test_an_id_that_a_step_keeps_is_traced_to_the_model(store):
+def test_an_id_that_a_step_keeps_is_no_difference(store):
     changes = ({"calls": [asked(tool_call=id, id="")], "set": {"pending": id}} for id in ("call_1", "call_2"))
-    first = gitstate.compare(*one_step_each(store, *changes)).first
-    assert first.cause == "model_answer"
-    assert "kept an id" in first.detail
+    assert summary(*one_step_each(store, *changes)) == []
 
 
 @pytest.mark.parametrize(

@@ -271,7 +271,7 @@ def test_superseding_a_decision_that_differed_is_no_new_difference(store):
 def test_a_loop_in_which_every_turn_varies_keeps_its_report_small(store):
     @gitstate.step
     def turn(ctx):
-        ctx.append("outputs/log", [len(ctx.get("outputs/log", [])), ctx.uuid()])
+        ctx.append("outputs/log", [len(ctx.get("outputs/log", [])), ctx.random()])
 
     loop = gitstate.workflow(lambda flow: [flow.run(turn) for _ in range(20)])
     found = gitstate.compare(*start_both(loop, store, None, None)).differences

@@ -66,7 +66,7 @@ def test_a_downstream_step_that_varies_on_equal_input_is_a_source():
 def test_a_step_is_a_source_if_one_request_gets_two_answers_though_its_input_always_differs():
     @gitstate.step
     def stamp(ctx):
-        ctx.set("outputs/stamp", [ctx.call("show", str, ctx.get("outputs/pick")), ctx.uuid()])
+        ctx.set("outputs/stamp", [ctx.call("show", str, ctx.get("outputs/pick")), ctx.random()])
 
     report = gitstate.drift(in_order(pick, stamp), n=2, deps={"pick": counting(1, 2)})
     assert verdicts(report)[1] == ("stamp", "source", "tool_result")
