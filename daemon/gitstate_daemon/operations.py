@@ -10,6 +10,7 @@ from typing import Any, TypeAlias
 from gitstate._analysis import blame as blaming
 from gitstate._analysis import compare as comparing
 from gitstate._analysis.search import Match, search, search_pattern
+from gitstate._analysis.variation import variation
 from gitstate._client.wire import conflict_document, document, snapshot_document
 from gitstate._errors import BranchExists, CorruptRun, InvalidArgument, RunExists, RunNotFound
 from gitstate._format.entries import BRANCH
@@ -17,6 +18,7 @@ from gitstate._format.names import check_name
 from gitstate._store import watch
 from gitstate._store.call_log import slot_for
 from gitstate._store.history import check_branch
+from gitstate._store.id_changes import without_id_changes
 from gitstate._store.index import check_query
 from gitstate._store.index_rows import Row
 from gitstate._store.interface import (
@@ -108,8 +110,10 @@ def log_page(run: Run, revision: str, limit: int, cursor: str | None) -> dict[st
     return {"snapshots": snapshots, "cursor": None}
 
 
-def diff(store: Store, name: str, old: str, new: str) -> bytes:
-    return _json(store.open(name).diff(old, new))
+def diff(store: Store, name: str, old: str, new: str, ignore_ids: bool) -> bytes:
+    run = store.open(name)
+    changes = run.diff(old, new)
+    return _json(without_id_changes(changes, run.at(old).state, run.at(new).state) if ignore_ids else changes)
 
 
 def list_files(store: Store, name: str, revision: str) -> bytes:
@@ -132,8 +136,16 @@ def decisions(store: Store, name: str, revision: str, decision: str | None) -> b
     return _json(blaming.decision_history(store.open(name).at(revision), decision))
 
 
-def compare(store: Store, name: str, a: str, other: str, b: str) -> bytes:
-    return _json(comparing.compare(store.open(name).at(a), store.open(other).at(b)))
+def compare(store: Store, name: str, a: str, other: str, b: str, ignore: list[str], path: str | None) -> bytes:
+    return _json(comparing.compare(store.open(name).at(a), store.open(other).at(b), ignore=ignore, path=path))
+
+
+def drift(store: Store, name: str, revision: str, others: list[str], outcome: str | None) -> bytes:
+    def snapshot(other: str) -> Snapshot:
+        run, at, revision = other.rpartition("@")
+        return store.open(run).at(revision) if at and other not in store else store.open(other).head()
+
+    return _json(variation([store.open(name).at(revision), *map(snapshot, others)], outcome=outcome))
 
 
 def status(store: Store, name: str, branch: str) -> bytes:

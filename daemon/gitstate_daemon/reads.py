@@ -7,7 +7,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Query, Request, Response
 
-from gitstate._analysis.results import Blame, Comparison, Decision
+from gitstate._analysis.results import Blame, Comparison, Decision, Drift
 from gitstate._store.history import MAIN
 from gitstate._values.records import Call
 from gitstate._values.tagged import dumps
@@ -97,9 +97,9 @@ async def log(
 
 
 @router.get("/runs/{run}/diff", response_model=list[responses.Change])
-async def diff(request: Request, run: RunName, old: str, new: str) -> Response:
-    """The deepest paths at which the states of two revisions differ."""
-    return json_response(await service(request).workers.search(operations.diff, run, old, new))
+async def diff(request: Request, run: RunName, old: str, new: str, ignore_ids: bool = False) -> Response:
+    """The deepest paths at which the states of two revisions differ. `ignore_ids` leaves out generated ids."""
+    return json_response(await service(request).workers.search(operations.diff, run, old, new, ignore_ids))
 
 
 @router.get("/runs/{run}/blame", response_model=Blame)
@@ -121,10 +121,26 @@ async def compare(
     a: Annotated[str, Query(description="A revision of this run.")] = MAIN,
     b: Annotated[str, Query(description="A revision of `b_run`.")] = MAIN,
     b_run: Annotated[str | None, Query(description="Default: this run.")] = None,
+    ignore: Annotated[list[str] | None, Query(description="Paths to leave out; `*` stands for one key.")] = None,
+    path: Annotated[str | None, Query(description="Keep only the differences that can have reached it.")] = None,
 ) -> Response:
     """Two histories aligned step by step, with the cause of each difference."""
     other = run if b_run is None else b_run
-    return json_response(await service(request).workers.search(operations.compare, run, a, other, b))
+    return json_response(
+        await service(request).workers.search(operations.compare, run, a, other, b, ignore or [], path)
+    )
+
+
+@router.get("/runs/{run}/drift", response_model=Drift)
+async def drift(
+    request: Request,
+    run: RunName,
+    other: Annotated[list[str], Query(description="Each other run, as RUN or RUN@REV.")],
+    revision: str = MAIN,
+    outcome: Annotated[str | None, Query(description="A path by whose last value to group the runs.")] = None,
+) -> Response:
+    """Which steps vary among stored runs, and which of them separate the outcomes. Nothing is run."""
+    return json_response(await service(request).workers.search(operations.drift, run, revision, other, outcome))
 
 
 @router.get("/runs/{run}/status", response_model=responses.Status)

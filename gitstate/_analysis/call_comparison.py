@@ -47,7 +47,7 @@ class RecordedCall:
         self.summary = summary
         self.name: str = summary["name"]
         self.is_model = summary["kind"] == "model"
-        self.entry = self._log.find(summary["id"])
+        self.entry = step.source.find_call(summary["id"])
         self._bodies: Mapping[str, Stored] | None = None
 
     @property

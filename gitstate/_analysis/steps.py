@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import functools
 import re
-from collections.abc import Hashable
+from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeAlias
 
 from gitstate._analysis.call_comparison import RecordedCall
@@ -18,6 +18,7 @@ from gitstate._format.nodes import FOLDER, LIST_MARK, Node, Stored
 from gitstate._format.objects import BLOB, TREE
 from gitstate._format.pages import parse_items
 from gitstate._format.tree import Tree
+from gitstate._store.call_log import LogEntry
 from gitstate._store.interface import call_log_of, commit_of, history_of
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
@@ -117,6 +118,10 @@ class Source:
         self.commit = functools.cache(self.history.commit)
         self.states: dict[bytes, Node] = {}
         self._last = commit_of(snapshot)
+
+    @functools.cached_property
+    def find_call(self) -> Callable[[str], LogEntry | None]:
+        return self.log.finder()
 
     @functools.cached_property
     def command(self) -> Any:

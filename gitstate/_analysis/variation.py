@@ -18,6 +18,7 @@ from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.ids import split_ids
 from gitstate._values.paths import Path, PathLike, parse_path
+from gitstate._values.records import Status
 from gitstate._values.tagged import fingerprint
 
 
@@ -44,7 +45,7 @@ def variation_at(first: Snapshot, heads: Sequence[Snapshot], errors: dict[str, s
     groups = [[names.index(name) for name in group.runs] for group in outcomes]
     states = {head.state_id: head for head in heads}.values()
     return Drift(
-        runs={name: head.run.status(head.branch) for name, head in zip(names, heads, strict=True)},
+        runs={name: _status(head) for name, head in zip(names, heads, strict=True)},
         errors=errors,
         final_states=len({fingerprint(split_ids(head.state, keep=judge.meaningful)[0]) for head in states}),
         steps=[judge.judge(steps, len(heads)) for steps in rows if judge.is_worth_listing(steps)],
@@ -57,11 +58,16 @@ def _names(heads: Sequence[Snapshot]) -> list[str]:
     """Each as the command line would take it."""
     names = []
     for head in heads:
-        revision = head.branch if head.run.head(head.branch) == head else head.id[:8]
+        branches = [branch for branch, id in head.run.branches().items() if id == head.id]
+        revision = head.branch if head.branch in branches else next(iter(branches), head.id[:8])
         names.append(head.run.name if revision == "main" else f"{head.run.name}@{revision}")
         if names.count(names[-1]) > 1:
             raise InvalidArgument(f"The run {names[-1]!r} is given twice.", "Give each run once.")
     return names
+
+
+def _status(head: Snapshot) -> Status:
+    return head.run.status(head.branch if head.branch in head.run.branches() else "main")
 
 
 class _Judge:

@@ -76,6 +76,8 @@ def _edit(old: Any, new: Any) -> Iterator[str]:
     if not before or not after:
         yield from (*(f"-{row}" for row in before), *(f"+{row}" for row in after))
         return
+    if as_text and old.split() == new.split():  # white space shows only between quotes
+        before, after = ([json.dumps(row) for row in rows] for rows in (before, after))
     for number, lines in hunks(before, after):
         yield from (f"@@ line {number} @@", *(each.sign + each.text for each in lines))
 

@@ -12,15 +12,17 @@ from gitstate._cli.terminal import dim
 from gitstate._errors import GitStateError
 from gitstate._format.nodes import Node
 from gitstate._format.tree import Tree
+from gitstate._store.id_changes import without_id_changes
 from gitstate._store.interface import commit_of, history_of
 from gitstate._store.snapshot import Snapshot, changes_between
 from gitstate._values.records import Change
 
 
-@command("gitstate diff trip@plan", "gitstate diff trip@v1 trip@main", "gitstate diff monday tuesday --json")
+@command("gitstate diff trip@plan", "gitstate diff trip@v1 trip@main", "gitstate diff monday tuesday --ignore-ids")
 @click.argument("first", metavar="RUN[@REV]", type=SNAPSHOT)
 @click.argument("second", metavar="[RUN[@REV]]", type=SNAPSHOT, required=False)
-def diff(env: Environment, first: str, second: str | None) -> int:
+@click.option("--ignore-ids", is_flag=True, help="Leave out changes of generated ids, such as UUIDs and call ids.")
+def diff(env: Environment, first: str, second: str | None, ignore_ids: bool) -> int:
     """Show what a snapshot changed, or how two snapshots differ. They may be of different runs.
 
     Exits with 1 if the states differ.
@@ -34,10 +36,12 @@ def diff(env: Environment, first: str, second: str | None) -> int:
         old, new = env.snapshot(first), env.snapshot(second)
         before = history_of(old).state(commit_of(old))
     changes = _changes(old, before, new)
+    if ignore_ids and changes:
+        changes = without_id_changes(changes, history_of(old or new).tree().load(before), new.state)
     if env.json:
         env.print_json(changes)
     elif not changes:
-        env.note("The states are the same.")
+        env.note("The states are the same" + ", generated ids aside" * ignore_ids + ".")
     else:
         env.print(f"{dim('from')} {headline(old) if old else 'nothing'}\n{dim('to')}   {headline(new)}\n")
         env.print("\n".join(change_lines(changes)))

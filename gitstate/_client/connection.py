@@ -74,8 +74,10 @@ class Connection:
         bound._headers = {**self._headers, RUN_HEADER: escaped(uuid)}
         return bound
 
-    def get(self, route: str, /, **query: str | int | None) -> Any:
-        pairs = [f"{name}={escaped(str(value))}" for name, value in query.items() if value is not None]
+    def get(self, route: str, /, **query: str | int | list[str] | None) -> Any:
+        """A list repeats its name for each item."""
+        lists = {name: value if isinstance(value, list) else [value] for name, value in query.items()}
+        pairs = [f"{name}={escaped(str(value))}" for name in lists for value in lists[name] if value is not None]
         return self.request("GET", f"{route}?{'&'.join(pairs)}" if pairs else route)
 
     def post(self, route: str, /, **fields: Any) -> Any:

@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import secrets
 import tempfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from gitstate._analysis.results import Drift
 from gitstate._analysis.variation import variation
 from gitstate._errors import CorruptRun, InvalidArgument, RunExists, StorageError
 from gitstate._store.run import Run
+from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
-from gitstate._values.paths import brief
+from gitstate._values.paths import PathLike, brief, parse_path
 from gitstate._values.redaction import scrub
 from gitstate._workflows.workflow import Workflow, start_with
 
@@ -21,7 +22,7 @@ MOST_RUNS = 1000
 
 
 def drift(
-    workflow: Workflow[...],
+    workflow: Workflow[...] | Sequence[Run | Snapshot],
     state: Any = None,
     n: int = 5,
     *,
@@ -30,13 +31,22 @@ def drift(
     on_event: Callable[[Any], None] | None = None,
     model: str | None = None,
     allow_effects: bool = False,
+    outcome: PathLike | None = None,
 ) -> Drift:
     """Run a workflow `n` times on one input, and report which steps are stable, sources of variation or downstream.
 
     The first run is live. Later ones ask models and tools afresh, but reuse the first's `effect=True` calls, and
     stop at one that it did not make, unless `allow_effects`. The runs are kept only if a `store` is given.
     A run that fails is part of the report; if all fail, the last error is raised.
+
+    Given a list of stored runs in place of a workflow, it only reads them. `outcome` is a path: the runs are grouped
+    by their last value there, and `suspects` ranks the steps that separate the groups.
     """
+    if isinstance(workflow, list | tuple):
+        if (state, n, store, deps, on_event, model, allow_effects) != (None, 5, None, None, None, None, False):
+            raise InvalidArgument("Stored runs are only read, so nothing is run.", "Give only the runs and outcome=.")
+        return variation(workflow, outcome=outcome)
+    outcome = None if outcome is None else parse_path(outcome)
     if not isinstance(workflow, Workflow):
         raise InvalidArgument(f"{brief(workflow)} is not a workflow.", "Mark the function with @gitstate.workflow.")
     if type(n) is not int or not 2 <= n <= MOST_RUNS:
@@ -56,4 +66,4 @@ def drift(
                     raise
                 errors[name] = scrub(f"{type(error).__name__}: {error}")
             runs.append(store.open(name))
-        return variation(runs, errors)
+        return variation(runs, errors, outcome)

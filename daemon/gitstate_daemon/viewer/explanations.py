@@ -5,9 +5,9 @@ from __future__ import annotations
 from typing import Any
 
 from gitstate._analysis.blame import blame, decision_history
-from gitstate._analysis.compare import compare
+from gitstate._analysis.compare import aligned_comparison
 from gitstate._analysis.results import Difference
-from gitstate._analysis.timeline import attempts, paired, without_retries
+from gitstate._analysis.timeline import Paired
 from gitstate._store.interface import history_of
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import Path
@@ -53,13 +53,14 @@ def decision_values(snapshot: Snapshot) -> list[Any]:
 
 
 def comparison(a: Snapshot, b: Snapshot) -> Document:
-    found = compare(a, b)
+    found, pairs = aligned_comparison(a, b)
     return {
         "same_state": found.same_state,
         "steps": found.steps,
         "notes": found.notes,
+        "decisive": next((n for n, each in enumerate(found.differences) if each is found.decisive), None),
         "differences": [_difference(difference) for difference in found.differences],
-        "rows": _rows(a, b, found.differences),
+        "rows": _rows(pairs, found.differences),
     }
 
 
@@ -68,16 +69,14 @@ def _difference(difference: Difference) -> Document:
     return {**vars(difference), **sides}
 
 
-def _rows(a: Snapshot, b: Snapshot, differences: list[Difference]) -> list[Document]:
+def _rows(pairs: list[Paired], differences: list[Difference]) -> list[Document]:
     """The aligned steps: a `difference` by its index, a `same` step, or how many of those were `skipped`."""
     index = {
         (side, step.snapshot): n for n, d in enumerate(differences) for side, step in enumerate((d.a, d.b)) if step
     }
-    left = without_retries(attempts(a))[0]
-    order = list(dict.fromkeys(step.record.branch for step in left))
     rows: list[Document] = []
     alike: list[Document] = []
-    for pair in paired(left, without_retries(attempts(b, order))[0]):
+    for pair in pairs:
         side, step = next((side, step) for side, step in enumerate(pair) if step)
         if (number := index.get((side, step.snapshot.id))) is None:
             alike.append({"same": [mention(each.ref) if each else None for each in pair]})

@@ -135,7 +135,7 @@ export class CompareView {
         step ? stepBody(runs[n], step, tab) : h("p.dim", "This side has no such step."),
       );
     const origin = (difference) =>
-      h("a", { href: href(this.#placeOf({ difference })) }, this.#found.differences[difference].step);
+      h("a", { href: href(this.#placeOf({ difference })) }, this.#found.differences[difference].label);
     return h(
       ".body",
       h("h2", stepTitle(found.a ?? found.b), badge(...RELATIONS[found.relation])),
