@@ -5,7 +5,7 @@ BENCHMARKS := store many_runs workflows determinism daemon langgraph_saver viewe
 LOWEST_TESTS := tests/store/test_commits.py tests/store/test_schemas.py tests/cli/test_running.py \
 	tests/daemon/test_contract.py tests/daemon/test_watch.py tests/models/test_llm.py tests/release/test_version_1.py
 
-.PHONY: demo test test-lowest soak lint bench docs
+.PHONY: demo test test-lowest frameworks soak lint bench docs
 
 demo: $(VENV)/.installed
 	@$(BIN)/python sample_runs/demo.py
@@ -19,6 +19,10 @@ test-lowest: $(VENV)/.installed-dev
 	$(BIN)/uv pip install --quiet --python $(VENV)/lowest --resolution lowest-direct --editable .
 	$(BIN)/uv pip install --quiet --python $(VENV)/lowest hypothesis pytest pytest-timeout pytest-xdist
 	$(VENV)/lowest/bin/python -m pytest -q -n auto $(LOWEST_TESTS)
+
+# Real agents, each in an environment of its own. ONLY picks some, as in ONLY="crewai or node".
+frameworks: $(VENV)/.installed-dev
+	$(BIN)/python -m pytest -q -n auto --dist worksteal tests/frameworks -k "$(ONLY)"
 
 soak: $(VENV)/.installed-dev
 	GITSTATE_SOAK_ROUNDS=1000 $(BIN)/python -m pytest -q tests/storage -k at_random -o tmp_path_retention_policy=failed

@@ -9,7 +9,7 @@ import sys
 import time
 from typing import TYPE_CHECKING, Any
 
-from . import errors, recorder
+from . import classes, errors, recorder
 from .decoding import decode
 from .encoding import Encoder, plain
 from .patching import marked, report_unfit
@@ -108,6 +108,7 @@ class Call:
     def answer(self) -> Any:
         """Return or raise what was recorded."""
         details, error = self._details, None
+        classes.search.cache_clear()
         if self._reply["action"] == "raise":
             error = errors.rebuild(self._reply.get("error"), details.get("error"), self.call_id)
         with self._best_effort():
@@ -184,10 +185,6 @@ def finish(report: dict[str, Any] | None) -> None:
 
 async def off_loop(function: Callable[[Any], Any], argument: Any) -> Any:
     """The recorder may wait for a disk, or for another of the agent's calls, so the event loop must go on meanwhile."""
-    try:
-        loop = sys.modules["asyncio"].get_running_loop()
-    except (KeyError, RuntimeError):  # another library's loop
-        return function(argument)
 
     def attempt() -> tuple[Any, recorder.Stopped | None]:
         try:
@@ -195,7 +192,11 @@ async def off_loop(function: Callable[[Any], Any], argument: Any) -> Any:
         except recorder.Stopped as stop:  # asyncio would raise a SystemExit in the loop, outside this task
             return None, stop
 
-    result, stop = await loop.run_in_executor(None, attempt)
+    try:
+        waiting = sys.modules["asyncio"].get_running_loop().run_in_executor(None, attempt)
+    except (KeyError, RuntimeError):  # another library's loop, or one that has no threads
+        return function(argument)
+    result, stop = await waiting
     if stop is not None:
         raise stop
     return result

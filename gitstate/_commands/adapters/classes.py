@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import sys
 from typing import Any
 
@@ -20,9 +21,15 @@ def find(name: str) -> Any:
     found: Any = sys.modules.get(module)
     for part in qualified.split("."):
         found = getattr(found, "__dict__", {}).get(part)
-    if isinstance(found, type):
-        return found
-    # A class that was defined in a function, or made from a generic one, is known only to its bases.
+    return found if isinstance(found, type) else search(module, qualified)
+
+
+@functools.lru_cache(maxsize=256)
+def search(module: str, qualified: str) -> Any:
+    """A class that was defined in a function, or made from a generic one, is known only to its bases.
+
+    This visits every class, so the answer is kept for the other values of one result.
+    """
     classes: list[Any] = [object]
     seen: set[int] = set()
     found = None
@@ -43,8 +50,9 @@ def slots_of(kind: type) -> list[str]:
 
 
 def is_inert(kind: Any) -> bool:
-    """Whether an instance is no more than its attributes. A finalizer would act on what a record put in them."""
-    return kind is not object and kind.__new__ is object.__new__ and not hasattr(kind, "__del__")
+    """Whether an instance is no more than its attributes. These methods would act on what a record put in them."""
+    acts = any(name in vars(base) for base in kind.__mro__ for name in ("__del__", "__call__", "__exit__"))
+    return kind is not object and kind.__new__ is object.__new__ and not acts
 
 
 class StandIn:

@@ -11,6 +11,7 @@ import collections
 import dataclasses
 import datetime
 import enum
+import functools
 import importlib
 import io
 import sys
@@ -94,7 +95,7 @@ def _mapping(fields: dict[Any, Any], shape: Any) -> Any:
 def _instance(fields: dict[str, Any], shape: Any) -> Any:
     if shape["kind"] == "namespace":
         return types.SimpleNamespace(**fields)
-    kind = find(shape["class"]) or _substitute(shape["kind"], short_name(shape["class"]), list(fields))
+    kind = find(shape["class"]) or _substitute(shape["kind"], short_name(shape["class"]), tuple(fields))
     if hasattr(kind, "__del__"):
         return fields
     if shape["kind"] == "namedtuple":
@@ -102,7 +103,7 @@ def _instance(fields: dict[str, Any], shape: Any) -> Any:
     if shape["kind"] == "pydantic" and issubclass(kind, sys.modules["pydantic.main"].BaseModel):
         construct = kind.model_construct if hasattr(kind, "model_construct") else kind.construct
         return construct(set(shape["set"]), **fields)
-    if not is_inert(kind) or any("__call__" in vars(base) for base in kind.__mro__):
+    if not is_inert(kind):
         return fields
     value = object.__new__(kind)
     for name, item in fields.items():
@@ -115,7 +116,8 @@ def _own_fields(kind: type) -> Any:
     return getattr(kind, "__dataclass_fields__", ())
 
 
-def _substitute(kind: str, name: str, fields: list[str]) -> Any:
+@functools.lru_cache(maxsize=256)
+def _substitute(kind: str, name: str, fields: tuple[str, ...]) -> Any:
     """A class that prints and serialises like one that is not loaded: the tool that imports it did not run."""
     if kind == "namedtuple":
         return collections.namedtuple(name, fields)

@@ -162,7 +162,7 @@ class Encoder:
             return self._fields("dataclass", value, {name: getattr(value, name) for name in names})
         if kind is types.SimpleNamespace:
             return self._fields("namespace", value, vars(value))
-        if self._for_matching or callable(value) or not is_inert(kind):
+        if self._for_matching or not is_inert(kind):
             return None
         fields = attributes_of(value)
         # Private attributes hold what no model was shown, such as a client's key.

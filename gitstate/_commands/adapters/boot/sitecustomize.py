@@ -21,6 +21,7 @@ _WATCHED = {
     "langchain_core.output_parsers.openai_tools": "frameworks.langchain:install_parsers",
     "langchain_core.tools": "frameworks.langchain:install",
     "langchain_core.tools.base": "frameworks.langchain:install",
+    "langgraph.prebuilt.tool_node": "frameworks.langchain:install_tool_node",
     "mcp.client.stdio": "environment:pass_to_mcp_servers",
     "pydantic_ai": "frameworks.pydantic_ai:install",
     "smolagents": "frameworks.smolagents:install",

@@ -26,6 +26,8 @@ _INTERNAL = (
     "langgraph_supervisor.handoff",
     "langgraph_swarm.handoff",
 )
+# Modules whose `invoke` and `ainvoke` go through `run` or `arun`.
+_LEADING_TO_RUN = {f"langchain_core.tools{part}" for part in ("", ".base", ".simple", ".structured")}
 # A list that holds the call which `run` is making, until `_run` takes it.
 _pending: contextvars.ContextVar[list[Any]] = contextvars.ContextVar("gitstate_langchain_call")
 _interrupted: set[str | None] = set()
@@ -41,7 +43,22 @@ def install(module: Any) -> None:
     patch(base, "run", _run)
     patch(base, "arun", _arun)
     each_subclass(base, _cover_class)
-    after_init(base, _announce)
+    after_init(base, _announce_if_internal)
+
+
+def install_tool_node(module: Any) -> None:
+    """Only a tool in a `ToolNode` is sure to be run as a tool: a loop of the user's own may call its bare function.
+
+    The recorder takes any other tool as covered if the recording shows that it was.
+    """
+
+    def announce(node: Any) -> None:
+        for tool in node.tools_by_name.values():
+            is_wrapped = all(is_patched(getattr(tool, method)) for method in ("run", "arun", "_run", "_arun"))
+            if is_wrapped and {tool.invoke.__module__, tool.ainvoke.__module__} <= _LEADING_TO_RUN:
+                recorder.announce(tool.name, internal=_is_internal(tool))
+
+    after_init(module.ToolNode, announce)
 
 
 def install_parsers(module: Any) -> None:
@@ -61,9 +78,9 @@ def _cover_class(kind: type) -> None:
         patch(kind, method, lambda function: covering(function, _take_call, "langchain_core"))
 
 
-def _announce(tool: Any) -> None:
-    if is_patched(tool._run) and is_patched(tool._arun):
-        recorder.announce(tool.name, internal=_is_internal(tool))
+def _announce_if_internal(tool: Any) -> None:
+    if _is_internal(tool):
+        recorder.announce(tool.name, internal=True)
 
 
 def _is_internal(tool: Any) -> bool:

@@ -11,7 +11,7 @@ from typing import Any
 from .. import recorder
 from ..calls import Call, covering
 from ..memory import CallWithMemory
-from ..patching import each_subclass, guarded, patch, require
+from ..patching import each_subclass, guarded, is_patched, patch, require
 
 # These pass a call on, after any check of their own, or only parse the agent's output.
 _NOT_LEAVES = {"WrapperToolset", "CombinedToolset", "DynamicToolset", "OutputToolset", "ExternalToolset"}
@@ -55,10 +55,19 @@ def _is_a(kind: type, names: set[str]) -> bool:
 def _announce(toolset: Any, tools: dict[str, Any]) -> None:
     kind = type(toolset)
     for name, tool in tools.items():
-        if tool.tool_def.kind == "output" or (_is_a(kind, _REVEALING) and tool.toolset is toolset):
+        if tool.tool_def.kind == "output":
+            if _is_a(kind, {"OutputToolset"}) and not _runs_user_code(toolset.processors[name]):
+                recorder.announce(name, internal=True)
+        elif _is_a(kind, _REVEALING) and tool.toolset is toolset:
             recorder.announce(name, internal=True)
         elif tool.tool_def.kind != "external" and (_is_a(kind, _RENAMING) or not _is_a(kind, _NOT_LEAVES)):
             recorder.announce(name)
+
+
+def _runs_user_code(processor: Any) -> bool:
+    """An output function may do anything, so it needs consent like any tool, unless `@gitstate.tool` covers it."""
+    schema = processor._function_schema
+    return schema is not None and not is_patched(schema.function)
 
 
 def _name_for_model(name: str, ctx: Any) -> str:
