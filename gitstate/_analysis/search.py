@@ -70,6 +70,7 @@ def _is_searched(value: object) -> bool:
 class _Search:
     def __init__(self, run: Run, pattern: re.Pattern[str]) -> None:
         self._history, self._log, self._pattern = history_of(run), call_log_of(run), pattern
+        self._find = self._log.finder()
         self._objects_seen: set[bytes] = set()
         self._texts_seen: set[int] = set()
         self._entries_seen: set[str] = set()
@@ -136,7 +137,7 @@ class _Search:
                         yield f"{path}:{number}", found
 
     def _in_entry(self, id: str, commit: Commit | None, step: str | None) -> Iterator[Match]:
-        if id in self._entries_seen or not (entry := self._log.find(id)):
+        if id in self._entries_seen or not (entry := self._find(id)):
             return
         self._entries_seen.add(id)
         tree, fields, is_call = self._history.tree(), self._log.fields(entry), entry.kind == CALL.name

@@ -12,9 +12,11 @@ from gitstate._cli.environment import Environment
 from gitstate._cli.labels import label_option
 from gitstate._cli.terminal import line
 from gitstate._store.index import STATUSES, Listing, Query, check_query
+from gitstate._store.index_file import FOLDER
 from gitstate._store.interface import select_runs
 
 DAMAGED = "damaged"
+_SLOW_TO_INDEX = 1000
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
 
@@ -46,6 +48,8 @@ def query_from(statuses: Sequence[str], ready: bool, labels: dict[str, str], wor
 
 def selected(env: Environment, query: Query) -> Listing:
     """A run that cannot be read is given if it was asked for. If it only might have matched, the user is told."""
+    if not (env.store.path / FOLDER).exists() and (runs := len(env.store.list())) >= _SLOW_TO_INDEX:
+        env.note(f"Reading {runs:,} runs to make the store's index.")
     rows, unreadable = select_runs(env.store, query)
     if query == Query(labels={}) or DAMAGED in (query.status or ()):
         return Listing(rows, unreadable)

@@ -1,7 +1,10 @@
 import pytest
 
 import gitstate
+from gitstate import StepRecord
 from gitstate._analysis.search import search
+from gitstate._format.file_trees import FileTrees
+from gitstate._store.interface import history_of
 from support.cli import cli
 
 
@@ -57,6 +60,16 @@ def test_the_calls_of_a_retried_attempt_are_searched(store):
 
     run = gitstate.workflow(lambda flow: flow.run(ask), name="w").start(store, "r")
     assert (None, "call", "response") in places(run, "first")
+
+
+def test_a_line_of_a_file_is_found_at_the_step_that_added_it(store):
+    run = store.create("r")
+    history = history_of(run)
+    for step, text in [("write", b"import os\n"), ("edit", b"# os\nimport os\n"), ("binary", b"\0 os")]:
+        head, trees = history.head("main"), FileTrees(history.repository.read)
+        files = trees.new_files(trees.edit(None, {"src/a.py": trees.add_file("src/a.py", text)}))
+        history.write(history.tree(), [head], history.state(head), StepRecord(name=step, branch="main"), files=files)
+    assert places(run, " os") == [("write", "file", "src/a.py:1"), ("edit", "file", "src/a.py:1")]
 
 
 @pytest.fixture
