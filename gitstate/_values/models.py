@@ -10,7 +10,9 @@ from typing import Any
 
 from gitstate._values.former import wants_former
 
-_SDK_BASES = ("._models.BaseModel", "google.genai._common.BaseModel", "ollama._types.SubscriptableBaseModel")
+_SDK_BASES = ("google.genai._common.BaseModel", "ollama._types.SubscriptableBaseModel")
+_GENERATED_SDK = {"construct", "to_dict", "to_json"}
+"""What the base model of openai, anthropic and the other SDKs from their generator defines."""
 
 
 def is_model(value: Any) -> bool:
@@ -67,7 +69,11 @@ def _mended_fields(model: Any, dumped: dict[str, Any], for_reading: bool) -> dic
 
 @functools.lru_cache(maxsize=512)
 def _is_from_sdk(kind: type) -> bool:
-    return any(f"{base.__module__}.{base.__name__}".endswith(_SDK_BASES) for base in kind.__mro__)
+    return any(
+        f"{base.__module__}.{base.__name__}" in _SDK_BASES
+        or (base.__name__ == "BaseModel" and vars(base).keys() >= _GENERATED_SDK)
+        for base in kind.__mro__
+    )
 
 
 @functools.lru_cache(maxsize=512)

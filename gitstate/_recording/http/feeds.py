@@ -11,6 +11,7 @@ from gitstate._errors import ModelError, ReplayDivergence
 from gitstate._recording.http.background import Job
 from gitstate._recording.http.wire import Wire
 from gitstate._recording.protocols import is_whole, reported_error, streamed_response
+from gitstate._recording.protocols.credentials import without_echoed_credentials
 from gitstate._recording.protocols.endpoints import OTHER
 from gitstate._recording.protocols.sse import STREAM_KEY, ArrayParser, Event, EventParser, parse_event, unpack
 from gitstate._recording.recorder import Ticket
@@ -21,7 +22,7 @@ def record(ticket: Ticket, response: Any, *, complete: bool = True, status: int 
     """An answer that reports an error is incomplete, so a resume or a fork asks again."""
     usage = token_usage(response)
     return ticket.finish(
-        response,
+        without_echoed_credentials(response),
         input_tokens=usage.input_tokens,
         output_tokens=usage.output_tokens,
         complete=complete and (ticket.call.protocol == OTHER or not reported_error(response)),

@@ -6,7 +6,7 @@ import contextlib
 import json
 import threading
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
 from gitstate._errors import ModelError
@@ -58,6 +58,10 @@ class SdkCalls:
         endpoint, body = read_endpoint(method, url), decoded_request(headers, content)
         call = read_call(endpoint, body, headers.get("content-type", ""))
         former = former_call(call, path_name(method, url), body)
+        if (
+            isinstance(call.temperature, int | float) and call.temperature < 0
+        ):  # the server's refusal is the SDK's error
+            call = replace(call, temperature=None)
         earlier = self._take(call, repeated=headers.get("x-stainless-retry-count", "0") != "0")
         if earlier and not earlier.ticket:
             return self._failed(earlier, {})

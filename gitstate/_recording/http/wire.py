@@ -13,6 +13,7 @@ from urllib.parse import parse_qsl, unquote, urlsplit
 
 from gitstate._errors import ModelError
 from gitstate._recording.http.background import Job, shared_client, submit
+from gitstate._recording.protocols.credentials import credentials_in
 from gitstate._values.plain import MAX_VALUE_BYTES
 from gitstate._values.redaction import REDACTED, scrub
 
@@ -73,7 +74,9 @@ class Wire:
         """Hang up, from any thread. With `drain`, give the body a moment to end, so its connection can be reused."""
         if self._closed:
             return
-        self._closed, self._content = True, b""
+        self._closed = True
+        if self.status < 300:  # a refusal is yet to be cleaned of the request's credentials
+            self._content = b""
         if waiting := self._waiting:
             waiting.cancel()
         if self._response is not None and not self._response.is_closed:
@@ -81,7 +84,11 @@ class Wire:
 
     def refusal(self) -> ModelError:
         """An error status as an error. Servers quote the key they were sent, so it is taken out."""
-        body = self.clean(self.body[:_READ_OF_ERROR].decode(errors="replace"))
+        body = self.body.decode(errors="replace")
+        if len(body) > _READ_OF_ERROR:
+            with contextlib.suppress(ValueError, RecursionError):
+                body = json.dumps(_shortened(json.loads(body), 10_000))
+        body = self.clean(body[:_READ_OF_ERROR])
         reason = server_message(body)
         message = f"The model server answered {self.status}: {reason}"
         return ModelError(message, _hint(self.status, reason), status=self.status, body=short_body(body))
@@ -101,6 +108,8 @@ class Wire:
         values = [value for name, value in self._headers.items() if _SECRET_HEADER.search(name)]
         secrets = [word for value in values for word in value.split()[-1:]]
         secrets += [url.query, url.hostname or "", unquote(url.password or ""), *dict(parse_qsl(url.query)).values()]
+        with contextlib.suppress(ValueError, RecursionError):
+            secrets += credentials_in(json.loads(self._content))
         for secret in sorted(secrets, key=len, reverse=True):
             if len(secret) >= _SHORTEST_SECRET:
                 text = text.replace(secret, REDACTED)

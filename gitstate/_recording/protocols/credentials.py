@@ -4,12 +4,13 @@ from __future__ import annotations
 
 import functools
 import re
+from collections.abc import Iterator
 from typing import Any
 
 from gitstate._values.redaction import REDACTED
 
 _CREDENTIAL = re.compile(
-    "(api|access|secret|private|subscription|account|master|license)_?key(_id)?$|secret(_value)?$|passw(or)?d$"
+    "(api|access|secret|private|subscription|account|master|license)_?key(_id|_string)?$|secret(_value)?$|passw(or)?d$"
     "|(access|auth|authorization|api|bearer|refresh|session|security|identity|bot|github|hf)_?token$"
     "|(^|_)(authorization|credentials?|connection_string|cookie|passphrase)$"
 )
@@ -53,6 +54,34 @@ def without_credentials(body: Any) -> Any:
     if isinstance(body, dict) and isinstance(items := body.get("input"), list):  # an item may declare more tools
         masked["input"] = [_masked(item, "", 1) if type(item) is dict and "tools" in item else item for item in items]
     return masked
+
+
+def credentials_in(body: Any) -> list[str]:
+    """The texts that `without_credentials` takes out, for finding them where a server quotes them."""
+    return list(_removed(body, without_credentials(body)))
+
+
+def _removed(value: Any, masked: Any) -> Iterator[str]:
+    if value is masked:
+        return
+    if isinstance(value, dict):
+        for key, item in value.items():
+            yield from _removed(item, masked[key] if isinstance(masked, dict) else masked)
+    elif isinstance(value, list):
+        for index, item in enumerate(value):
+            yield from _removed(item, masked[index] if isinstance(masked, list) else masked)
+    elif isinstance(value, str) and masked == REDACTED:
+        yield from value.split()[-1:]
+    elif isinstance(value, str):
+        yield from (found[3] for found in _URL_PARAMETER.finditer(value) if is_credential_parameter(found[2]))
+        yield from _URL_USER.findall(value)
+
+
+def without_echoed_credentials(response: Any) -> Any:
+    """The Responses API repeats a request's tools in its response."""
+    if not (isinstance(response, dict) and response.get("object") == "response" and response.get("tools")):
+        return response
+    return {**response, "tools": _masked(response["tools"], "", 1)}
 
 
 def _masked(value: Any, parent: str, depth: int) -> Any:

@@ -9,6 +9,7 @@ import re
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from gitstate._recording.protocols.credentials import without_echoed_credentials
 from gitstate._recording.protocols.messages import as_object, objects
 
 _TEXT_FIELDS = ("content", "text", "refusal", "reasoning", "reasoning_content", "thinking", "partial_json")
@@ -147,6 +148,8 @@ def parse_event(name: str | None, text: str) -> Event:
     if not isinstance(data, dict):
         return Event(name, text)
     data.pop("obfuscation", None)  # random padding, which would make every chunk unlike the last
+    if "response" in data:
+        data["response"] = without_echoed_credentials(data["response"])
     return Event(name, data)
 
 
