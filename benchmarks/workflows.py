@@ -11,6 +11,8 @@ from __future__ import annotations
 
 import collections
 import json
+import os
+import subprocess
 import sys
 import tempfile
 import time
@@ -21,6 +23,7 @@ from typing import Any
 import httpx
 
 import gitstate
+from benchmarks import last_release
 from benchmarks.report import Row, print_table
 from tests.support.model import Answer, mock_model
 
@@ -154,7 +157,30 @@ def long_conversation(root: Path) -> Iterator[Row]:
     return conversation(root, 3000)
 
 
-PARTS = {part.__name__: part for part in (replaying, conversation, long_conversation, growth)}
+_ANALYSIS = """
+import sys, time, gitstate
+from gitstate import blame, compare
+with gitstate.Store(sys.argv[1]) as store:
+    a, b, start = store.open("a"), store.open("b"), time.process_time()
+    compare(a, b) if sys.argv[2] == "compare" else blame(a, "outputs/log/0")
+    print((time.process_time() - start) * 1000)
+"""
+
+
+def analysis(root: Path) -> Iterator[Row]:
+    """CPU time in a new process, on the two long runs of `growth`."""
+    folder = root / str(LONG)
+    if not folder.exists():
+        record(folder, "a", LONG)
+        record(folder, "b", LONG + 1, slip=LONG // 2)
+    sides = dict(os.environ), last_release.environment(root / "release")
+    for name in ("compare", "blame"):
+        command = [sys.executable, "-c", _ANALYSIS, str(folder), name]
+        ours, peer = (float(subprocess.check_output(command, env=side, cwd=root)) for side in sides)
+        yield Row(f"{name} at {LONG:,} steps (peer: the last release)", ours, peer, "ms", at_least=3, speedup=True)
+
+
+PARTS = {part.__name__: part for part in (replaying, conversation, long_conversation, growth, analysis)}
 
 
 def main(names: list[str]) -> int:

@@ -7,8 +7,9 @@ import itertools
 from collections.abc import Iterator
 from typing import Any, TypeAlias
 
+from gitstate._analysis.appends import appended, appended_lines
 from gitstate._analysis.results import Blame, Contribution, Decision, StepRef
-from gitstate._analysis.steps import Source, Step, appended, last_snapshot
+from gitstate._analysis.steps import Source, Step, last_snapshot
 from gitstate._analysis.timeline import timeline
 from gitstate._analysis.unchanged import skip_unchanged
 from gitstate._errors import InvalidArgument, PathNotFound
@@ -167,7 +168,10 @@ def _carried(tree: Tree, old: Node, new: Node, path: Path) -> Path | None:
     for depth, key in enumerate(path):
         if tree.same(old, new):
             return (*earlier, *path[depth:])
-        old, new, index = tree.opened(old), tree.opened(new), list_index(key)
+        if (index := list_index(key)) is not None and (added := appended_lines(tree, old, new)):
+            length = tree.length(new)
+            return None if length - len(added) <= index < length else (*earlier, *path[depth:])
+        old, new = tree.opened(old), tree.opened(new)
         was = key
         if index is not None and tree.is_list(old) and tree.is_list(new) and index < tree.length(new):
             if (moved := _index_before(tree, old, new, index)) is None:

@@ -14,7 +14,7 @@ from gitstate._analysis.call_comparison import (
 from gitstate._analysis.evidence import Finding, value_diff
 from gitstate._analysis.likeness import Likeness, pruned
 from gitstate._analysis.results import Cause
-from gitstate._analysis.steps import Step, merged_branches
+from gitstate._analysis.steps import Step, merged_branches, same_at
 from gitstate._format.nodes import Stored
 from gitstate._values.decisions import DECISIONS
 from gitstate._values.paths import MISSING, Path, brief, describe_path, format_path, overlap, parse_path
@@ -41,16 +41,17 @@ class Pair:
         self.a, self.b, self.likeness = a, b, likeness
         for call in a.calls + b.calls:
             likeness.learn(call.made_up_ids)
-        same_state = type(a.after) is Stored and a.after == b.after
-        self.paths = [] if same_state else list(filter(self._differs_at, dict.fromkeys(a.writes + b.writes)))
+        self.paths = list(filter(self._differs_at, dict.fromkeys(a.writes + b.writes)))
         """Where the two did different things. Equal items appended to unequal lists are the same thing."""
         self.outcomes_differ = not (a.same_outcome(b) or likeness.same(a.outcome, b.outcome))
         self.results_differ = bool(self.paths) or self.outcomes_differ
         self.arguments_differ = not (a.same_arguments(b) or likeness.same(a.arguments, b.arguments))
+        self.arguments_unseen = a.record.args is None and bool(a.record.args_digest)
+        """Large arguments are kept only as a digest, which an id inside them changes too."""
         self.code_differs = bool(a.record.code and b.record.code) and a.record.code != b.record.code
 
     def _differs_at(self, path: Path) -> bool:
-        return self.a.wrote(path).value != self.b.wrote(path).value and not self.likeness.same(*self._values(path))
+        return not same_at(self.a, self.b, path) and not self.likeness.same(*self._values(path))
 
     def _values(self, path: Path) -> list[Any]:
         items = [step.wrote(path).items for step in (self.a, self.b)]

@@ -7,6 +7,7 @@ import re
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeAlias
 
+from gitstate._analysis.appends import appended
 from gitstate._analysis.call_comparison import RecordedCall
 from gitstate._analysis.results import StepRef
 from gitstate._analysis.substance import substance
@@ -14,7 +15,7 @@ from gitstate._errors import InvalidArgument
 from gitstate._format.commits import Commit
 from gitstate._format.diff import common_prefix
 from gitstate._format.metadata import decode_step
-from gitstate._format.nodes import FOLDER, LIST_MARK, Node, Stored
+from gitstate._format.nodes import Node, Stored
 from gitstate._format.objects import BLOB, TREE
 from gitstate._format.pages import parse_items
 from gitstate._format.tree import Tree
@@ -31,9 +32,6 @@ from gitstate._values.tagged import dumps, fingerprint
 Lane: TypeAlias = tuple[int, ...]
 """Which parallel branch a step is in, at each depth of fan-out; () outside any."""
 
-_ID_BYTES = 20
-_LIST_ENTRY = f" {LIST_MARK}\0".encode()
-_LAST_PART = re.compile(rb"(?:40000 [0-9]+|(?P<page>100644 [0-9]+\.json))\0\Z")
 _GIVEN_KINDS = ("start", "answer", "fork", "manual", "settings")
 _parse_path = functools.lru_cache(maxsize=4096)(parse_path)
 
@@ -73,33 +71,6 @@ def identity(tree: Tree, node: Node) -> object:
     return node if node is MISSING else tree.store(node)
 
 
-def appended(tree: Tree, old: Node, new: Node) -> list[Node] | None:
-    """The items that `new` has beyond `old`; None unless it is a list that only grew."""
-    if (items := _new_lines(tree, old, new)) is not None:
-        return items
-    old, new = [] if old is MISSING else tree.opened(old), tree.opened(new)
-    if not (tree.is_list(old) and tree.is_list(new)):
-        return None
-    length = tree.length(old)
-    return list(tree.items(new, length)) if common_prefix(tree, old, new) == length else None
-
-
-def _new_lines(tree: Tree, old: Node, new: Node) -> list[Node] | None:
-    """The usual append, told from the bytes: one page of a long list got more lines. None says nothing."""
-    if type(old) is not Stored or type(new) is not Stored or old.kind != FOLDER or new.kind != FOLDER:
-        return None
-    before, after = tree.objects.read(old.id, TREE), tree.objects.read(new.id, TREE)
-    if _LIST_ENTRY not in after:
-        return None
-    while before[:-_ID_BYTES] == after[:-_ID_BYTES] and (last := _LAST_PART.search(after[-64:-_ID_BYTES])):
-        kind = BLOB if last["page"] else TREE
-        before, after = (tree.objects.read(data[-_ID_BYTES:], kind) for data in (before, after))
-        if kind == BLOB:
-            kept = before.removesuffix(b"\n]\n") + b",\n"
-            return parse_items(b"[\n" + after[len(kept) :]) if after.startswith(kept) else None
-    return None
-
-
 class Write(NamedTuple):
     """What a step left at a path, and what it appended there if that is all it did."""
 
@@ -113,7 +84,7 @@ class Source:
     def __init__(self, snapshot: Snapshot) -> None:
         self.run = snapshot.run
         self.history = history_of(snapshot)
-        self.tree = self.history.tree()
+        self.tree = Tree(functools.lru_cache(maxsize=256)(self.history.repository.read))
         self.log = call_log_of(self.run)
         self.commit = functools.cache(self.history.commit)
         self.states: dict[bytes, Node] = {}
@@ -298,8 +269,18 @@ def _without_past(decision: Any) -> Any:
     return {key: item for key, item in decision.items() if key != "supersedes"} if type(decision) is dict else decision
 
 
+def same_at(a: Step, b: Step, path: Path, *, before: bool = False) -> bool:
+    """Whether both left exactly the same at `path`, or saw it there. Nothing below an equal folder is read."""
+    one, other = (a.before, b.before) if before else (a.after, b.after)
+    for key in path:
+        if type(one) is Stored and one == other:
+            return True
+        one, other = a.tree.child(one, key), b.tree.child(other, key)
+    return identity(a.tree, one) == identity(b.tree, other)
+
+
 def differing_reads(a: Step, b: Step, paths: list[Path]) -> list[Path]:
-    return [path for path in dict.fromkeys(paths) if a.saw(path) != b.saw(path)]
+    return [path for path in dict.fromkeys(paths) if not same_at(a, b, path, before=True)]
 
 
 def merged_branches(step: Step) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Callable, Sequence
 from typing import TypeAlias
 
 from gitstate._analysis.alignment import align
-from gitstate._analysis.steps import Lane, Source, Step, merged_branches
+from gitstate._analysis.steps import Lane, Source, Step, merged_branches, same_at
 from gitstate._store.interface import commit_of, history_of
 from gitstate._store.lanes import lanes_of
 from gitstate._store.snapshot import Snapshot
@@ -120,7 +120,10 @@ def _same_task(a: Step, b: Step) -> bool:
 
 
 def _surely_alike(a: Step, b: Step) -> bool:
-    return type(a.after) is not dict and a.after == b.after and a.same_outcome(b) and a.same_arguments(b)
+    """The starts pair whatever they hold."""
+    if not a.commit.parents:
+        return True
+    return a.same_outcome(b) and a.same_arguments(b) and all(same_at(a, b, path) for path in {*a.writes, *b.writes})
 
 
 def _conversations(a: list[Step], b: list[Step]) -> list[tuple[list[Step], list[Step]]]:

@@ -9,7 +9,7 @@ from gitstate._analysis.evidence import Finding
 from gitstate._analysis.likeness import Likeness
 from gitstate._analysis.propagation import Origins, Propagation, earliest, indices, only_wording, origin
 from gitstate._analysis.results import Difference, Relation
-from gitstate._analysis.steps import Step, differing_reads, identity
+from gitstate._analysis.steps import Step, differing_reads, identity, same_at
 from gitstate._values.paths import Path, brief, covers, format_path
 from gitstate._values.records import CURRENT_STEP
 
@@ -72,6 +72,8 @@ class Tracer:
         elif a.record.kind == b.record.kind == "merge":
             self._merged(pair)
         else:
+            if pair.arguments_unseen and self._likeness.has_renamed and not propagation.in_flow(lane):
+                pair.arguments_differ = False
             inputs = self._inputs(pair)
             finding = pair.explain(inputs_differ=bool(inputs.origins))
             if finding and finding.cause == "upstream" and only_wording(inputs.origins):
@@ -94,9 +96,7 @@ class Tracer:
         propagation, a, b, lane = self._propagation, pair.a, pair.b, pair.a.lane
         origins = self._report(a, b, finding, inputs, pair) if finding else ()
         for path in dict.fromkeys(a.writes + b.writes) if self.differences else ():
-            left, right = a.wrote(path), b.wrote(path)
-            extended = a.is_merge or left.items is not None or right.items is not None
-            if left.value == right.value or not extended:
+            if (path not in pair.paths and same_at(a, b, path)) or not (a.is_merge or _extends(pair, path)):
                 propagation.overwrite(lane, path)
         for path in pair.paths:
             propagation.reach(lane, path, origins)
@@ -115,7 +115,8 @@ class Tracer:
         if a.in_command:  # it may remember anything, but a tool is told only its arguments
             is_told = pair.arguments_differ or all(call.is_model for call in a.calls) or a.record.name == "exit"
             return _Inputs(self._propagation.in_flow(a.lane) if is_told else (), "The agent had seen a difference.")
-        read = self._through_reads(a, differing_reads(a, b, a.reads + b.reads))
+        reached = [path for path in a.reads + b.reads if self._propagation.at(a.lane, [path])]
+        read = self._through_reads(a, differing_reads(a, b, reached))
         given = self._propagation.in_flow(a.lane) if pair.arguments_differ else ()
         way = f"The workflow had seen a difference, and gave it different arguments. {read.way}" if given else read.way
         return _Inputs(earliest(read.origins, given), way.strip())
@@ -172,6 +173,10 @@ class Tracer:
         own = [origin(index, is_wording=is_wording)] if is_origin else []
         # Wording that has made a step act otherwise is substance from there on.
         return earliest(follows if substantive and after_wording and not is_origin else inputs.origins, own)
+
+
+def _extends(pair: Pair, path: Path) -> bool:
+    return any(step.wrote(path).items is not None for step in (pair.a, pair.b))
 
 
 def _runner(step: Step) -> str:

@@ -1,0 +1,159 @@
+"""Finding the step that matters when every answer is worded differently."""
+
+import itertools
+import random
+import uuid
+
+import pytest
+
+import gitstate
+from gitstate._analysis.blame import Blamer
+from gitstate._analysis.outcomes import first_departure
+from gitstate._analysis.reach import reaching
+from gitstate._analysis.timeline import steps_of
+from support.cli import cli
+
+
+@gitstate.step
+def summarise(ctx):
+    ctx.set("outputs/summary", ctx.llm(f"Summarise: {ctx.get('goal')}").text)
+
+
+@gitstate.step
+def classify(ctx):
+    ctx.set("outputs/label", ctx.llm(f"Classify: {ctx.get('outputs/summary')}").text)
+
+
+@gitstate.step
+def greet(ctx):
+    ctx.set("outputs/greeting", text := ctx.llm("Greet them").text)
+    ctx.call("post", lambda body: "sent", f"Dear customer. {text}")
+
+
+@gitstate.step
+def act(ctx):
+    ctx.set("outputs/action", "refund" if ctx.get("outputs/label") == "damaged" else "reject")
+
+
+@gitstate.workflow
+def triage(flow):
+    for step in (summarise, classify, greet, act):
+        flow.run(step)
+
+
+@pytest.fixture
+def drifted(store, model):
+    """Five runs, of which the third is classified wrongly."""
+    labels, numbers = iter(["damaged", "damaged", "spam", "damaged", "damaged"]), itertools.count()
+    model.respond = lambda body: (
+        next(labels)
+        if body["messages"][-1]["content"].startswith("Classify")
+        else f"This is way number {next(numbers)} to put the same thing."
+    )
+    report = gitstate.drift(triage, {"goal": "My kettle leaks"}, store=store, outcome="outputs/action")
+    return report, [store.open(name) for name in report.runs]
+
+
+def test_compare_names_the_bad_answer_and_no_step_between_good_runs(store, drifted):
+    good, other, bad, *_ = drifted[1]
+    found = gitstate.compare(good, bad)
+    assert (found.first.step, found.decisive.step, found.decisive.cause) == ("summarise", "classify", "model_answer")
+    assert "-damaged\n+spam" in found.decisive.diff
+    assert [each.step for each in found.differences if each.substantive] == ["classify", "act"]
+    assert gitstate.compare(good, other).decisive is None
+    lead, following = cli(store, "compare", good.name, bad.name, status=1).out.split("Follow from it (1)")
+    assert "Decisive difference: classify" in lead and "Differ only in wording (2)" in following
+    assert "differ only in wording" in cli(store, "compare", good.name, other.name, status=1).out
+
+
+def test_paths_narrow_a_comparison(store, drifted):
+    good, other, bad, *_ = drifted[1]
+    found = gitstate.compare(good, bad, path="outputs/action", ignore=["*/summary"])
+    assert [(each.step, each.follows) for each in found.differences] == [("classify", []), ("act", [0])]
+    cli(store, "compare", good.name, other.name, "--ignore", "outputs/summary", "--ignore", "outputs/greeting")
+    assert "Did you mean" in cli(store, "compare", good.name, bad.name, "--path", "outputs/actoin", status=1).err
+    bearing = reaching(steps_of(bad.head()), [("outputs", "action")])
+    assert [step.record.name for step in bearing] == ["start", "summarise", "classify", "act"]
+
+
+def test_drift_suspects_the_bad_answer_in_new_and_in_stored_runs(store, model, drifted):
+    report, runs = drifted
+    asked = len(model.requests)
+    assert [(group.value, len(group.runs)) for group in report.outcomes] == [("refund", 4), ("reject", 1)]
+    assert [suspect.name for suspect in report.suspects] == ["classify", "act"]
+    assert (report.suspects[0].score, report.suspects[0].values) == (1, [["damaged"], ["spam"]])
+    verdicts = [(step.verdict, step.wording_only) for step in report.steps]
+    assert verdicts == [("source", True), ("source", False), ("source", True), ("downstream", False)]
+    assert gitstate.drift(runs, outcome="outputs/action") == report
+    assert gitstate.drift(runs[:2], outcome="outputs/action").suspects == []
+    assert "wrote outputs/label" in cli(store, "drift", *report.runs, "--outcome", "outputs/action", status=1).out
+    assert "only read" in cli(store, "drift", *report.runs, "-n", "3", status=2).err
+    heads = [run.head() for run in runs]
+    assert first_departure(heads[2], heads[:2]).record.name == "classify"
+    assert first_departure(heads[3], heads[:2]) is None
+    assert len(model.requests) == asked
+
+
+def test_a_busy_poll_is_the_cause_of_the_extra_turn(store):
+    @gitstate.step
+    def poll(ctx):
+        return ctx.call("status", lambda: next(ctx.deps))
+
+    @gitstate.workflow
+    def waiting(flow):
+        while flow.run(poll) != "ready":
+            pass
+
+    a, b = (waiting.start(store, f"r{n}", deps=iter(["busy"] * n + ["ready"])) for n in (1, 2))
+    found = [(each.label, each.cause, each.follows) for each in gitstate.compare(a, b).differences]
+    assert found == [("poll#2", "tool_result", []), ("poll#3", "extra_step", [0])]
+
+
+def test_white_space_shows_and_a_fork_to_the_same_value_does_not(store, model):
+    assert '+"yes "' in gitstate.compare(store.create("a", {"x": "yes"}), store.create("b", {"x": "yes "})).first.diff
+    run = triage.start(store, "r", {"goal": "same"})
+    triage.fork(store, "r", at="classify", branch="again", set={"goal": "same"})
+    assert gitstate.compare(run, run.head("again")).differences == []
+
+
+def test_a_uuid_is_substance_if_given_or_chosen_from_those_that_both_runs_hold(store):
+    x, y = str(uuid.uuid4()), str(uuid.uuid4())
+    assert gitstate.compare(store.create("x", {"order": x}), store.create("y", {"order": y})).decisive.cause == "input"
+    runs = [store.create(name) for name in "ab"]
+    for run, chosen in zip(runs, (x, y), strict=True):
+        run.commit(run.head(), "list", set={"orders": [x, y], "session": f"in {uuid.uuid4()}"})
+        run.commit(run.head(), "pick", set={"chosen": chosen})
+    assert [each.step for each in gitstate.compare(*runs).differences if each.substantive] == ["pick"]
+    assert [each["path"] for each in cli(store, "diff", "a", "b", "--ignore-ids", "--json", status=1).json] == ["chosen"]
+    cli(store, "diff", "a@list", "b@list", "--ignore-ids")
+
+
+def test_two_langgraph_threads_are_equal_whatever_their_ids(store):
+    graph = pytest.importorskip("langgraph.graph")
+    from langchain_core.messages import AIMessage, HumanMessage, ToolMessage
+
+    from gitstate.integrations.langgraph import GitStateSaver
+
+    def think(state):
+        return {"messages": [AIMessage("", tool_calls=[{"name": "f", "args": {}, "id": uuid.uuid4().hex[:9]}])]}
+
+    def tools(state):
+        return {"messages": [ToolMessage("3", tool_call_id=state["messages"][-1].tool_calls[0]["id"])]}
+
+    builder = graph.StateGraph(graph.MessagesState).add_sequence([think, tools]).add_edge(graph.START, "think")
+    for name in "ab":
+        builder.compile(GitStateSaver(store)).invoke({"messages": [HumanMessage("Hi")]}, {"configurable": {"thread_id": name}})
+    assert "No step differs" in cli(store, "compare", "a", "b").out
+    cli(store, "diff", "a", "b", "--ignore-ids")
+
+
+def test_blame_of_every_step_in_one_pass_names_the_step_that_appended(store):
+    run, chance, writers = store.create("r"), random.Random(1), []
+    snapshots = [run.head()]
+    for _ in range(40):
+        items = ["x" * chance.choice([1, 300, 900]) for _ in range(chance.randrange(4))]
+        snapshots.append(run.commit(snapshots[-1], "s", extend={"log": items} if items else {}))
+        writers += [snapshots[-1].id] * len(items)
+    assert [gitstate.blame(run, ("log", n)).step.snapshot for n in range(len(writers))] == writers
+    blamer = Blamer(run.head())
+    assert {blamer.blame(snapshot, "log/0").step.snapshot for snapshot in snapshots[5:]} == {writers[0]}
