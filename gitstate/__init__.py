@@ -8,7 +8,8 @@ _EXPORTS = {
     "_analysis.bisect": "bisect",
     "_analysis.blame": "blame decision_history",
     "_analysis.compare": "compare",
-    "_analysis.results": "Bisection Blame Comparison Contribution Decision Difference Drift StepDrift StepRef",
+    "_analysis.results": "Bisection Blame Comparison Contribution Decision Difference Drift Outcome StepDrift "
+    "StepRef Suspect",
     "_client.store": "connect",
     "_commands.adapters.decorator": "tool",
     "_errors": """GitStateError InvalidArgument InvalidState RunNotFound RevisionNotFound AmbiguousRevision
@@ -57,6 +58,8 @@ if TYPE_CHECKING:
     from gitstate._analysis.results import Decision as Decision
     from gitstate._analysis.results import Difference as Difference
     from gitstate._analysis.results import Drift as Drift
+    from gitstate._analysis.results import Outcome as Outcome
+    from gitstate._analysis.results import Suspect as Suspect
     from gitstate._analysis.results import StepDrift as StepDrift
     from gitstate._analysis.results import StepRef as StepRef
     from gitstate._client.store import connect as connect
