@@ -59,9 +59,9 @@ if TYPE_CHECKING:
     from gitstate._analysis.results import Difference as Difference
     from gitstate._analysis.results import Drift as Drift
     from gitstate._analysis.results import Outcome as Outcome
-    from gitstate._analysis.results import Suspect as Suspect
     from gitstate._analysis.results import StepDrift as StepDrift
     from gitstate._analysis.results import StepRef as StepRef
+    from gitstate._analysis.results import Suspect as Suspect
     from gitstate._client.store import connect as connect
     from gitstate._commands.adapters.decorator import tool as tool
     from gitstate._errors import AccessDenied as AccessDenied

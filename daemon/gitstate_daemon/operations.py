@@ -18,7 +18,6 @@ from gitstate._format.names import check_name
 from gitstate._store import watch
 from gitstate._store.call_log import slot_for
 from gitstate._store.history import check_branch
-from gitstate._store.id_changes import without_id_changes
 from gitstate._store.index import check_query
 from gitstate._store.index_rows import Row
 from gitstate._store.interface import (
@@ -111,9 +110,7 @@ def log_page(run: Run, revision: str, limit: int, cursor: str | None) -> dict[st
 
 
 def diff(store: Store, name: str, old: str, new: str, ignore_ids: bool) -> bytes:
-    run = store.open(name)
-    changes = run.diff(old, new)
-    return _json(without_id_changes(changes, run.at(old).state, run.at(new).state) if ignore_ids else changes)
+    return _json(store.open(name).diff(old, new, ignore_ids=ignore_ids))
 
 
 def list_files(store: Store, name: str, revision: str) -> bytes:

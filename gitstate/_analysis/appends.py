@@ -2,31 +2,14 @@
 
 from __future__ import annotations
 
-import functools
 import re
-from collections.abc import Callable, Hashable
-from typing import Any, NamedTuple, TypeAlias
 
-from gitstate._analysis.call_comparison import RecordedCall
-from gitstate._analysis.results import StepRef
-from gitstate._analysis.substance import substance
-from gitstate._errors import InvalidArgument
-from gitstate._format.commits import Commit
 from gitstate._format.diff import common_prefix
-from gitstate._format.metadata import decode_step
 from gitstate._format.nodes import FOLDER, JSON, LIST_MARK, Node, Stored
 from gitstate._format.objects import BLOB, TREE
 from gitstate._format.pages import parse, parse_items
 from gitstate._format.tree import Tree
-from gitstate._store.call_log import LogEntry
-from gitstate._store.interface import call_log_of, commit_of, history_of
-from gitstate._store.run import Run
-from gitstate._store.snapshot import Snapshot
-from gitstate._values.decisions import DECISIONS
-from gitstate._values.paths import MISSING, Path, brief, parse_path
-from gitstate._values.positions import position_numbers
-from gitstate._values.records import CURRENT_STEP, StepRecord
-from gitstate._values.tagged import dumps, fingerprint
+from gitstate._values.paths import MISSING
 
 _ID_BYTES = 20
 _LIST_ENTRY = f" {LIST_MARK}\0".encode()
@@ -46,7 +29,7 @@ def appended(tree: Tree, old: Node, new: Node) -> list[Node] | None:
 
 
 def appended_lines(tree: Tree, old: Node, new: Node) -> list[Node] | None:
-    """The usual append, told from the bytes: a short list, or the last page of a long one, got more lines. None says nothing."""
+    """The usual append, told from the bytes of a list's file or last page. None says nothing."""
     if type(old) is not Stored or type(new) is not Stored or old.kind != new.kind:
         return None
     if new.kind != FOLDER:
@@ -67,5 +50,3 @@ def _added_text(before: bytes, after: bytes) -> bytes | None:
     """The items that one file of a list has beyond another, as such a file."""
     kept = before[: -len(_LIST_END)] + b",\n"
     return b"[\n" + after[len(kept) :] if before.endswith(_LIST_END) and after.startswith(kept) else None
-
-

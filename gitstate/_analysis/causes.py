@@ -15,7 +15,6 @@ from gitstate._analysis.evidence import Finding, value_diff
 from gitstate._analysis.likeness import Likeness, pruned
 from gitstate._analysis.results import Cause
 from gitstate._analysis.steps import Step, merged_branches, same_at
-from gitstate._format.nodes import Stored
 from gitstate._values.decisions import DECISIONS
 from gitstate._values.paths import MISSING, Path, brief, describe_path, format_path, overlap, parse_path
 

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import functools
-import re
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, TypeAlias
 
@@ -13,11 +12,8 @@ from gitstate._analysis.results import StepRef
 from gitstate._analysis.substance import substance
 from gitstate._errors import InvalidArgument
 from gitstate._format.commits import Commit
-from gitstate._format.diff import common_prefix
 from gitstate._format.metadata import decode_step
 from gitstate._format.nodes import Node, Stored
-from gitstate._format.objects import BLOB, TREE
-from gitstate._format.pages import parse_items
 from gitstate._format.tree import Tree
 from gitstate._store.call_log import LogEntry
 from gitstate._store.interface import call_log_of, commit_of, history_of

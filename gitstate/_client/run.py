@@ -64,8 +64,9 @@ class RemoteRun:
             if (cursor := page["cursor"]) is None or (limit is not None and len(snapshots) >= limit):
                 return snapshots[:limit]
 
-    def diff(self, old: Revision, new: Revision) -> list[Change]:
-        return [record(Change, change) for change in self._get("/diff", old=revision_text(old), new=revision_text(new))]
+    def diff(self, old: Revision, new: Revision, *, ignore_ids: bool = False) -> list[Change]:
+        found = self._get("/diff", old=revision_text(old), new=revision_text(new), ignore_ids=ignore_ids or None)
+        return [record(Change, change) for change in found]
 
     def diff_files(self, old: Revision, new: Revision) -> list[FileChange]:
         changes = self._get("/diff/files", old=revision_text(old), new=revision_text(new))

@@ -23,6 +23,7 @@ from gitstate._store.cancelling import cancel
 from gitstate._store.edits import apply_edits, check_rules
 from gitstate._store.files import file_changes, trees_of
 from gitstate._store.history import MAIN, History, check_branch, stale
+from gitstate._store.id_changes import without_id_changes
 from gitstate._store.marks import mark, mark_name
 from gitstate._store.merge import Merge
 from gitstate._store.meter import Meter
@@ -97,10 +98,12 @@ class Run:
         commits = self._history.walk([self.at(revision)._commit.id])
         return [Snapshot(self, commit) for commit in itertools.islice(commits, limit)]
 
-    def diff(self, old: Snapshot | str, new: Snapshot | str) -> list[Change]:
-        """The deepest paths at which two states differ."""
+    def diff(self, old: Snapshot | str, new: Snapshot | str, *, ignore_ids: bool = False) -> list[Change]:
+        """The deepest paths at which two states differ. `ignore_ids` leaves out changes of generated ids."""
         states = [self._history.state(self.at(revision)._commit) for revision in (old, new)]
-        return changes_between(self._history.tree(), *states)
+        tree = self._history.tree()
+        changes = changes_between(tree, *states)
+        return without_id_changes(changes, *map(tree.load, states)) if ignore_ids else changes
 
     def diff_files(self, old: Snapshot | str, new: Snapshot | str) -> list[FileChange]:
         """The files in which two snapshots differ."""

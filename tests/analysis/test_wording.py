@@ -124,7 +124,9 @@ def test_a_uuid_is_substance_if_given_or_chosen_from_those_that_both_runs_hold(s
         run.commit(run.head(), "list", set={"orders": [x, y], "session": f"in {uuid.uuid4()}"})
         run.commit(run.head(), "pick", set={"chosen": chosen})
     assert [each.step for each in gitstate.compare(*runs).differences if each.substantive] == ["pick"]
-    assert [each["path"] for each in cli(store, "diff", "a", "b", "--ignore-ids", "--json", status=1).json] == ["chosen"]
+    assert [each["path"] for each in cli(store, "diff", "a", "b", "--ignore-ids", "--json", status=1).json] == [
+        "chosen"
+    ]
     cli(store, "diff", "a@list", "b@list", "--ignore-ids")
 
 
@@ -142,7 +144,9 @@ def test_two_langgraph_threads_are_equal_whatever_their_ids(store):
 
     builder = graph.StateGraph(graph.MessagesState).add_sequence([think, tools]).add_edge(graph.START, "think")
     for name in "ab":
-        builder.compile(GitStateSaver(store)).invoke({"messages": [HumanMessage("Hi")]}, {"configurable": {"thread_id": name}})
+        builder.compile(GitStateSaver(store)).invoke(
+            {"messages": [HumanMessage("Hi")]}, {"configurable": {"thread_id": name}}
+        )
     assert "No step differs" in cli(store, "compare", "a", "b").out
     cli(store, "diff", "a", "b", "--ignore-ids")
 
