@@ -85,6 +85,7 @@ def take_agent(given: dict[str, Any], run: Run | None = None, **only_for_flows: 
         upstreams=chosen["upstreams"],
         model=given.get("model"),
         fresh=given.get("fresh", False),
+        agent=given.get("agent"),
     )
     return Agent("", words, options)
 

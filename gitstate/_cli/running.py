@@ -14,6 +14,7 @@ from gitstate._cli.command import BRANCH, FLOW, RUN, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.inputs import JSON_FILE, assignments, state_file
 from gitstate._cli.labels import label_option
+from gitstate._cli.operating import agent_option
 from gitstate._cli.progress import Progress
 from gitstate._cli.snapshots import local_time
 from gitstate._cli.terminal import colour, count, dim, line, preview, table
@@ -25,7 +26,11 @@ _MOST_OUTPUTS_SHOWN = 10
 
 _run = click.argument("run", type=RUN)
 _flow = click.argument("flow", type=FLOW)
-_model = click.option("--model", metavar="NAME", help="The model to use. Default for ctx.llm: $GITSTATE_MODEL.")
+_model = click.option(
+    "--model",
+    metavar="NAME",
+    help="The model to use from here on. Default for ctx.llm: the branch's own, else $GITSTATE_MODEL.",
+)
 _fresh = click.option("--fresh", is_flag=True, help="Make calls again instead of reusing their records.")
 _allow_effects = click.option(
     "--allow-effects", is_flag=True, help="Let a call with effect=True run although it may have happened before."
@@ -97,6 +102,7 @@ def resume(env: Environment, run: str, flow: str, branch: str, **options: Any) -
 @_model
 @_fresh
 @_allow_effects
+@agent_option
 @agent_parameters
 def fork(env: Environment, run: str, branch: str, values: tuple[str, ...], **options: Any) -> int:
     """Run again from STEP's parent on a new branch, with changed state, code or model.

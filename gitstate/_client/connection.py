@@ -6,7 +6,6 @@ import copy
 import functools
 import os
 import socket
-import threading
 import time
 from collections.abc import Iterator, Mapping
 from contextlib import closing
@@ -17,6 +16,7 @@ import httpx
 
 from gitstate._client.wire import HEARTBEAT_SECONDS, MAX_BODY_BYTES, RUN_HEADER, error_from, too_large
 from gitstate._errors import DaemonUnavailable, GitStateError, InvalidArgument
+from gitstate._storage.locks import ThreadLock
 from gitstate._values.tagged import dumps, loads
 
 _url = functools.lru_cache(maxsize=256)(httpx.URL)  # parsing one is a tenth of a commit's cost in the client
@@ -65,7 +65,7 @@ class Connection:
         self._base = "http://localhost" if is_socket else where.rstrip("/")
         self._headers = {"content-type": "application/json"} | ({"authorization": f"Bearer {token}"} if token else {})
         self._timeout = timeout
-        self._lock = threading.Lock()
+        self._lock = ThreadLock()
         self._transports: dict[int, httpx.HTTPTransport] = {}
 
     def for_run(self, uuid: str) -> Connection:

@@ -88,6 +88,7 @@ class Execution:
             if not error and not (ended.interrupted and not self.is_new_run):
                 steps.end(ended.exit_code, stdout, failure_of(ended, None))
             steps.report(failure_of(ended, error))
+            error = steps.cancellation() or error
             session.counts["steps"] = steps.count
         head = session.run.head(session.branch) if not steps or steps.has_begun else None
         self._held.close()
@@ -157,7 +158,7 @@ def open_fork(
         except RunBusy:
             message = f"Branch {branch!r} of run {run.name!r} already has a runner."
             raise RunBusy(message, "Choose another name.", run=run.name, branch=branch) from None
-        fork = plan_fork(run, at, branch, fresh=options.fresh)
+        fork = plan_fork(run, at, branch, fresh=options.fresh, agent=options.agent)
         answers = Answers(fork.records, options, tolerance, fork_point=fork.point)
         steps = Steps(run, branch, fork.base, fork.opening)
         session = Session(run, branch, options, Keys(environ_of(options), history.redact), steps, answers)

@@ -8,6 +8,7 @@ from typing import NamedTuple
 from gitstate._commands.records import EXIT, Record, read_recording
 from gitstate._errors import BranchExists, InvalidArgument
 from gitstate._format.commits import Commit
+from gitstate._store.authors import author
 from gitstate._store.history import MAIN, History
 from gitstate._store.interface import history_of, locate
 from gitstate._store.run import Run
@@ -23,7 +24,7 @@ class Fork(NamedTuple):
     """None for a fork at the exit step, and for one that is taken up again past its point."""
 
 
-def plan_fork(run: Run, at: Snapshot | str, branch: str, *, fresh: bool) -> Fork:
+def plan_fork(run: Run, at: Snapshot | str, branch: str, *, fresh: bool, agent: str | None = None) -> Fork:
     """A branch that an earlier fork at this step left unfinished is taken up where it stopped."""
     history = history_of(run)
     target, named = locate(run, at)
@@ -34,8 +35,15 @@ def plan_fork(run: Run, at: Snapshot | str, branch: str, *, fresh: bool) -> Fork
             "A command can be forked only at one of its own steps: a model call, a tool or its exit.",
             "To run all of it again, fork at its first step, such as model#1.",
         )
+    who = author(agent)
     meta: StepMeta = {"at": position, "from": [source.id.hex()], "fresh": fresh}
-    opening = StepRecord(name=f"fork at {history.step(target).name}"[:200], kind="fork", branch=branch, meta=meta)
+    opening = StepRecord(
+        name=f"fork at {history.step(target).name}"[:200],
+        kind="fork",
+        branch=branch,
+        agent=who.name,
+        meta={**meta, **history.plain(who.meta)},
+    )
     if head := history.find_head(branch):
         _check_unfinished(history, head, branch, base, position)
         base = head

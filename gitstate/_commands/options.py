@@ -27,6 +27,8 @@ class Options:
     """The model that gets the requests past the fork point."""
     fresh: bool = False
     """Whether the model is asked again where a record past the fork point would match."""
+    agent: str | None = None
+    """Who forks, in place of the user's Git identity."""
     environ: Mapping[str, str] | None = None
     """The default is this process's."""
     folder: str | None = None

@@ -4,11 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 
 from gitstate._commands.child import Child, CommandNotStarted, check_command
 from gitstate._commands.executions import Execution, environ_of, open_fork, open_recording, open_replay
 from gitstate._commands.options import Options, Outcome
+from gitstate._commands.session import Session
 from gitstate._commands.streams import has_input
 from gitstate._errors import GitStateError
 from gitstate._recording.http.background import shared_client
@@ -16,6 +17,8 @@ from gitstate._store.history import MAIN
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
+
+_POLL_SECONDS = 0.2
 
 
 def record(
@@ -61,10 +64,27 @@ def _run(execution: Execution, command: Sequence[str]) -> Outcome:
     with execution:
         child = Child(command, execution.environment(), session.workspace.folder, stdin, options.quiet)
         session.on_stop = child.stop
-        with child:
+        with child, _stopped_if_cancelled(session):
             if session.steps:
                 threading.Thread(target=_prepare_network, name="gitstate-prepare", daemon=True).start()
             return execution.finish(child.wait())
+
+
+@contextlib.contextmanager
+def _stopped_if_cancelled(session: Session) -> Iterator[None]:
+    ended = threading.Event()
+
+    def watch() -> None:
+        while session.steps and not ended.wait(_POLL_SECONDS):
+            if error := session.steps.cancellation():
+                session.stop(error)
+                return
+
+    threading.Thread(target=watch, name="gitstate-cancel", daemon=True).start()
+    try:
+        yield
+    finally:
+        ended.set()
 
 
 def _prepare_network() -> None:

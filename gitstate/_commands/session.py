@@ -100,8 +100,8 @@ class OpenCall(CallSource):
 
     def answer(self, call: Call, key: str) -> Call | None:
         session, self.key = self._session, key
-        if session.error:
-            raise session.error
+        if error := session.error or (session.steps and session.steps.cancellation()):
+            raise error
         if session.answers:
             self.found = self._find(session.answers, call, key)
         with session.lock:

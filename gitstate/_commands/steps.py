@@ -9,7 +9,7 @@ from dataclasses import replace
 from typing import Any
 
 from gitstate._commands.records import EXIT, MODEL
-from gitstate._errors import GitStateError, StaleSnapshot
+from gitstate._errors import GitStateError, RunCancelled, StaleSnapshot
 from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
 from gitstate._format.entries import EntryKind
@@ -17,6 +17,7 @@ from gitstate._recording.protocols import read_answer
 from gitstate._recording.protocols.endpoints import CHAT
 from gitstate._store.call_entries import summarise, write_call
 from gitstate._store.call_log import slot_for
+from gitstate._store.cancelling import CancelWatch
 from gitstate._store.interface import call_log_of, history_of
 from gitstate._store.progress import record_status
 from gitstate._store.run import Run
@@ -48,6 +49,14 @@ class Steps:
         self.has_begun = False
         self.count = 0
         self.incomplete: str | None = None
+        self._cancels = CancelWatch(self._history, branch, base)
+
+    def cancellation(self) -> RunCancelled | None:
+        try:
+            self._cancels.check()
+        except GitStateError as error:  # a disk that fails stops nothing
+            return error if isinstance(error, RunCancelled) else None
+        return None
 
     def begin(self) -> None:
         with self._lock:
@@ -57,7 +66,9 @@ class Steps:
                 state = self._history.state(self.head)
                 self.head = self._history.write(self._history.tree(), [self.head], state, self._opening)
                 self._opening = None
-            record_status(self._log, self.branch, "running")
+            with self._history.locked():
+                if not self.cancellation():
+                    record_status(self._log, self.branch, "running")
             self.has_begun = True
 
     @contextlib.contextmanager
@@ -121,7 +132,9 @@ class Steps:
         if self.incomplete and not error:
             error = {"type": "IncompleteRecording", "message": f"The recording is incomplete. {self.incomplete}"}
         if self.has_begun:
-            with self.surviving():
+            with self.surviving(), self._history.locked():
+                if self.cancellation():
+                    return
                 fields = {"head": self.head.id.hex(), **({"error": error} if error else {})}
                 record_status(self._log, self.branch, "failed" if error else "done", **fields)
 
@@ -141,7 +154,10 @@ class Steps:
                     self.head = history.write(draft.tree, [self.head], draft.root, replace(step, writes=writes))
                     break
                 except StaleSnapshot:  # somebody added a step of their own, which stays
-                    self.head = history.head(self.branch)
+                    newer = history.head(self.branch)
+                    if self.cancellation():
+                        return
+                    self.head = newer
             self._position += 1
             self.count += 1
 

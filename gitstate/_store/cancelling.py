@@ -2,15 +2,35 @@
 
 from __future__ import annotations
 
+import itertools
+
 from gitstate._errors import InvalidArgument
+from gitstate._format.commits import Commit
 from gitstate._store.authors import Author
 from gitstate._store.call_log import CallLog, slot_for
 from gitstate._store.history import History
 from gitstate._store.lanes import refuse_lane
 from gitstate._store.progress import last_report, record_status
-from gitstate._store.questions import cancellation
+from gitstate._store.questions import cancellation, refuse_cancelled
 from gitstate._values.paths import brief
 from gitstate._values.records import StepMeta, StepRecord
+
+
+class CancelWatch:
+    """How a runner learns that its branch was cancelled. A look reads only the commits that are new since the last."""
+
+    def __init__(self, history: History, branch: str, head: Commit) -> None:
+        self._history, self._branch = history, branch
+        self.head = head
+        """The newest commit that is known to be no cancellation."""
+
+    def check(self) -> None:
+        """Raises `RunCancelled`."""
+        seen = self.head
+        if head := self._history.find_head(self._branch):
+            since = itertools.takewhile(lambda commit: commit.depth > seen.depth, self._history.lineage(head))
+            refuse_cancelled(self._history, self._branch, since)
+            self.head = head
 
 
 def cancel(history: History, log: CallLog, branch: str, reason: str, author: Author) -> None:

@@ -259,7 +259,7 @@ class Workflow(Bindable[P]):
         if driver.is_live or not isinstance(failure, ReplayDivergence | WorkflowWarning):
             try:
                 with history.locked():  # so that the run either ends so, or is cancelled
-                    driver.refuse_cancelled()
+                    driver.cancels.check()
                     report["head"] = history.head(branch).id.hex()
                     if driver.is_live or report != last_report(history, log, branch):
                         record_status(log, branch, **report)

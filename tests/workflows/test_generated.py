@@ -9,7 +9,7 @@ import pytest
 
 import gitstate
 from gitstate import step, workflow
-from gitstate._storage.repository import Repository
+from gitstate._storage.writer import Writer
 
 SEEDS = range(int(os.environ.get("GITSTATE_SOAK_ROUNDS", "5")))
 
@@ -151,7 +151,7 @@ def drive(flow, store, name, world, *, branch="main", stops=None, watch=True):
 @contextlib.contextmanager
 def killing(world, rng):
     """At a random write, just before or just after it, and with no write landing from then on."""
-    write, world.is_dead = Repository._commit, False
+    write, world.is_dead = Writer.commit, False
 
     def dying(*arguments):
         world.is_dead = world.is_dead or rng.random() < 0.05
@@ -162,7 +162,7 @@ def killing(world, rng):
             raise Killed
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(Repository, "_commit", dying)
+        patch.setattr(Writer, "commit", dying)
         yield
 
 

@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import re
-import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
 
 from gitstate._errors import ModelError
 from gitstate._recording.protocols.messages import as_object
+from gitstate._storage.locks import ThreadLock
 
 Body = dict[str, Any]
 
@@ -61,7 +61,7 @@ _REMEDIES: dict[Callable[[Body], Body], Callable[[str], object]] = {
     _with_strict_schema: lambda said: re.search(r"\bstrict\b", said),
 }
 
-_lock = threading.Lock()
+_lock = ThreadLock()
 _learned: dict[str, set[Callable[[Body], Body]]] = {}
 _warned: set[str] = set()
 

@@ -11,31 +11,32 @@ import functools
 import socket
 import sys
 import threading
-import weakref
 from collections.abc import Iterator
 from typing import Any
 
-_Addresses = dict[str, None]
-_EVENTS = frozenset(
-    ("socket.connect", "smtplib.send", "http.client.send", "_thread.start_new_thread", "_thread.start_joinable_thread")
-)
+_EVENTS = frozenset(("socket.connect", "smtplib.send", "http.client.send"))
 
-_current: contextvars.ContextVar[_Addresses | None] = contextvars.ContextVar("gitstate_connections", default=None)
-_started_by: weakref.WeakKeyDictionary[threading.Thread, _Addresses] = weakref.WeakKeyDictionary()
-_watching: dict[int, _Addresses] = {}
+
+class _Watch:
+    def __init__(self) -> None:
+        self.addresses: dict[str, None] = {}
+        self.older_threads = threading.enumerate()
+
+
+_current: contextvars.ContextVar[_Watch | None] = contextvars.ContextVar("gitstate_connections", default=None)
+_watches: list[_Watch] = []
 
 
 @contextlib.contextmanager
-def connections_made() -> Iterator[_Addresses]:
-    """The addresses that this context, its tasks and the threads that it starts connect to."""
+def connections_made() -> Iterator[dict[str, None]]:
+    """The addresses that this context, its tasks and its threads connect to."""
     _install()
-    addresses: _Addresses = {}
-    token = _current.set(addresses)
-    _watching[id(addresses)] = addresses
+    token = _current.set(watch := _Watch())
+    _watches.append(watch)
     try:
-        yield addresses
+        yield watch.addresses
     finally:
-        del _watching[id(addresses)]
+        _watches.remove(watch)
         _current.reset(token)
 
 
@@ -45,27 +46,22 @@ def _install() -> None:
 
 
 def _notice(event: str, arguments: tuple[Any, ...]) -> None:
-    if not _watching or event not in _EVENTS:
+    if not _watches or event not in _EVENTS:
         return
     with contextlib.suppress(Exception):  # an audit hook's error would be raised in the step
-        if (addresses := _step_at_work()) is None:
-            return
-        if event.startswith("_thread"):
-            _started_by[arguments[0].__self__] = addresses
-        elif event != "socket.connect":
-            addresses[_named(arguments[0].sock.getpeername())] = None
-        elif arguments[0].type == socket.SOCK_STREAM:
-            addresses[_named(arguments[1])] = None
+        if watch := _current.get() or _by_thread(threading.current_thread()):
+            if event != "socket.connect":
+                watch.addresses[_named(arguments[0].sock.getpeername())] = None
+            elif arguments[0].type == socket.SOCK_STREAM:
+                watch.addresses[_named(arguments[1])] = None
 
 
-def _step_at_work() -> _Addresses | None:
-    thread = threading.current_thread()
-    for addresses in (_current.get(), _started_by.get(thread)):
-        if addresses is not None and id(addresses) in _watching:
-            return addresses
-    # A pool's thread outlives the step that started it, and does not take on its callers' context.
-    running = list(_watching.values())
-    return running[0] if len(running) == 1 and thread.name.startswith("ThreadPoolExecutor") else None
+def _by_thread(thread: threading.Thread) -> _Watch | None:
+    """A thread takes on no context. One that began during a step, or that serves a pool, is taken to work for it."""
+    if thread.name.startswith("gitstate-"):
+        return None
+    is_pooled = thread.name.startswith("ThreadPoolExecutor")
+    return next((watch for watch in reversed(_watches) if is_pooled or thread not in watch.older_threads), None)
 
 
 def _named(address: Any) -> str:

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import functools
 import inspect
-import itertools
 import logging
 import os
 import threading
@@ -17,6 +16,7 @@ from gitstate._format.commits import Commit
 from gitstate._recording.displaced import BegunEffects
 from gitstate._recording.reuse import Reusable, Reuse, left_behind
 from gitstate._store.answers import Inbox
+from gitstate._store.cancelling import CancelWatch
 from gitstate._store.edits import check_rules
 from gitstate._store.history import MAIN, stale
 from gitstate._store.interface import call_log_of, change_settings, history_of
@@ -91,7 +91,7 @@ class Driver:
         self.lineage = list(
             self.history.lineage(heads.own if heads else self.history.head(branch), follow_adopted=True)
         )
-        self._heads, self._head_seen = heads, self.lineage[0]
+        self._heads, self.cancels = heads, CancelWatch(self.history, branch, self.lineage[0])
         self.settings = self.history.settings(self.lineage[0])
         self.prefix = lane_prefix(branch, self.lineage)
         self.lock = threading.RLock()
@@ -130,16 +130,9 @@ class Driver:
         heads = ((p, self.history.commit(id)) for p, id in self.lanes().items() if p.partition(".")[0] not in ended)
         return {place: head for place, head in heads if head.kind == "wait"}
 
-    def refuse_cancelled(self) -> None:
-        """Reads only the commits that are new since the last look."""
-        head, seen = self.history.head(self.branch), self._head_seen
-        since = itertools.takewhile(lambda c: c.depth > seen.depth, self.history.lineage(head))
-        refuse_cancelled(self.history, self.branch, since)
-        self._head_seen = head
-
     def _stop_if_cancelled(self) -> None:
         try:
-            self.refuse_cancelled()
+            self.cancels.check()
         except GitStateError as error:  # or the run is gone
             self.bridge.stop(error)
 
@@ -171,8 +164,8 @@ class Driver:
         with self.lock:
             if not self.is_live:
                 with self.history.locked():
-                    self.refuse_cancelled()
-                    record_status(self.log, self.branch, "running", head=self._head_seen.id.hex())
+                    self.cancels.check()
+                    record_status(self.log, self.branch, "running", head=self.cancels.head.id.hex())
                 self.is_live = True
 
     def bring_up_to_date(self) -> bool:

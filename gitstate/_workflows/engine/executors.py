@@ -6,7 +6,6 @@ import contextlib
 import pickle
 import secrets
 import sys
-import threading
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple, Protocol
 
@@ -17,6 +16,7 @@ from gitstate._format.tree import Tree
 from gitstate._recording.exceptions import describe, rebuild, traceback_text
 from gitstate._recording.sources import CallSource
 from gitstate._recording.sources.recorded import Worker
+from gitstate._storage.locks import ThreadLock
 from gitstate._values.identity import request_key
 from gitstate._values.paths import Path
 from gitstate._values.records import Call, CallSummary, ErrorRecord
@@ -27,7 +27,7 @@ from gitstate._workflows.engine.interrupts import Halt, halting
 from gitstate._workflows.events import EventKind
 from gitstate._workflows.step import innermost
 
-_pickling = threading.Lock()
+_pickling = ThreadLock()
 
 
 class Executor(Protocol):
