@@ -62,6 +62,8 @@ def _comparison_lines(found: Comparison, a: str, b: str, everything: bool) -> It
         yield from _evidence(lead, "  ")
         if lead.paths and lead.cause not in ("input", "edit"):
             yield f"{dim('Changed:')} {path_list(lead.paths)}"
+        if lead.follows and lead.cause != "model_answer":
+            yield f"{dim('It follows from:')} {', '.join(_named(found.differences[n]) for n in lead.follows)}"
         for title, group in _groups(found.differences, lead).items():
             yield f"\n{bold(title)} ({len(group):,})"
             yield from _later_lines(group, everything)
@@ -89,7 +91,8 @@ def _groups(differences: Sequence[Difference], lead: Difference) -> dict[str, li
         else:
             stems.append("independent")
         if index != start:
-            groups[_GROUPS["wording" if lead.substantive and not found.substantive else stems[-1]]].append(found)
+            is_wording = lead.substantive and not found.substantive and (found.paths or stems[-1] != "follows")
+            groups[_GROUPS["wording" if is_wording else stems[-1]]].append(found)
     return {title: group for title, group in groups.items() if group}
 
 

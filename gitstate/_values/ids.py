@@ -138,7 +138,7 @@ class _Rewriter:
         spans = list(_spans(text)) if len(text) >= _SHORTEST else []
         if self.distinctive and (len(self.distinctive) > _FEW or any(name in text for name in self.distinctive)):
             spans = sorted(spans + [word.span() for word in _WORD.finditer(text) if word[0] in self.distinctive])
-        parts, done = [], 0
+        parts, done = list[str](), 0
         for start, end in spans:
             if start >= done:
                 parts += text[done:start], self.rename(text[start:end])

@@ -245,6 +245,10 @@ def test_analyses_take_a_run_of_either_kind(either, direct, run):
     assert gitstate.decision_history(run) == gitstate.decision_history(local, "mode") != []
     assert gitstate.compare(run.head("a"), run.head("b")) == gitstate.compare(local.head("a"), local.head("b"))
     assert gitstate.compare(run, other).first == gitstate.compare(local, direct.open(other.name)).first is not None
+    sides, local_sides = ([each.head(side) for side in "ab"] for each in (run, local))
+    assert gitstate.compare(*sides, ignore=["x", "cost"], path="").differences == []
+    assert gitstate.drift(sides, outcome="cost") == gitstate.drift(local_sides, outcome="cost")
+    assert run.diff("a", "b", ignore_ids=True) == local.diff("a", "b") != []
     assert gitstate.bisect(run, lambda snapshot: "decisions" not in snapshot.state).step.name == "decide"
 
 
