@@ -103,13 +103,13 @@ def test_an_agent_is_recorded_replayed_compared_and_forked(bench, name):
     first = bench.gitstate("compare", "trip", "other", "--json", status=1).json["first"]
     assert (first["step"].partition("#")[0], first["cause"]) == ("model", "model_answer")
 
-    # A tool of the user's that runs a subagent is answered whole, so the subagent's two turns are not asked for.
-    fresh = [turn for turn in turns if "expert" not in agent.tools or turn not in (LOOKUP, OPINION)]
+    # The subagent is asked what it was asked before, so its turns are reused too.
+    fresh = [turn for turn in turns if turn not in (OPINION, *MANAGED)]
     fork = ["fork", "trip", "--at", "model#1", "--branch", "short"]
     forked = bench.gitstate(*fork, *command, turns=fresh, PROMPT="Plan a short day in Paris.")
-    assert forked.tools == [] and forked.calls > 0
+    assert (forked.calls, forked.tools) == (len(fresh), [])
     assert "Plan a short day" in str(bench.model.requests[0].body)
-    assert "[2030]" in forked.out
+    assert f"[2030]\n{ANSWER}" in forked.out
 
 
 def test_langgraph_a_tool_that_interrupts_is_replayed_only_for_the_same_answer(bench):
