@@ -66,6 +66,9 @@ class Execution:
     def __exit__(self, *exception: object) -> None:
         self._held.close()
 
+    def idle_seconds(self) -> float:
+        return self._proxy.server.idle_seconds()
+
     def environment(self) -> dict[str, str]:
         environ = environ_of(self.session.options)
         added = child_environment(environ, self.recorder_url, rerun=self.session.answers is not None)
@@ -119,7 +122,7 @@ def open_recording(
 ) -> Execution:
     """A new run. With a `source`, that recording's calls are reused as those past a fork point are."""
     launch, answers = read_launch(source.run) if source else None, None
-    upstreams = _upstreams(options, launch)
+    upstreams = _upstreams(options, command, launch)
     if source and launch:
         records = read_recording(source.run, commit_of(source)).records
         later = [replace(record, kept=False) for record in records]
@@ -144,14 +147,14 @@ def open_replay(store: Store, run: Run, branch: str, command: Sequence[str], opt
     tolerance = _tolerance(store, options, command, launch)
     answers = Answers(records, options, tolerance, replaying=True, unfinished=why_unfinished(ending))
     session = Session(run, branch, options, Keys(environ_of(options), history.redact), None, answers)
-    return Execution(session, _upstreams(options, launch), contextlib.ExitStack(), launch, ending)
+    return Execution(session, _upstreams(options, command, launch), contextlib.ExitStack(), launch, ending)
 
 
 def open_fork(
     store: Store, run: Run, at: Snapshot | str, branch: str, command: Sequence[str], options: Options
 ) -> Execution:
     history, launch = history_of(run), read_launch(run)
-    upstreams, tolerance = _upstreams(options, launch), _tolerance(store, options, command, launch)
+    upstreams, tolerance = _upstreams(options, command, launch), _tolerance(store, options, command, launch)
     with contextlib.ExitStack() as held:
         try:
             held.enter_context(history.repository.claim(check_branch(branch)))
@@ -195,8 +198,9 @@ def _title(command: Sequence[str]) -> str:
     return " ".join(os.path.basename(word)[:100] for word in (*command[:1], *script)) or "service"
 
 
-def _upstreams(options: Options, launch: Launch | None) -> dict[str, Upstream]:
-    return find_upstreams(environ_of(options), options.upstreams, launch.variables if launch else (), options.folder)
+def _upstreams(options: Options, command: Sequence[str], launch: Launch | None) -> dict[str, Upstream]:
+    folder = (options.folder or ".") if command else None
+    return find_upstreams(environ_of(options), options.upstreams, launch.variables if launch else (), folder)
 
 
 def _tolerance(store: Store, options: Options, command: Sequence[str], launch: Launch) -> Tolerance:

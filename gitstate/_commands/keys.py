@@ -11,6 +11,7 @@ from gitstate._values.redaction import REDACTED, Redactor
 
 _VARIABLE = re.compile(r"(API_?KEY|API_TOKEN|AUTH_TOKEN)$")
 _HEADER = re.compile(r"authorization$|api-?key$|-token$|subscription-key$")
+_NEVER_ESCAPED = re.compile(r"[\w.-]+", re.ASCII)
 _SHORTEST, _SHORTEST_WORD = 8, 20
 
 
@@ -27,6 +28,12 @@ class Keys:
         self._add(value.rpartition(" ")[2] for name, value in headers.items() if _HEADER.search(name))
         self._add(value for name, value in parse_qsl(parts.query) if is_credential_parameter(name))
         self._add([unquote(parts.password or "")])
+
+    def leaves_alone(self, content: bytes) -> bool:
+        """Whether JSON evidently holds nothing to redact, which is much quicker to tell than to look at each text."""
+        if self._store_redactor or not content.startswith(b'{"'):
+            return False
+        return all(_NEVER_ESCAPED.fullmatch(key) and key.encode() not in content for key in self._known)
 
     def redact(self, text: str) -> str:
         if len(text) >= _SHORTEST:

@@ -14,6 +14,7 @@ from gitstate._commands.server import Exchange
 from gitstate._commands.session import OpenCall, Session
 from gitstate._commands.steps import ANSWER, TOOLS
 from gitstate._commands.tool_calls import ToolCalls
+from gitstate._commands.turns import both_ends
 from gitstate._commands.upstreams import Upstream, versioned
 from gitstate._errors import GitStateError, InvalidState
 from gitstate._recording.http.sdk_requests import decoded_request
@@ -108,7 +109,7 @@ class ModelCalls:
             meta: dict[str, Any] = self._tools.place(parent, guess=False)
             reads: list[Path] = []
             if asked.name == CHAT:
-                arrival = session.turns.receive(session.workspace.to_record(asked.request))
+                arrival = session.turns.receive(session.workspace.to_record(both_ends(asked.request)))
                 self._tools.settle(arrival)
                 if arrival.is_new:
                     self._places[arrival.conversation] = meta or self._tools.place(None, guess=True)
@@ -118,7 +119,7 @@ class ModelCalls:
             else:
                 meta = meta or self._tools.place(None, guess=True)
         try:
-            call = OpenCall(session, asked, Answers.for_request, reads)
+            call = OpenCall(session, asked, Answers.for_request, reads, exchange.content)
         except InvalidState:  # too large or too deep to store, and its digest still lets it match
             session.notice("A request was too large or too deeply nested to store, so only its digest is recorded.")
             digest = {"sha256": hashlib.sha256(exchange.content).hexdigest(), "bytes": len(exchange.content)}

@@ -19,8 +19,8 @@ class Proxy:
         self._tools = tools = ToolCalls(session)
         self._models = ModelCalls(session, tools)
         self._routes = {"/tools/begin": tools.begin, "/tools/end": tools.end, "/adapters": tools.report}
-        self._server = Server(self._serve)
-        self.url = self._server.url
+        self.server = Server(self._serve)
+        self.url = self.server.url
         self.base_urls = {
             upstream.variable: f"{self.url}/{number}{upstream.suffix}"
             for number, upstream in enumerate(self._upstreams)
@@ -28,7 +28,7 @@ class Proxy:
 
     def close(self) -> None:
         """Every call has its step after this."""
-        self._server.close()
+        self.server.close()
         self._models.close()
         self._tools.close()
 

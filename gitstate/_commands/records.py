@@ -57,6 +57,11 @@ class Record:
         return str(self.fields.get("key", ""))
 
     @property
+    def group(self) -> tuple[str, str, int]:
+        items = self.fields.get("items")
+        return self.kind, self.name, items if type(items) is int else 0
+
+    @property
     def is_uncovered(self) -> bool:
         return bool(self.step.meta.get("uncovered"))
 

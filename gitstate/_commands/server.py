@@ -9,6 +9,7 @@ import secrets
 import socket
 import socketserver
 import threading
+import time
 from collections.abc import Callable, Mapping
 from http.server import BaseHTTPRequestHandler
 from typing import Any
@@ -117,8 +118,12 @@ class Server(socketserver.ThreadingTCPServer):
         self.exchanges: set[Exchange] = set()
         self.connections: set[socket.socket] = set()
         self.is_closing = False
+        self.last_used = time.monotonic()
         self._thread = threading.Thread(target=self._accept, name="gitstate-proxy", daemon=True)
         self._thread.start()
+
+    def idle_seconds(self) -> float:
+        return 0 if self.exchanges else time.monotonic() - self.last_used
 
     def look(self) -> None:
         """Notice the clients that have hung up, so that their calls end before any later one begins."""
@@ -194,6 +199,7 @@ class _Handler(BaseHTTPRequestHandler):
         finally:
             with server.changed:
                 server.exchanges.discard(exchange)
+                server.last_used = time.monotonic()
                 server.changed.notify_all()
 
     do_GET = do_HEAD = do_POST = do_PUT = do_PATCH = do_DELETE = do_OPTIONS = _serve

@@ -19,10 +19,12 @@ from gitstate._commands.turns import Turns
 from gitstate._commands.workspace import Workspace
 from gitstate._errors import GitStateError
 from gitstate._recording.recorder import CallPolicy, Recorder
+from gitstate._recording.shapes import outline
 from gitstate._recording.sources import CallSource
 from gitstate._store.interface import call_log_of
 from gitstate._store.run import Run
 from gitstate._values.paths import Path
+from gitstate._values.plain import to_plain
 from gitstate._values.records import Call, StepMeta
 
 _MOST_NOTICES = 20
@@ -71,17 +73,23 @@ class Session:
             self.steps.commit(call, record.step.meta, reused=True)
 
 
-_CARRIED = ("key", "python", "called", "reported", "asked")
+_CARRIED = ("key", "items", "python", "called", "reported", "asked")
 
 
 class OpenCall(CallSource):
     """One call, from its announcement to its step. As each call is a step, each has a recorder of its own.
 
     `find` looks for its record. `on_written` is told of a call that was made, once that is in the call log.
+    `content` is the request's JSON, where there is that.
     """
 
     def __init__(
-        self, session: Session, call: Call, find: Callable[[Answers, Call, str], Found], reads: Sequence[Path] = ()
+        self,
+        session: Session,
+        call: Call,
+        find: Callable[[Answers, Call, str], Found],
+        reads: Sequence[Path] = (),
+        content: bytes = b"",
     ) -> None:
         self._session, self._find, self._reads = session, find, reads
         self._began = time.monotonic()
@@ -94,12 +102,15 @@ class OpenCall(CallSource):
         """The fields of the call that a fork has changed on the way to the model."""
         self.on_written: Callable[[Call], None] = self.commit
         # Temperatures are the command's own affair, which the policy expresses as a creative step.
-        policy = CallPolicy(step=call.name, creative=True, max_temperature=0, model=None, redact=session.keys.redact)
+        redact = None if session.keys.leaves_alone(content) else session.keys.redact
+        policy = CallPolicy(step=call.name, creative=True, max_temperature=0, model=None, redact=redact)
         self.recorder = Recorder(self, policy, lambda kind, data: None, lambda: False)
         self.ticket = self.recorder.announce(replace(call, request=session.workspace.to_record(call.request)))
 
     def answer(self, call: Call, key: str) -> Call | None:
         session, self.key = self._session, key
+        if items := outline(call):
+            self.fields["items"] = items
         if error := session.error or (session.steps and session.steps.cancellation()):
             raise error
         if session.answers:
@@ -110,6 +121,9 @@ class OpenCall(CallSource):
         return self.found.answer and replace(self.found.answer, error=None)
 
     def write(self, call: Call, key: str) -> Call:
+        if not self.recorder.policy.redact:  # the request held no key, but the answer may
+            response, error = (to_plain(part, redact=self._session.keys.redact) for part in (call.response, call.error))
+            call = replace(call, response=response, error=error)
         if not (steps := self._session.steps) or self.found.how == "kept":
             self.on_written(call)
             return call

@@ -5,6 +5,7 @@ Tools finish in any order. Their calls are written as they finish, and their ste
 
 from __future__ import annotations
 
+import itertools
 from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
@@ -13,7 +14,8 @@ from typing import Any, NamedTuple
 from gitstate._recording.protocols import read_request
 from gitstate._recording.protocols.messages import Message, ToolCall, ToolResult, as_object
 
-_MOST_OPEN = 1000
+_CONVERSATIONS = ("messages", "input", "contents")
+_OPENING, _MOST_OPEN = 8, 1000
 _LONGEST_COUNTED_ID = 12  # "call_1" may come again in any turn; a longer id is random
 
 
@@ -55,16 +57,16 @@ class Arrival(NamedTuple):
 class Turns:
     """A session has one, and holds its lock around every use."""
 
-    def __init__(self, conversations: int = 0) -> None:
+    def __init__(self) -> None:
         self._open: list[Turn] = []
         self._numbers: dict[object, int] = {}
-        self._count = conversations
+        self._count = 0
 
     def receive(self, request: Any) -> Arrival:
         """A conversation is known by its opening, by the results that it carries, or by the answer that it names."""
         messages = read_request(request)
         pairs = _last_results(messages)
-        system = "\n".join(message.text for message in messages[:8] if message.role in ("system", "developer"))
+        system = "\n".join(message.text for message in messages[:_OPENING] if message.role in ("system", "developer"))
         task = next((message.text for message in messages if message.role == "user"), "")
         previous = as_object(request).get("previous_response_id")
         known = self._numbers.get(previous if isinstance(previous, str) else (hash(system), hash(task)))
@@ -130,6 +132,19 @@ class Turns:
             is_running = any(ask.has_begun and not ask.commit for ask in turn.asks)
             if conversation is None or (not is_running and any(ask.commit for ask in turn.asks)):
                 self.end(turn)
+
+
+def both_ends(request: Any) -> Any:
+    """A request with only the opening and the last turn of its conversation, so a long one is as quick to read."""
+    fields = as_object(request)
+    key = next((key for key in _CONVERSATIONS if type(fields.get(key)) is list), "")
+    items, last = fields.get(key, ()), _OPENING // 2
+    while len(items) > _OPENING + last:
+        roles = [message.role for message in read_request({**fields, key: items[-last:]})]
+        if any(before != "assistant" == role for before, role in itertools.pairwise(roles)):
+            return {**fields, key: items[:_OPENING] + items[-last:]}
+        last *= 2
+    return request
 
 
 def _is_alias(asked: ToolCall, name: str, arguments: Any, call_id: str | None) -> bool:

@@ -65,7 +65,7 @@ def find_upstreams(
     A program that loads `folder`'s .env would keep the proxy's address, so a base URL in that file counts as set.
     """
     given = dict(map(_parsed, added))
-    dotenv = _dotenv(folder or ".")
+    dotenv = _dotenv(folder) if folder else {}
     known = {**dotenv, **{name: url for name, url in [*environ.items(), *given.items()] if url}}
 
     def upstream(variable: str, source: str) -> Upstream:

@@ -62,6 +62,12 @@ class Tolerance(NamedTuple):
         return any(mask.fullmatch(member) for mask in self.masks if '"' in mask.pattern)
 
 
+def outline(call: Call) -> int:
+    """How many items a request's lists hold. Nothing that is disregarded changes it, so it tells most turns apart."""
+    fields = call.request.items() if type(call.request) is dict else ()
+    return sum(len(value) for key, value in fields if type(value) is list and key not in _RANDOMISED)
+
+
 def member_text(key: str, value: Any) -> str:
     return dumps({key: value}).decode()[1:-1]
 
@@ -72,7 +78,9 @@ class Candidate(Protocol):
     used: bool
 
     @property
-    def kind(self) -> str: ...
+    def group(self) -> tuple[str, str, int]:
+        """Its call's kind, name and `outline`."""
+
     @property
     def key(self) -> str: ...
     @property
@@ -92,22 +100,25 @@ class TolerantMatcher(Generic[C]):
     """
 
     def __init__(self, records: Sequence[C], tolerance: Tolerance) -> None:
-        self._records, self._tolerance = records, tolerance
+        self._tolerance = tolerance
+        self._groups = defaultdict[tuple[str, str, int], list[C]](list)
+        for record in records:
+            self._groups[record.group].append(record)
         self._exact = Matcher((record.key, record) for record in records)
-        self._by_shape: dict[str, Matcher[tuple[C, list[str]]]] = {}
+        self._by_shape: dict[tuple[str, str, int], Matcher[tuple[C, list[str]]]] = {}
         self._renamings = defaultdict[int, Renaming](Renaming)
         self._seen: set[str] = set()
         """The ids that the agent has sent or been given."""
         self._paired: set[str] = set()
+        self._scanned: dict[tuple[int | None, int], Any] = {}
+        """The last request's messages, by execution and identity. Each is held, so no other gets its identity."""
 
     def take(self, call: Call, key: str) -> C | None:
         record = self._exact.take(key, lambda record: not record.used)
         if record:
-            self._keep_names(record, find_ids(call.request))
-        else:
-            shape = self._tolerance.shape(call)
-            record = self._by_its_shape(call, shape)
-            self._seen.update(shape.ids)
+            self._keep_names(record, self._new_ids(call.request, record.execution))
+        elif not (record := self._by_its_shape(call)):
+            self._seen |= self._new_ids(call.request, None)
         if record:
             record.used = True
         return record
@@ -123,6 +134,16 @@ class TolerantMatcher(Generic[C]):
         """Note a live answer. Its ids are the world's, and stand for no recorded ones in a tool's arguments."""
         self._seen |= find_ids(value)
 
+    def _new_ids(self, request: Any, execution: int | None) -> set[str]:
+        """A long conversation's requests share their earlier messages, which need no second look."""
+        if type(request) is not dict:
+            return find_ids(request)
+        rest = {key: value for key, value in request.items() if type(value) is not list}
+        items = [item for value in request.values() if type(value) is list for item in value]
+        new = [item for item in items if (execution, id(item)) not in self._scanned]
+        self._scanned = {(execution, id(item)): item for item in items}
+        return find_ids([rest, new])
+
     def _keep_names(self, record: C, ids: set[str]) -> None:
         renaming = self._renamings[record.execution]
         for name in ids - renaming.a_to_b.keys():
@@ -130,11 +151,14 @@ class TolerantMatcher(Generic[C]):
                 self._seen.add(name)
                 self._paired.add(name)
 
-    def _by_its_shape(self, call: Call, shape: Shape) -> C | None:
-        if call.kind not in self._by_shape:
-            unused = (record for record in self._records if record.kind == call.kind and not record.used)
+    def _by_its_shape(self, call: Call) -> C | None:
+        group = call.kind, call.name, outline(call)
+        if not (unused := [record for record in self._groups.get(group, ()) if not record.used]):
+            return None
+        if group not in self._by_shape:
             shapes = ((record, self._tolerance.shape(record.asked())) for record in unused)
-            self._by_shape[call.kind] = Matcher((found.key, (record, found.ids)) for record, found in shapes)
+            self._by_shape[group] = Matcher((found.key, (record, found.ids)) for record, found in shapes)
+        shape = self._tolerance.shape(call)
 
         def is_same(candidate: tuple[C, list[str]]) -> bool:
             return not candidate[0].used and candidate[1] == shape.ids
@@ -150,7 +174,7 @@ class TolerantMatcher(Generic[C]):
                 return False
             return renaming.pair(ids, shape.ids)
 
-        matcher = self._by_shape[call.kind]
+        matcher = self._by_shape[group]
         found = matcher.take(shape.key, is_same) or matcher.take(shape.key, can_be_renamed)
         if found:
             self._renamings[found[0].execution].pair(found[1], shape.ids)
