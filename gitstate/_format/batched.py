@@ -5,13 +5,16 @@ from __future__ import annotations
 from typing import Any
 
 from gitstate._format.draft import Draft
-from gitstate._format.nodes import Node
+from gitstate._format.nodes import LIST_MARK, WIDE_MARK, Node
 from gitstate._format.tree import Tree
 from gitstate._values.paths import MISSING, Path, list_index
 from gitstate._values.plain import to_plain
 from gitstate._values.redaction import Redactor
 
 _MOST_SPLICES = 16
+_FEWEST_USES, _MEMBERS_PER_USE = 128, 32
+"""A stored container is read whole once it has been used this often, and once for so many of its members."""
+_SCALARS = (type(None), bool, float)
 
 
 class _Object:
@@ -20,6 +23,7 @@ class _Object:
     def __init__(self, base: Node) -> None:
         self.base = base
         self.members: dict[str, Any] = {}
+        self.uses_left = _FEWEST_USES
 
 
 class _List:
@@ -29,6 +33,7 @@ class _List:
         self.base = base
         self.old_length = self.length = length
         self.members: dict[int, Any] = {}
+        self.uses_left = _FEWEST_USES
 
 
 class BatchedDraft(Draft):
@@ -65,6 +70,7 @@ class BatchedDraft(Draft):
         parent = self._container(path[:-1], {}) if path else None
         if type(parent) is _Object and parent.members.get(path[-1]) is not MISSING:
             parent.members[path[-1]] = plain
+            self._use(parent)
         elif type(parent) is _List and (index := list_index(path[-1])) is not None and index < parent.length:
             parent.members[index] = plain
         else:
@@ -74,7 +80,9 @@ class BatchedDraft(Draft):
     def extend(self, path: Path, items: Any) -> None:
         if not isinstance(items, list | tuple):
             return super().extend(path, items)
-        new, cleaned = to_plain(items, path, self._redact), self._clean(path)
+        # The path has been checked if it was the last one used, and a number needs no copy.
+        is_plain = self._last and self._last[0] == path and len(items) == 1 and _is_small_scalar(items[0])
+        new, cleaned = items if is_plain else to_plain(items, path, self._redact), self._clean(path)
         target = self._container(cleaned, [])
         if type(target) is not _List:
             return super().extend(path, items)
@@ -124,7 +132,20 @@ class BatchedDraft(Draft):
     def _child(self, node: _Object | _List, key: str) -> Any:
         members: dict[Any, Any] = node.members
         name = key if isinstance(node, _Object) else list_index(key)
-        return members[name] if name in members else self.tree.child(node.base, key)
+        if name in members:
+            return members[name]
+        self._use(node)
+        return self.tree.child(node.base, key)
+
+    def _use(self, node: _Object | _List) -> None:
+        """To look one member up costs a whole page, so many look-ups cost more than reading them all."""
+        node.uses_left -= 1
+        if node.uses_left == 0 and self.tree.mark(node.base) in (WIDE_MARK, LIST_MARK):
+            size = node.old_length if isinstance(node, _List) else len(self.tree.keys(node.base))
+            if size <= max(len(node.members), _FEWEST_USES) * _MEMBERS_PER_USE:
+                node.base = self.tree.load(node.base)
+            else:
+                node.uses_left = size // _MEMBERS_PER_USE
 
     def _loaded(self, node: Any) -> Any:
         if type(node) not in (_Object, _List):
@@ -159,3 +180,7 @@ class BatchedDraft(Draft):
         for index, item in members.items():
             result = tree.splice(result, index, index + 1, [item], family)
         return tree.splice(result, node.old_length, node.old_length, added, family) if added else result
+
+
+def _is_small_scalar(value: Any) -> bool:
+    return type(value) in _SCALARS or (type(value) is int and value.bit_length() < 64)

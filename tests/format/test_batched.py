@@ -34,6 +34,8 @@ def test_it_gives_the_same_states_reads_and_errors(seed):
         for draft in drafts:
             for index in range(30):
                 draft.set(("b", str(index), "a"), index)
+            for index in range(1, 140):
+                draft.extend(("wide", str(index)), [index])
     for _ in range(120):
         below = (rng.choice(["a", "b", "0", "1", "40", "new"]) for _ in range(rng.choice([0, 1, 1, 1, 2, 2, 3])))
         path = (rng.choice([*STATE, "new"]), *below)
