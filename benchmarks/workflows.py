@@ -16,7 +16,7 @@ import subprocess
 import sys
 import tempfile
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -121,8 +121,8 @@ def chat(flow: gitstate.Flow) -> None:
         flow.run(converse)
 
 
-def bare_chat(url: str, turns: int) -> None:
-    messages: list[Any] = []
+def bare_chat(url: str, turns: int, earlier: Sequence[Any] = ()) -> None:
+    messages = list(earlier)
     with httpx.Client() as client:
         for _ in range(turns):
             messages.append(QUESTION)
@@ -130,31 +130,35 @@ def bare_chat(url: str, turns: int) -> None:
             messages.append(answer.json()["choices"][0]["message"])
 
 
-def conversation(root: Path, turns: int = 300) -> Iterator[Row]:
-    def start(name: str, length: int) -> None:
+def conversation(root: Path, first: int = 0, last: int = 300) -> Iterator[Row]:
+    earlier = [one for n in range(first) for one in (QUESTION, {**ANSWER, "content": f"{n}. {ANSWER['content']}"})]
+
+    def start(name: str, turns: int) -> None:
         with gitstate.Store(root) as store:
-            chat.start(store, name, {"variables": {"turns": length, "messages": []}})
+            chat.start(store, name, {"variables": {"turns": turns, "messages": earlier}})
 
     def replay(name: str) -> None:
         with gitstate.Store(root) as store:
             chat.replay(store, name)
 
     def once(name: str) -> list[float]:
-        works = (lambda: bare_chat(model.url, turns), lambda: start(name, turns), lambda: replay(name))
+        turns = last - first
+        works = (lambda: bare_chat(model.url, turns, earlier), lambda: start(name, turns), lambda: replay(name))
         return [timed(work, time.perf_counter) for work in works]
 
     with mock_model() as model:
         model.respond, model.requests = answer_at_once, collections.deque(maxlen=1)
-        start(f"warm-{turns}", 2)
-        rounds = [once(f"chat-{turns}-{round}") for round in range(3 if turns <= 300 else 1)]
+        start(f"warm-{last}", 1)
+        rounds = [once(f"chat-{last}-{round}") for round in range(3)]
     bare, recorded, replayed = map(min, zip(*rounds, strict=True))
-    title = f"{turns:,} turns that each send the whole conversation (peer: a bare httpx loop)"
+    title = f"turns {first + 1:,} to {last:,}, each sending the whole conversation (peer: a bare httpx loop)"
     yield Row(f"record {title}", recorded, bare, "ms", at_most=3)
     yield Row(f"replay {title}", replayed, bare, "ms", at_most=3)
 
 
 def long_conversation(root: Path) -> Iterator[Row]:
-    return conversation(root, 3000)
+    """Only its last and dearest turns, which keeps the benchmark short."""
+    return conversation(root, 2940, 3000)
 
 
 _ANALYSIS = """

@@ -10,7 +10,7 @@ import json
 import marshal
 import operator
 from collections.abc import Callable, Iterator
-from itertools import repeat
+from itertools import compress, count, repeat
 from typing import Any, NamedTuple
 
 from gitstate._values.plain import to_plain
@@ -51,8 +51,10 @@ class _Recent:
             keys = list(map(marshal.dumps, items, repeat(_EXACT)))
         except ValueError:  # some are models or other objects
             keys = list(map(marshal.dumps, items := to_plain(items, (name,)), repeat(_EXACT)))
-        found = list(map(self._young.get, keys))
-        return [known or self._add(keys[i], items[i], (name, str(i))) for i, known in enumerate(found)]
+        found: list[Any] = list(map(self._young.get, keys))
+        for index in list(compress(count(), map(operator.not_, found))):
+            found[index] = self._add(keys[index], items[index], (name, str(index)))
+        return found
 
     def _add(self, key: bytes, item: Any, path: tuple[str, str]) -> _Message:
         if (message := self._old.get(key)) is None:
