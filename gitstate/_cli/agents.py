@@ -28,6 +28,18 @@ upstream_option = click.option(
     multiple=True,
     help="Another variable from which COMMAND reads a model's base URL. Repeatable.",
 )
+keep_option = click.option(
+    "--keep",
+    metavar="PATH",
+    multiple=True,
+    help="Take this path as it is today, not as recorded. Repeatable.",
+)
+
+
+def files_option(help: str) -> Callable[[_Command], _Command]:
+    return click.option("--files", metavar="[DIR]", is_flag=False, flag_value=".", type=FLOW, help=help)
+
+
 _PARAMETERS = (
     click.argument("flow", type=FLOW, metavar="FLOW |"),
     click.argument("words", nargs=-1, metavar="-- COMMAND..."),
@@ -45,15 +57,19 @@ _PARAMETERS = (
         "--mask", "masks", metavar="REGEX", multiple=True, help="Text to disregard when matching calls. Repeatable."
     ),
     upstream_option,
+    files_option("The agent's folder; by default, this one. It is copied, and never changed."),
+    keep_option,
 )
 
 
 class Agent(NamedTuple):
-    """Either `flow` is set, or the other two."""
+    """Either `flow` is set, or `command` and `options`."""
 
     flow: str
     command: Sequence[str] = ()
     options: Options | None = None
+    files: str | None = None
+    keep: Sequence[str] = ()
 
 
 def agent_parameters(function: _Command) -> _Command:
@@ -70,10 +86,11 @@ def take_agent(given: dict[str, Any], run: Run | None = None, **only_for_flows: 
     """
     words = [given.pop("flow"), *given.pop("words")]
     chosen = {name: given.pop(name) for name in _FOR_COMMANDS}
+    files, keep = given.pop("files"), given.pop("keep")
     if not _is_command(words, run):
         if used := next((option for name, option in _FOR_COMMANDS.items() if chosen[name]), None):
             raise click.UsageError(f"{used} is for `-- COMMAND`. A workflow's effects need --allow-effects.")
-        return Agent(words[0])
+        return Agent(words[0], files=files, keep=keep)
     if used := next((name for name, value in only_for_flows.items() if value), None):
         raise click.UsageError(f"--{used.replace('_', '-')} is for a FLOW, not for `-- COMMAND`.")
     from gitstate._commands.options import Options

@@ -74,6 +74,8 @@ def _run(
     from gitstate._workflows.drift import drift as drift_workflow
 
     agent = take_agent(options, goal=goal, input=input_file, allow_effects=options["allow_effects"])
+    if agent.keep:
+        raise click.UsageError("--keep is for a recorded run. With --files, every run starts from today's files.")
     if agent.options:
         env.note(dim(f"Running it {times} times…"))
         found = drift_command(env.store, agent.command, times, agent.options, lambda text: env.note(line(text)))
@@ -81,7 +83,7 @@ def _run(
     state = None if goal is None and input_file is None else initial_state(goal, input_file)
     workflow, options["deps"] = env.workflow(agent.flow)
     env.note(dim(f"Running it {times} times…"))
-    return drift_workflow(workflow, state, times, store=env.store, outcome=outcome, **options)
+    return drift_workflow(workflow, state, times, store=env.store, outcome=outcome, files=agent.files, **options)
 
 
 def _outcome_lines(found: Drift) -> Iterator[str]:

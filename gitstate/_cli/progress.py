@@ -64,8 +64,10 @@ class Progress:
 
     def __call__(self, event: Event) -> None:
         with self._lock:
-            said = self._follow(event)
-        if said and not self._quiet:
+            said = "" if event.kind == "notice" else self._follow(event)
+        if event.kind == "notice":
+            self._say(f"{colour('note:', 'yellow')} {line(str(event.data))}")
+        elif said and not self._quiet:
             self._say(said)
 
     def _follow(self, event: Event) -> str:

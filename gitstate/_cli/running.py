@@ -9,7 +9,7 @@ from typing import Any
 
 import click
 
-from gitstate._cli.agents import agent_parameters, take_agent
+from gitstate._cli.agents import agent_parameters, files_option, keep_option, take_agent
 from gitstate._cli.command import BRANCH, FLOW, RUN, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.inputs import JSON_FILE, assignments, state_file
@@ -54,6 +54,7 @@ def initial_state(goal: str | None, input_file: str | None) -> dict[str, Any]:
 @click.option("--input", "input_file", metavar="FILE", type=JSON_FILE, help="Start from this JSON state; - is stdin.")
 @_model
 @label_option()
+@files_option("Make this folder, by default the current one, part of every snapshot. Steps get it as ctx.files.")
 def run(env: Environment, flow: str, name: str, goal: str | None, input_file: str | None, **options: Any) -> None:
     """Run the workflow FLOW as a new run, until it is done or waits for an answer.
 
@@ -78,6 +79,8 @@ def run(env: Environment, flow: str, name: str, goal: str | None, input_file: st
 @_model
 @_fresh
 @_allow_effects
+@files_option("The run's folder, if the run was started elsewhere.")
+@keep_option
 def resume(env: Environment, run: str, flow: str, branch: str, **options: Any) -> None:
     """Go on with a run that is waiting, has failed or was killed.
 
@@ -120,6 +123,7 @@ def fork(env: Environment, run: str, branch: str, values: tuple[str, ...], **opt
 
         return fork_command(env, opened, options["at"], branch, agent)
     options["set"], flow = assignments(values, "--set") or None, agent.flow
+    options |= {"files": agent.files, "keep": agent.keep}
     workflow, options["deps"] = env.workflow(flow)
     _execute(
         env, run, flow, branch, lambda seen: workflow.fork(env.store, run, branch=branch, on_event=seen, **options)
@@ -151,7 +155,9 @@ def replay(env: Environment, run: str, branch: str, **options: Any) -> int:
         return replay_command(env, opened, branch, agent)
     workflow, deps = env.workflow(agent.flow)
     with Progress(branch, quiet=True) as progress:
-        replayed = workflow.replay(env.store, run, branch=branch, deps=deps, on_event=progress)
+        replayed = workflow.replay(
+            env.store, run, branch=branch, deps=deps, on_event=progress, files=agent.files, keep=agent.keep
+        )
     if env.json:
         env.print_json({"run": run, "branch": branch, "steps": replayed.steps, "calls": replayed.calls})
     else:

@@ -45,6 +45,16 @@ def signature(status: os.stat_result) -> Signature:
     return status.st_ctime_ns, status.st_mtime_ns, status.st_size, status.st_ino, status.st_mode
 
 
+def _own_output() -> set[tuple[int, int]]:
+    """After `> log.txt`, that file would differ in every run, and replacing it would cut off the output."""
+    found = set()
+    for fd in (1, 2):
+        with contextlib.suppress(OSError):
+            status = os.fstat(fd)
+            found.add((status.st_dev, status.st_ino))
+    return found
+
+
 class Member:
     """A file or a link. `signature` is what it had when `entry` was read, or None if that proves nothing."""
 
@@ -89,6 +99,7 @@ class Listing:
         """`holds` says whether the last snapshot has a path, which then stays recorded whatever the patterns say."""
         self._path, self._rules, self._limits = path + "/", selection.rules, selection.limits
         self._store, self._tracked, self._holds = os.path.realpath(selection.store), selection.tracked, holds
+        self._own_output = _own_output()
         self._events: Events | None = None
         self._may_watch = watch
         self._watched: dict[int, Node] = {}
@@ -209,6 +220,8 @@ class Listing:
             return REPOSITORY
         if (".gitstate" in name and _OWN_NAME.fullmatch(name)) or (is_folder and self._path + path == self._store):
             return GITSTATE
+        if (status.st_dev, status.st_ino) in self._own_output:
+            return "this command's own output"
         if ".env" in name and not is_folder and _ENV_FILE.fullmatch(name):
             return ENV_FILE
         is_known = not is_folder and (member := node.files.get(name)) and member.entry

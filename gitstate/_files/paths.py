@@ -14,6 +14,7 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, NamedTuple
 
 from gitstate._values.file_diff import is_binary
+from gitstate._values.redaction import Redactor
 
 _SLASH = r"(?:\\{0,7}/|%2[Ff])"
 # A path starts after no part of another; `\n` in JSON, `%20` in a URL and an option such as -I are no such part.
@@ -34,6 +35,12 @@ class Rewrite(NamedTuple):
         if self.pattern and any(clue in text for clue in self.clues):
             return self.pattern.sub(self.replacement, text)
         return text
+
+    def before(self, redact: Redactor | None) -> Redactor | None:
+        """A redactor that maps paths first. One is applied to all text on its way into a run, so this is too."""
+        if self.pattern is None:
+            return redact
+        return (lambda text: redact(self.text(text))) if redact else self.text
 
     def content(self, data: bytes) -> bytes:
         """A text file's bytes. If nothing is mapped, the result is `data` itself."""
@@ -56,23 +63,6 @@ class Rewrite(NamedTuple):
         if type(value) is bytes:
             return self.content(value)
         return type(value)(self.text(str(value))) if isinstance(value, pathlib.PurePath) else value
-
-    def pieces(self, pieces: Sequence[str]) -> list[str]:
-        """Text that came in pieces. A replacement goes whole into the piece in which its match begins."""
-        text = "".join(pieces)
-        if self.pattern is None or not any(clue in text for clue in self.clues):
-            return list(pieces)
-        matches, mapped = list(self.pattern.finditer(text))[::-1], []
-        done = end = 0
-        for piece in pieces:
-            parts, end = [], end + len(piece)
-            while matches and matches[-1].start() < end:
-                found = matches.pop()
-                parts += [text[done : found.start()], self.replacement(found)]
-                done = found.end()
-            mapped.append("".join(parts) + text[done:end])
-            done = max(done, end)
-        return mapped
 
 
 class PathMap(NamedTuple):

@@ -30,6 +30,12 @@ class Place(NamedTuple):
     def names(self) -> list[str]:
         return [self.alias, self.folder] if self.alias else [self.folder]
 
+    def make(self) -> bool:
+        """Create the folder if it is missing, and say whether it was."""
+        is_missing = not os.path.isdir(self.folder)
+        os.makedirs(self.folder, exist_ok=True)
+        return is_missing
+
     def record(self) -> dict[str, str]:
         return {name: value for name, value in self._asdict().items() if value}
 

@@ -12,6 +12,7 @@ from gitstate._files.area import Area
 from gitstate._files.folder import Folder, Notify, listed
 from gitstate._files.paths import PathMap, mirrored, replacing
 from gitstate._files.place import Place, recorded_place
+from gitstate._files.project import checked_state
 from gitstate._files.surroundings import Surroundings
 from gitstate._files.today import Today
 from gitstate._files.unrecorded import editable_paths
@@ -86,10 +87,13 @@ class Scratch(Workdir):
     def with_kept(self, tree: bytes) -> bytes:
         return self._swap(tree, self.kept)
 
+    def is_kept(self, path: str) -> bool:
+        return bool(self._today and self._today.is_kept(path))
+
     def git_state(self) -> GitState | None:
         with self.lock:
             self._project = self._project or (self._surroundings.project if self._surroundings else None)
-            return super().git_state() if self._is_filled else None
+            return super().git_state() if self._is_filled else checked_state(self._git_taken_over())
 
     def take_over(self, git: Any) -> None:
         with self.lock, explained("write to", self._path):
@@ -172,10 +176,13 @@ class Scratch(Workdir):
                 self._surroundings = Surroundings(today, area, real, in_files.inward.content, mapped, self.notify)
                 self._surround(self._surroundings)
 
+    def _git_taken_over(self) -> Any:
+        return next(filter(None, reversed(self._taken_over)), None)
+
     def _surround(self, surroundings: Surroundings) -> None:
         steps = map(self._history.step, self._history.lineage(self._commit, follow_adopted=True))
         recorded = (step.meta["git"] for step in steps if "git" in step.meta)
-        surroundings.set_git(next(filter(None, reversed(self._taken_over)), None) or next(recorded, None))
+        surroundings.set_git(self._git_taken_over() or next(recorded, None))
         is_first = not (self._commit.parents or self._taken_over)
         surroundings.bring_ignored(self._history.step(self._commit).meta.get("left_out") if is_first else None)
 

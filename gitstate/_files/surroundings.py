@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import re
 import shutil
 from collections.abc import Callable
 from typing import Any
@@ -14,6 +15,8 @@ from gitstate._files.listing import ENV_FILE, GITSTATE, REPOSITORY
 from gitstate._files.project import Mirror, Project, checked_state, find_project
 from gitstate._files.today import Today
 from gitstate._files.unrecorded import Copier, holds_packages
+
+_PLAIN_PATH = re.compile(r"(?:\w[\w. -]{0,200}/){0,20}\w[\w. -]{0,200}")
 
 
 class Surroundings:
@@ -36,6 +39,7 @@ class Surroundings:
         """Given what was `known` to be there when the run began, the rest waits: the run itself may have made it."""
         waiting, self._waiting, told = self._waiting, [], len(self.shared)
         known = {path for path in known if type(path) is str} if type(known) is list else None
+        waiting += sorted(path for path in (known or set()) - set(waiting) if _PLAIN_PATH.fullmatch(path))
         for path in waiting:
             parent = os.path.dirname(f"{self._folder}/{path}")
             is_due = known is None or path in known or self._is_needed(path)
@@ -61,7 +65,7 @@ class Surroundings:
         today = self._today
         if today.is_kept(path) or any(kept.startswith(f"{path}/") for kept in today.keep):
             return True
-        return today.left_out[path] in (ENV_FILE, REPOSITORY) or holds_packages(f"{today.place.folder}/{path}")
+        return today.left_out.get(path) in (ENV_FILE, REPOSITORY) or holds_packages(f"{today.place.folder}/{path}")
 
     def _make_mirror(self, source: Project) -> Mirror | None:
         """None if the agent has made a repository itself, or the folder has another place in today's."""

@@ -17,6 +17,22 @@ from gitstate._store.history import History
 from gitstate._values.paths import brief
 
 
+class Kept:
+    """The files and folders that the user wants as they are today."""
+
+    def __init__(self, place: Place, given: Sequence[object]) -> None:
+        self._folder = place.folder
+        self.paths = [_within(place, path) for path in ([given] if isinstance(given, str | os.PathLike) else given)]
+
+    def check(self, trees: FileTrees, recorded: bytes | None) -> None:
+        for path in self.paths:
+            if not os.path.lexists(f"{self._folder}/{path}") and not trees.find(recorded, path):
+                raise InvalidArgument(f"There is no {path!r} to keep in {self._folder}.", "Check the path.")
+
+    def holds(self, path: str) -> bool:
+        return any(not kept or f"{path}/".startswith(f"{kept}/") for kept in self.paths)
+
+
 class Today:
     """`keep` names the files and folders to take as they are today. No file is read unless it must be."""
 
@@ -26,18 +42,14 @@ class Today:
         self.place, self.project = place, find_project(place.folder)
         self.selection = select(place.folder, self.project, store_folder(history), history.redact)
         self._trees, self._then = trees, then
-        self.keep = [_within(place, path) for path in ([keep] if isinstance(keep, str | os.PathLike) else keep)]
+        kept = Kept(place, keep)
+        self.keep, self.is_kept = kept.paths, kept.holds
+        kept.check(trees, then)
         self.differences: list[FileDifference] = []
         if compare or self.keep or history.redact:
             self.left_out = self._read()
         else:
             self.left_out = self._list()
-        for path in self.keep:
-            if not os.path.lexists(f"{place.folder}/{path}") and not trees.find(then, path):
-                raise InvalidArgument(f"There is no {path!r} to keep in {place.folder}.", "Check the path.")
-
-    def is_kept(self, path: str) -> bool:
-        return any(not kept or f"{path}/".startswith(f"{kept}/") for kept in self.keep)
 
     def kept(self) -> list[FileDifference]:
         return [found for found in self.differences if self.is_kept(found.path)]

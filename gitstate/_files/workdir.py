@@ -6,7 +6,7 @@ import os
 import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping
-from typing import IO, Any, NamedTuple, Self
+from typing import IO, Any, NamedTuple, Self, TypeVar
 
 from gitstate._errors import InvalidArgument
 from gitstate._files.folder import Folder, Notify
@@ -15,10 +15,10 @@ from gitstate._files.listing import GITSTATE, REPOSITORY, Selection
 from gitstate._files.paths import PathMap, moved
 from gitstate._files.place import BINDING_FILE, Binding, Place, place_of
 from gitstate._files.project import Project, find_project, outer_rules, tracked_though_ignored
-from gitstate._format.commits import Commit
 from gitstate._format.file_trees import FileTrees, NewFiles
 from gitstate._format.objects import BLOB, GitObject
 from gitstate._storage.disk import explained
+from gitstate._store.files import short_diff
 from gitstate._store.history import History
 from gitstate._store.interface import create_run, folder_of, history_of, redactor_of
 from gitstate._store.run import Run
@@ -26,6 +26,7 @@ from gitstate._store.store import Store
 from gitstate._values.records import GitState, StepMeta
 from gitstate._values.redaction import Redactor
 
+_Written = TypeVar("_Written")
 _MOST_LEFT_OUT = 1000
 _HELD_IN_MEMORY = 64 * MB
 
@@ -47,6 +48,7 @@ class Workdir:
         self.lock = threading.RLock()
         self._project: Project | None = None
         self._git: tuple[object, GitState | None] = (None, None)
+        self._git_reported: GitState | None = None
 
     @property
     def path(self) -> str:
@@ -63,13 +65,13 @@ class Workdir:
         with self.lock:
             self._folder.restore(tree)
 
-    def commit(self, tree: bytes, write: Callable[[NewFiles], Commit]) -> Commit:
+    def commit(self, tree: bytes, write: Callable[[NewFiles], _Written]) -> _Written:
         """Have `write` store a tree that `snapshot` gave."""
         with self.lock:
             files = self.trees.new_files(tree)
-            commit = write(files)
+            written = write(files)
             self.trees.forget_new(new.id for new in files.objects)
-            return commit
+            return written
 
     def as_recorded(self, tree: bytes) -> bytes:
         """The tree with the recorded files in place of those that were kept from today."""
@@ -78,12 +80,29 @@ class Workdir:
     def with_kept(self, tree: bytes) -> bytes:
         return tree
 
+    def is_kept(self, path: str) -> bool:
+        return False
+
+    def difference_from(self, recorded: bytes | None, *, thorough: bool = False) -> str:
+        """For a replay: a short diff, or "" if the files are as recorded. Kept paths are not compared."""
+        with self.lock:
+            now = self.as_recorded(self.snapshot(thorough=thorough))
+            kept = {path: old for path, old, _ in self.trees.differences(recorded, now) if self.is_kept(path)}
+            return short_diff(self.trees, recorded, self.trees.edit(now, kept) if kept else now, ("recorded", "now"))
+
     def git_state(self) -> GitState | None:
         with self.lock:
             self._project = self._project or find_project(self._folder.path, above=False)
             if self._project and (fingerprint := self._project.fingerprint()) != self._git[0]:
                 self._git = fingerprint, self._project.read_state()
             return self._git[1]
+
+    def git_change(self) -> GitState | None:
+        """The state of the project's repository, unless it is the one that this gave last."""
+        with self.lock:
+            state, reported = self.git_state(), self._git_reported
+            self._git_reported = state or reported
+            return state if state != reported else None
 
     def take_over(self, git: Any) -> None:
         """A tool was answered from its record. Put in place what it did that snapshots do not hold."""
@@ -120,8 +139,10 @@ class OwnFolder(Workdir):
         self.place = place._replace(top=project.top if project and project.top != place.folder else None)
         self._folder = Folder(place.folder, trees, tree, select(place.folder, project, store, redact), notify)
 
-    def start_run(self, store: Store, name: str, state: Any, *, origin: Mapping[str, Any], **options: Any) -> Run:
-        """`create_run`, with this folder's files in the first snapshot."""
+    def start_run(
+        self, store: Store, name: str, state: Any, *, origin: Mapping[str, Any], binds: bool, **options: Any
+    ) -> Run:
+        """`create_run`, with this folder's files in the first snapshot. If it `binds`, the run may write here."""
         with _Spool() as spool:
             with explained("read", self.path):
                 files = self.trees.new_files(self._folder.snapshot(keep=spool.add))
@@ -129,7 +150,7 @@ class OwnFolder(Workdir):
                 path for path, why in self._folder.left_out().items() if why not in (GITSTATE, REPOSITORY)
             )
             meta: StepMeta = {"left_out": left_out} if len(left_out) <= _MOST_LEFT_OUT else {}
-            if git := self.git_state():
+            if git := self.git_change():
                 meta["git"] = git
             binding = Binding(os.path.realpath(folder_of(store, name)), self.path)
             run = create_run(
@@ -140,7 +161,7 @@ class OwnFolder(Workdir):
                 files=files,
                 content=spool.objects(),
                 meta=meta,
-                beside={BINDING_FILE: binding.encode()},
+                beside={BINDING_FILE: binding.encode()} if binds else {},
                 **options,
             )
         self.trees.read = history_of(run).repository.read

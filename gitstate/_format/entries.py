@@ -28,6 +28,7 @@ WRITES = EntryKind("writes", erasable=False, ids=("task",))
 JOIN = EntryKind("join", erasable=True)
 COMMAND = EntryKind("command", erasable=True)
 INPUT = EntryKind("input", erasable=True)
+FILES = EntryKind("files", erasable=True, version=2)
 
 _KINDS = {kind.name: kind for kind in globals().values() if isinstance(kind, EntryKind)}
 

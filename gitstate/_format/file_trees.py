@@ -200,6 +200,17 @@ class FileTrees:
                 entries.pop(name, None)
         return self.add_folder(prefix, entries)
 
+    def borrow(self, other: FileTrees, root: bytes, near: bytes | None, prefix: str = "") -> None:
+        """Take from another run whatever its folder `root` does not share with the folder `near` here."""
+        _check_depth(prefix)
+        entries, known = other.folder(root), self.folder(near)
+        for name, entry in entries.items() - known.items():
+            if entry.is_folder:
+                self.borrow(other, entry.id, folder_id(known.get(name)), f"{prefix}{name}/")
+            else:
+                self.add_file(prefix + name, other.content(entry))
+        self.add_folder(prefix, dict(entries))
+
     def new_files(self, root: bytes | None) -> NewFiles:
         """`root` with the objects that were added here and that it reaches."""
         needed: dict[bytes, GitObject] = {}

@@ -13,11 +13,13 @@ import threading
 import time
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, replace
-from typing import Any, Literal
+from typing import Any, Literal, TypeVar
 
 from gitstate._errors import GitStateError, InvalidArgument, PolicyViolation
+from gitstate._files.paths import Rewrite
 from gitstate._format.names import check_name
 from gitstate._recording.exceptions import as_recorded, describe, rebuild
+from gitstate._recording.files import Begun, CallFiles
 from gitstate._recording.http.background import Job, wait
 from gitstate._recording.sources import CallSource
 from gitstate._store.call_entries import summarise
@@ -32,6 +34,7 @@ from gitstate._values.redaction import Redactor
 _NO_OUTCOME = re.compile(
     "Timeout|Cancelled|Disconnected|ConnectionReset|ConnectionAborted|BrokenPipe|IncompleteRead|^ReadError|RemoteProtocol"
 )
+_Result = TypeVar("_Result")
 _calling: contextvars.ContextVar[Ticket | None] = contextvars.ContextVar("gitstate_calling", default=None)
 
 
@@ -56,7 +59,11 @@ class Recorder:
         policy: CallPolicy,
         notify: Callable[[Literal["call", "emit"], Any], None],
         is_stopped: Callable[[], bool],
+        files: CallFiles | None = None,
     ) -> None:
+        """With `files`, the policy's redactor must also map paths to those of the record."""
+        self.files = files
+        self.to_agent = files.workdir.paths.inward if files else Rewrite()
         self._is_stopped = is_stopped
         self._source = source
         self.policy = policy
@@ -69,6 +76,10 @@ class Recorder:
         self.fatal: GitStateError | None = None
         """Why the runner must stop, even if the step or an SDK swallowed it."""
         self.violation: PolicyViolation | None = None
+
+    @property
+    def is_closed(self) -> bool:
+        return self._closed
 
     def default_model(self) -> str | None:
         return self.policy.model
@@ -112,7 +123,7 @@ class Recorder:
         """
         return wait(self.announcing(call, former))
 
-    def announcing(self, call: Call, former: Call | None = None) -> Job[Ticket]:
+    def announcing(self, call: Call, former: Call | None = None, *, uses_files: bool = False) -> Job[Ticket]:
         """`announce` as a job, so that an async caller can await a record that a replay holds back."""
         self.check_open()
         if self._is_stopped():  # the lease is about to go, and another runner may make this call
@@ -127,19 +138,33 @@ class Recorder:
         except PolicyViolation as violation:
             self.violation = violation
             raise
-        forms = [self._keyed(form) for form in (call, former) if form]
+        files, is_inner = self.files if uses_files else None, self.current_tool() is not None
+        forms = [self._keyed(form) for form in (call, None if files else former) if form]
         with self._lock:
             call, key = forms[-1] if former and self._source.has_former(forms[-1][1]) else forms[0]
+            if files:
+                call = self.guard(lambda: files.describe(call, is_inner=is_inner))
+                key = request_key(call)
             ticket = Ticket(self, call, key, self._guarded(self._source.answer, call, key))
+            if files and not ticket.recorded:
+                ticket.begun = files.begin(call, is_inner=is_inner)
             self._tickets.append(ticket)
         self._notify("call", {"name": call.name, "kind": call.kind, "reused": ticket.recorded is not None})
         if ticket.recorded:
             if turn := self._source.turn(ticket.recorded):
                 yield turn
             ticket.ended = next(self.clock)
+            ticket.recorded = self._take_over(ticket.recorded)
             if ticket.recorded.error:
                 raise rebuild(ticket.recorded.error)
         return ticket
+
+    def _take_over(self, recorded: Call) -> Call:
+        if (files := self.files) is None:
+            return recorded
+        self.guard(lambda: files.apply(recorded))
+        response, error = self.to_agent.value((recorded.response, recorded.error))
+        return replace(recorded, response=response, error=error)
 
     def _keyed(self, call: Call) -> tuple[Call, str]:
         request = plain_request(call.request, self.policy.redact)
@@ -183,8 +208,12 @@ class Recorder:
         return self._guarded(self._source.write, call, key) if call.effect or not self._closed else None
 
     def _guarded(self, use_source: Callable[[Call, str], Call | None], call: Call, key: str) -> Call | None:
+        return self.guard(lambda: use_source(call, key))
+
+    def guard(self, work: Callable[[], _Result]) -> _Result:
+        """Trouble with the store or the folder stops the runner."""
         try:
-            return use_source(call, key)
+            return work()
         except GitStateError as error:
             self.fatal = self.fatal or error
             raise
@@ -196,6 +225,7 @@ class Ticket:
     def __init__(self, recorder: Recorder, call: Call, key: str, recorded: Call | None) -> None:
         self.recorded = recorded
         self.written: Call | None = None
+        self.begun: Begun | None = None
         self.is_inner = recorder.current_tool() is not None
         self.recorder = recorder
         self.call, self._key = call, key
@@ -217,7 +247,7 @@ class Ticket:
         plain = self.recorder.plain(response)
         tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
         self._end(response=plain, complete=complete, status=status, **tokens)
-        return to_plain(plain)
+        return self.recorder.to_agent.value(to_plain(plain))
 
     def fail(self, error: BaseException, *, has_run: bool = False) -> BaseException:
         """Record an error, and give the one to raise. An effect stays open if it has run, or may have."""
@@ -246,8 +276,17 @@ class Ticket:
         self.written = write(self._with(error=describe(asyncio.CancelledError(), None), complete=False), self._key)
 
     def _end(self, **outcome: Any) -> None:
+        if (files := self.recorder.files) and (begun := self.begun):
+            outcome["files"] = self._files_left(files, begun)
         self.written = self.recorder.write(self._with(**outcome), self._key) or self.written
         self.ended = next(self.recorder.clock)
+
+    def _files_left(self, files: CallFiles, begun: Begun) -> dict[str, Any]:
+        """The outcome is recorded even if the folder cannot be, or an effect would stay in doubt."""
+        with contextlib.suppress(GitStateError):
+            if not self.recorder.is_closed:
+                return self.recorder.guard(lambda: files.end(begun))
+        return begun.files
 
     def _with(self, **outcome: Any) -> Call:
         return replace(self.call, seconds=round(time.monotonic() - self._began, 3), **outcome)

@@ -15,6 +15,8 @@ from gitstate._values.paths import MISSING, Path, brief, format_path
 from gitstate._values.plain import utf8
 from gitstate._values.records import Conflict
 
+FILE_CONFLICT = "the file was changed in more than one way"
+
 
 class FileMerge:
     """Worked out but not committed. Conflicts and resolutions name a file as `files/PATH`."""
@@ -75,7 +77,7 @@ class FileMerge:
         sides = ((name, self._trees.find(root, path)) for name, root in self._roots if root)
         values = {name: self._value(entry) for name, entry in sides if entry != before}
         named = format_path((FILES, *path.split("/")))
-        return Conflict(named, self._value(before), values, "the file was changed in more than one way")
+        return Conflict(named, self._value(before), values, FILE_CONFLICT)
 
     def _value(self, entry: FileEntry | None) -> Any:
         """Text where the file is UTF-8, else bytes; a folder's names."""

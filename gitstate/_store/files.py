@@ -11,8 +11,11 @@ from gitstate._errors import InvalidArgument, PathNotFound
 from gitstate._format.commits import Commit
 from gitstate._format.file_trees import FileDifference, FileEntry, FileTrees
 from gitstate._store.history import History, nearest
-from gitstate._values.file_diff import FileChange
+from gitstate._values.file_diff import FileChange, file_diff
 from gitstate._values.paths import brief
+
+_MOST_FILES_SHOWN, _MOST_LINES_SHOWN, _LONGEST_LINE = 5, 12, 200
+_WORDS = {"add": "only {1}", "remove": "only {0}", "replace": "changed"}
 
 
 def trees_of(history: History) -> FileTrees:
@@ -54,6 +57,17 @@ def step_differences(history: History, commit: Commit) -> Iterator[FileDifferenc
         return iter(())
     parent = history.parent(commit)
     return trees_of(history).differences(parent and history.files_id(parent), root)
+
+
+def short_diff(trees: FileTrees, old: bytes | None, new: bytes | None, names: tuple[str, str]) -> str:
+    """For an error's message: the first few files that differ, or "" if none does."""
+    rows = []
+    for change in itertools.islice(file_changes(trees, old, new), _MOST_FILES_SHOWN):
+        rows.append(f"@@ files/{change.path} ({_WORDS[change.op].format(*names)})")
+        rows += [line[:_LONGEST_LINE] for line in itertools.islice(file_diff(change, context=1), _MOST_LINES_SHOWN)]
+    if more := sum(1 for _ in itertools.islice(trees.differences(old, new), _MOST_FILES_SHOWN, None)):
+        rows.append(f"@@ and {more:,} more")
+    return "\n".join([f"--- {names[0]}", f"+++ {names[1]}", *rows]) if rows else ""
 
 
 def file_changes(trees: FileTrees, old: bytes | None, new: bytes | None) -> Iterator[FileChange]:

@@ -14,10 +14,12 @@ UNKNOWN_ARGUMENTS = "redacted"
 
 
 def request_key(call: Call) -> str:
-    """Calls are matched by this, never by the order in which they were scheduled."""
+    """Calls are matched by this, never by the order in which they were scheduled. A tool's files are part of it."""
     digest = hashlib.sha256(f"[{fingerprint(call.kind)}, {fingerprint(call.name)}, ".encode())
     for piece in (*request_fingerprint(call.request), b"]"):
         digest.update(piece)
+    if call.files:
+        digest.update(fingerprint(call.files.get("digest")).encode())
     return digest.hexdigest()
 
 

@@ -6,6 +6,7 @@ import asyncio
 import datetime
 import functools
 import inspect
+import pathlib
 import random
 import threading
 import uuid
@@ -22,7 +23,17 @@ from gitstate._recording.sources import FreshCall
 from gitstate._store.snapshot import REQUIRED, read_path
 from gitstate._values.decisions import DECISIONS, decision_entry, in_force, overwrites_decisions
 from gitstate._values.former import both_forms
-from gitstate._values.paths import Path, PathLike, brief, covers, describe_path, format_path, overlap, parse_path
+from gitstate._values.paths import (
+    MISSING,
+    Path,
+    PathLike,
+    brief,
+    covers,
+    describe_path,
+    format_path,
+    overlap,
+    parse_path,
+)
 from gitstate._values.plain import to_exact, to_plain, to_typed
 from gitstate._values.records import CURRENT_STEP, Call
 from gitstate._workflows.engine.arguments import private
@@ -72,13 +83,31 @@ class Context(ModelAccess):
         """Whatever the runner was given as `deps=`: clients, connections. Never recorded."""
         return self._deps
 
+    @property
+    def files(self) -> pathlib.Path:
+        """The step's folder, in a run that was started with `files=`. What it leaves there is in its snapshot.
+
+        In a replay, a fork or a parallel branch this is a scratch copy.
+        """
+        if self._recorder.files is None:
+            raise InvalidArgument(
+                f"Step {self._options.name!r} has no folder.",
+                "Start the run with files=DIR (--files DIR), and run the step without an executor.",
+            )
+        self._recorder.check_open()
+        return pathlib.Path(self._recorder.files.workdir.path)
+
     def get(self, path: PathLike, default: Any = REQUIRED, *, schema: Any = None) -> Any:
         """A copy of the value at `path`, as `Snapshot.get` gives it. The read is recorded."""
-        keys = parse_path(path)
+        keys, files = parse_path(path), self._recorder.files
+        keys = files.workdir.paths.outward.value(keys) if files else keys
         with self._lock:
             if not any(keys[:size] in self._own for size in range(1, len(keys) + 1)):
                 self._note_read(keys)
-            return read_path(self._draft, keys, default, schema)
+            if not self._recorder.to_agent.pattern or (value := self._draft.get(keys)) is MISSING:
+                return read_path(self._draft, keys, default, schema)
+        value = self._recorder.to_agent.value(value)
+        return value if schema is None else to_typed(value, schema, keys)
 
     def set(self, path: PathLike, value: Any) -> None:
         """Write a value, creating missing parent objects."""
@@ -129,7 +158,7 @@ class Context(ModelAccess):
         ticket, result = wait(self._begin(name, function, args, kwargs, effect, returns, reuse)), None
         if not ticket.recorded:
             with ticket.calling():
-                result = function(*private(args), **private(kwargs))
+                result = function(*self._own_copy(args), **self._own_copy(kwargs))
                 if inspect.iscoroutine(result):
                     result.close()
                     raise _needs_acall(name)
@@ -150,7 +179,7 @@ class Context(ModelAccess):
         ticket, result = await await_(self._begin(name, function, args, kwargs, effect, returns, reuse)), None
         if not ticket.recorded:
             with ticket.calling():
-                result = await _awaited(function, private(args), private(kwargs))
+                result = await _awaited(function, self._own_copy(args), self._own_copy(kwargs))
         return _result(ticket, name, result, returns)
 
     def key(self, name: str) -> str:
@@ -196,7 +225,12 @@ class Context(ModelAccess):
                 f"The call {name!r} cannot be recorded. {error.message}", hint, **error.details
             ) from None
         call = (Call if reuse else FreshCall)(name=name, request=request, effect=effect)
-        return self._recorder.announcing(call, None if former is request else replace(call, request=former))
+        uses_files = bool(args or kwargs) or name not in ("now", "random", "uuid")
+        former = None if former is request else replace(call, request=former)
+        return self._recorder.announcing(call, former, uses_files=uses_files)
+
+    def _own_copy(self, arguments: Any) -> Any:
+        return self._recorder.to_agent.value(private(arguments))
 
     def _note_read(self, path: Path) -> None:
         options = self._options

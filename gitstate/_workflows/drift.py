@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import secrets
 import tempfile
 from collections.abc import Callable, Sequence
@@ -16,6 +17,7 @@ from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
 from gitstate._values.paths import PathLike, brief, parse_path
 from gitstate._values.redaction import scrub
+from gitstate._workflows.engine.folders import FileOptions
 from gitstate._workflows.workflow import Workflow, start_with
 
 MOST_RUNS = 1000
@@ -32,18 +34,20 @@ def drift(
     model: str | None = None,
     allow_effects: bool = False,
     outcome: PathLike | None = None,
+    files: str | os.PathLike[str] | None = None,
 ) -> Drift:
     """Run a workflow `n` times on one input, and report which steps are stable, sources of variation or downstream.
 
     The first run is live. Later ones ask models and tools afresh, but reuse the first's `effect=True` calls, and
     stop at one that it did not make, unless `allow_effects`. The runs are kept only if a `store` is given.
     A run that fails is part of the report; if all fail, the last error is raised.
+    With `files`, each run works in a scratch copy of that folder.
 
     Given a list of stored runs in place of a workflow, it only reads them. `outcome` is a path: the runs are grouped
     by their last value there, and `suspects` ranks the steps that separate the groups.
     """
     if isinstance(workflow, list | tuple):
-        if (state, n, store, deps, on_event, model, allow_effects) != (None, 5, None, None, None, None, False):
+        if (state, n, store, deps, on_event, model, allow_effects, files) != (None, 5, *[None] * 4, False, None):
             raise InvalidArgument("Stored runs are only read, so nothing is run.", "Give only the runs and outcome=.")
         return variation(workflow, outcome=outcome)
     outcome = None if outcome is None else parse_path(outcome)
@@ -52,6 +56,7 @@ def drift(
     if type(n) is not int or not 2 <= n <= MOST_RUNS:
         raise InvalidArgument(f"n is {brief(n)}.", f"Give a number of runs from 2 to {MOST_RUNS:,}.")
     options: dict[str, Any] = {"deps": deps, "on_event": on_event, "model": model, "allow_effects": allow_effects}
+    options["files"] = FileOptions(folder=files, in_scratch=True)
     with contextlib.ExitStack() as closing:
         if store is None:
             store = closing.enter_context(Store(closing.enter_context(tempfile.TemporaryDirectory())))

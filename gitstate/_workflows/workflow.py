@@ -4,10 +4,13 @@ from __future__ import annotations
 
 import asyncio
 import contextlib
-from collections.abc import Callable, Mapping
+import os
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, overload
 
 from gitstate._errors import GitStateError, InvalidArgument, ReplayDivergence, RunBusy, RunCancelled
+from gitstate._files.workdir import folder_for_new_run
 from gitstate._recording.exceptions import describe
 from gitstate._store.authors import author
 from gitstate._store.history import MAIN, check_branch
@@ -24,6 +27,7 @@ from gitstate._workflows.engine.bridge import Bridge, off_loop
 from gitstate._workflows.engine.budget import DEFAULT_BUDGET
 from gitstate._workflows.engine.cursor import BranchCursor
 from gitstate._workflows.engine.driver import Declared, Driver, Heads, Options
+from gitstate._workflows.engine.folders import FileOptions, check_file_options, hold, notices
 from gitstate._workflows.engine.forking import lay_out_fork
 from gitstate._workflows.engine.interrupts import Halt, Suspend
 from gitstate._workflows.engine.state_schema import STANDARD_RULES, Migration, StateSchema
@@ -33,6 +37,7 @@ from gitstate._workflows.step import Bindable, as_bound, function_name
 
 P = ParamSpec("P")
 Listener = Callable[[Event], object]
+Folder = str | os.PathLike[str]
 
 
 class Workflow(Bindable[P]):
@@ -41,6 +46,9 @@ class Workflow(Bindable[P]):
     `start`, `resume` and `fork` return when the run is done or waiting, and raise what the workflow raises.
     `deps` reaches steps as `ctx.deps`, `on_event` gets their progress, and `model` replaces $GITSTATE_MODEL
     on that branch from then on.
+
+    `files` at the start makes a folder part of every snapshot. Later it is needed only if the run has moved to
+    another machine or folder. `keep` lists paths in it to take as they are today, not as recorded.
     """
 
     def __init__(self, function: Callable[..., Any], name: str, declared: Declared) -> None:
@@ -57,9 +65,19 @@ class Workflow(Bindable[P]):
         on_event: Listener | None = None,
         model: str | None = None,
         labels: Mapping[str, str] | None = None,
+        files: Folder | None = None,
     ) -> Run:
         """Create the run `name`, with `state` on top of the standard fields, and run it. `labels` help to find it."""
-        return self._start(store, name, state, deps=deps, on_event=on_event, model=model, labels=labels)
+        return self._start(
+            store,
+            name,
+            state,
+            deps=deps,
+            on_event=on_event,
+            model=model,
+            labels=labels,
+            files=FileOptions(folder=files),
+        )
 
     async def astart(
         self,
@@ -71,11 +89,22 @@ class Workflow(Bindable[P]):
         on_event: Listener | None = None,
         model: str | None = None,
         labels: Mapping[str, str] | None = None,
+        files: Folder | None = None,
     ) -> Run:
         """`start` for an event loop. Async steps run on that loop, and nothing else blocks it."""
         bridge = Bridge(asyncio.get_running_loop())
         return await off_loop(
-            lambda: self._start(store, name, state, bridge, deps=deps, on_event=on_event, model=model, labels=labels),
+            lambda: self._start(
+                store,
+                name,
+                state,
+                bridge,
+                deps=deps,
+                on_event=on_event,
+                model=model,
+                labels=labels,
+                files=FileOptions(folder=files),
+            ),
             bridge.stop,
         )
 
@@ -90,12 +119,21 @@ class Workflow(Bindable[P]):
         model: str | None = None,
         fresh: bool = False,
         allow_effects: bool = False,
+        files: Folder | None = None,
+        keep: Sequence[Folder] = (),
     ) -> Run:
         """Go on with a run. No finished step and no answered call runs again.
 
         `fresh` has the unfinished step ask again. `allow_effects` lets it make an effect that might be a repeat.
         """
-        options = Options(deps=deps, on_event=on_event, model=model, fresh=fresh, allow_effects=allow_effects)
+        options = Options(
+            deps=deps,
+            on_event=on_event,
+            model=model,
+            fresh=fresh,
+            allow_effects=allow_effects,
+            files=FileOptions(folder=files, keep=keep),
+        )
         return self._drive(_local(store).open(name), branch, options, Bridge())
 
     async def aresume(
@@ -109,9 +147,18 @@ class Workflow(Bindable[P]):
         model: str | None = None,
         fresh: bool = False,
         allow_effects: bool = False,
+        files: Folder | None = None,
+        keep: Sequence[Folder] = (),
     ) -> Run:
         """`resume` for an event loop."""
-        options = Options(deps=deps, on_event=on_event, model=model, fresh=fresh, allow_effects=allow_effects)
+        options = Options(
+            deps=deps,
+            on_event=on_event,
+            model=model,
+            fresh=fresh,
+            allow_effects=allow_effects,
+            files=FileOptions(folder=files, keep=keep),
+        )
         bridge = Bridge(asyncio.get_running_loop())
         return await off_loop(lambda: self._drive(_local(store).open(name), branch, options, bridge), bridge.stop)
 
@@ -129,6 +176,8 @@ class Workflow(Bindable[P]):
         fresh: bool = False,
         allow_effects: bool = False,
         agent: str | None = None,
+        files: Folder | None = None,
+        keep: Sequence[Folder] = (),
     ) -> Run:
         """On a new branch, run the step `at` again from its parent, with `set` applied, and go on from there.
 
@@ -136,7 +185,13 @@ class Workflow(Bindable[P]):
         `agent` says who forks, in place of your Git identity.
         """
         run = _local(store).open(name)
-        options = Options(deps=deps, on_event=on_event, model=model, allow_effects=allow_effects)
+        options = Options(
+            deps=deps,
+            on_event=on_event,
+            model=model,
+            allow_effects=allow_effects,
+            files=FileOptions(folder=files, keep=keep),
+        )
         notes: StepMeta = {"fresh": fresh, "model": model} if model else {"fresh": fresh}
         schema, who = self._declared.state_schema, author(agent)
 
@@ -155,16 +210,27 @@ class Workflow(Bindable[P]):
         )
 
     def replay(
-        self, store: Store, name: str, *, branch: str = MAIN, deps: Any = None, on_event: Listener | None = None
+        self,
+        store: Store,
+        name: str,
+        *,
+        branch: str = MAIN,
+        deps: Any = None,
+        on_event: Listener | None = None,
+        files: Folder | None = None,
+        keep: Sequence[Folder] = (),
     ) -> Replay:
         """Run the code again on the recorded calls, and check every state. Makes no call and writes nothing.
 
         Raises `ReplayDivergence` at the first step that differs.
         """
-        return self._replay(_local(store).open(name), branch, deps, on_event)
+        return self._replay(_local(store).open(name), branch, deps, on_event, FileOptions(folder=files, keep=keep))
 
-    def _replay(self, run: Run, branch: str, deps: Any, on_event: Listener | None) -> Replay:
-        options = Options(deps=deps, on_event=on_event, replaying=True)
+    def _replay(
+        self, run: Run, branch: str, deps: Any, on_event: Listener | None, files: FileOptions | None = None
+    ) -> Replay:
+        options = Options(deps=deps, on_event=on_event, replaying=True, files=files or FileOptions())
+        check_file_options(history_of(run), history_of(run).head(branch), options.files)
         driver = Driver(run, branch, options, Bridge(), self._declared)
         try:
             self._execute(driver)
@@ -201,17 +267,25 @@ class Workflow(Bindable[P]):
         options = Options(**given)
         # Drift's runs share the first one's idempotency keys, or no effect's request could match its record.
         keys = {"keys": options.effects_from.uuid} if options.effects_from else {}
-        run = create_run(
-            _local(store),
-            name,
-            self._declared.state_schema.first_state(state),
-            rules=self._declared.rules | STANDARD_RULES,
-            schema=self._declared.state_schema.model,
-            max_temperature=self._declared.max_temperature,
-            origin={"workflow": self.name, **keys, **({"model": options.model} if options.model else {})},
-            labels=labels,
-        )
-        return self._drive(run, MAIN, options, bridge or Bridge())
+        first = _local(store), name, self._declared.state_schema.first_state(state)
+        settings: dict[str, Any] = {
+            "rules": self._declared.rules | STANDARD_RULES,
+            "schema": self._declared.state_schema.model,
+            "max_temperature": self._declared.max_temperature,
+            "origin": {"workflow": self.name, **keys, **({"model": options.model} if options.model else {})},
+            "labels": labels,
+        }
+        if options.files.folder is None:
+            return self._drive(create_run(*first, **settings), MAIN, options, bridge or Bridge())
+        with contextlib.ExitStack() as held:
+            folder = held.enter_context(
+                folder_for_new_run(options.files.folder, store, notices(options.on_event, MAIN))
+            )
+            if not options.files.in_scratch:
+                held.enter_context(hold(folder.place.folder))
+                options = replace(options, files=replace(options.files, opened=folder))
+            run = folder.start_run(*first, binds=not options.files.in_scratch, **settings)
+            return self._drive(run, MAIN, options, bridge or Bridge())
 
     def _drive(
         self, run: Run, branch: str, options: Options, bridge: Bridge, prepare: Callable[[], None] | None = None
@@ -226,6 +300,7 @@ class Workflow(Bindable[P]):
                     run=run.name,
                     branch=branch,
                 ) from None
+            check_file_options(history_of(run), history_of(run).head(MAIN), options.files)
             if prepare:
                 prepare()
             driver = Driver(run, branch, options, bridge, self._declared)
@@ -243,6 +318,8 @@ class Workflow(Bindable[P]):
         finally:
             driver.bridge.stop()  # after Ctrl-C, threads of a fan-out must not commit without the lease
             driver.bridge.close()
+            if driver.folders:
+                driver.folders.close()
         return None
 
     def _execute_and_report(self, driver: Driver) -> None:

@@ -9,6 +9,7 @@ from typing import Any
 
 from gitstate._errors import ModelError, ReplayDivergence
 from gitstate._recording.http.background import Job
+from gitstate._recording.http.mapped_events import MappedEvents
 from gitstate._recording.http.wire import Wire
 from gitstate._recording.protocols import is_whole, reported_error, streamed_response
 from gitstate._recording.protocols.credentials import without_echoed_credentials
@@ -44,8 +45,21 @@ class LiveFeed:
         self._ended = False
         self._broken: ModelError | None = None
         self.response: Any = None
+        to_agent = ticket.recorder.to_agent
+        self._mapping = MappedEvents(to_agent.value) if to_agent.pattern else None
+        self._mapped: collections.deque[Event] = collections.deque()
 
     def next(self) -> Job[Event | None]:
+        if self._mapping is None:
+            return (yield from self._unmapped())
+        while not self._mapped:
+            event = yield from self._unmapped()
+            self._mapped += self._mapping.add(event) if event else self._mapping.flush()
+            if event is None:
+                break
+        return self._mapped.popleft() if self._mapped else None
+
+    def _unmapped(self) -> Job[Event | None]:
         if self._last:
             return self._last.popleft()
         event = yield from self._next()

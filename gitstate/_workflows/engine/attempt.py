@@ -10,6 +10,7 @@ from typing import Any
 
 from gitstate._errors import InvalidState, PolicyViolation, StepFailed, StepTimeout
 from gitstate._format.draft import Draft
+from gitstate._recording.files import CallFiles
 from gitstate._recording.recorder import CallPolicy, Recorder
 from gitstate._recording.sources import CallSource
 from gitstate._values.paths import MISSING, Path, format_path
@@ -57,9 +58,10 @@ def execute(
     bridge: Bridge,
     notify: Callable[[EventKind, Any], None],
     check: Callable[[Draft], None] = lambda draft: None,
+    new_files: Callable[[], CallFiles | None] = lambda: None,
 ) -> Result:
     """The last attempt's result. Each attempt starts from the snapshot again; `check` may fail one."""
-    result = attempt_step(task, new_draft(), source, bridge, notify, check)
+    result = attempt_step(task, new_draft(), source, bridge, notify, check, new_files())
     for retry in range(task.options.retries):
         if result.error is None or isinstance(result.error, PolicyViolation | SystemExit):
             break
@@ -68,7 +70,7 @@ def execute(
         if bridge.stopped:
             break
         source.retry()
-        result = attempt_step(task, new_draft(), source, bridge, notify, check)
+        result = attempt_step(task, new_draft(), source, bridge, notify, check, new_files())
     return result
 
 
@@ -79,11 +81,12 @@ def attempt_step(
     bridge: Bridge,
     notify: Callable[[EventKind, Any], None],
     check: Callable[[Draft], None] = lambda draft: None,
+    files: CallFiles | None = None,
 ) -> Result:
     options, result = task.options, Result(draft=draft)
-    recorder = Recorder(source, task.policy, notify, bridge.is_stopped)
+    recorder = Recorder(source, task.policy, notify, bridge.is_stopped, files)
     ctx = Context(options, draft, recorder, creative_paths=task.creative_paths, key_seed=task.key_seed, deps=task.deps)
-    args, kwargs = private((task.args, task.kwargs))
+    args, kwargs = recorder.to_agent.value(private((task.args, task.kwargs)))
     try:
         try:
             returned = bridge.call(functools.partial(task.function, ctx, *args, **kwargs), options.timeout)

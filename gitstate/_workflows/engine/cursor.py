@@ -15,19 +15,23 @@ from gitstate._format.batched import BatchedDraft
 from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
 from gitstate._format.entries import CAUGHT, TRACEBACK
+from gitstate._format.file_trees import NewFiles
 from gitstate._format.metadata import Settings
 from gitstate._recording.exceptions import as_recorded, describe, rebuild, traceback_text
 from gitstate._store.call_log import slot_for
+from gitstate._store.history import MAIN
 from gitstate._store.snapshot import read_path
 from gitstate._values.former import both_forms
 from gitstate._values.identity import arguments_digest, same_arguments
 from gitstate._values.paths import MISSING, Path, format_path
 from gitstate._values.records import StepMeta, StepRecord
+from gitstate._values.redaction import Redactor
 from gitstate._values.tagged import dumps
 from gitstate._workflows.engine.creative import CreativeOutput
 from gitstate._workflows.engine.divergence import missing_step, other_step
 from gitstate._workflows.engine.driver import Driver
 from gitstate._workflows.engine.executors import Executor
+from gitstate._workflows.engine.folders import BranchFolder
 from gitstate._workflows.engine.interrupts import Halt, Suspend, halting
 from gitstate._workflows.engine.stale_results import StaleResults
 from gitstate._workflows.events import Event, EventKind
@@ -62,6 +66,7 @@ class BranchCursor:
         self.executor: Executor | None = parent.executor if parent else None
         self.patches: set[str] = set(parent.patches) if parent else set()
         self.stale: StaleResults = copy.copy(parent.stale if parent else driver.stale)
+        self.folder: BranchFolder | None = driver.folders.for_branch(is_main=branch == MAIN) if driver.folders else None
         self.to_retry: list[Commit] = []
         """The failures of the next operation, which nothing caught."""
         self.if_caught: Callable[[], object] | None = None
@@ -110,8 +115,8 @@ class BranchCursor:
     def next_position(self) -> str:
         return f"{self.position}.{self._count + 1}".lstrip(".")
 
-    def step_draft(self) -> Draft:
-        return BatchedDraft(self.history.tree(), self.history.state(self.at), self.history.redact)
+    def step_draft(self, redact: Redactor | None) -> Draft:
+        return BatchedDraft(self.history.tree(), self.history.state(self.at), redact)
 
     def draft(self, commit: Commit | None = None) -> Draft:
         return Draft(self.history.tree(), self.history.state(commit or self.at), self.history.redact)
@@ -162,7 +167,7 @@ class BranchCursor:
             raise Halt(missing_step(self.history.step(self._ahead[0][0])))
         if question := self.driver.question_within(self.next_position):
             raise Halt(missing_step(question))
-        self.bring_up_to_date()
+        self.bring_up_to_date(goes_on=False)
 
     def note_caught(self) -> None:
         """The failure that this cursor was last handed is final."""
@@ -238,10 +243,15 @@ class BranchCursor:
         if self.driver.has_new_model():
             self.bring_up_to_date()
 
-    def bring_up_to_date(self) -> None:
+    def bring_up_to_date(self, *, goes_on: bool = True) -> None:
         with halting():
             if self.is_live and not self.position and self.driver.bring_up_to_date():
                 self.at = self.history.head(self.branch)
+            if self.is_live and self.folder:
+                self.folder.catch_up(self.at, self._commit_edit if goes_on else None)
+
+    def _commit_edit(self, name: str, files: NewFiles) -> Commit:
+        return self.commit(self.draft(), StepRecord(name=name, branch=self.branch, position=self.position), files=files)
 
     def pass_over(self, step: StepRecord) -> None:
         """Move past the commit ahead. A failure that the workflow caught is raised again."""
@@ -252,12 +262,15 @@ class BranchCursor:
         if step.kind == "failure" and "branches" not in step.meta:
             raise rebuild(step.error or {})
 
-    def commit(self, draft: Draft, step: StepRecord, settings: Settings | None = None) -> Commit:
+    def commit(
+        self, draft: Draft, step: StepRecord, settings: Settings | None = None, *, files: NewFiles | None = None
+    ) -> Commit:
         if self.position:  # a cancellation moves only the workflow's own branch, which refuses a commit by itself
             self.driver.bridge.is_stopped()
         self.check_running()
         with halting():
-            return self.committed(self.history.write(draft.tree, [self.at], draft.root, step, settings), step)
+            commit = self.history.write(draft.tree, [self.at], draft.root, step, settings, files=files)
+            return self.committed(commit, step)
 
     def committed(self, commit: Commit, step: StepRecord) -> Commit:
         self._arrive(commit, step)

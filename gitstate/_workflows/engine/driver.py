@@ -8,7 +8,7 @@ import logging
 import os
 import threading
 from collections.abc import Callable
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
 from gitstate._errors import GitStateError, InvalidArgument
@@ -30,6 +30,7 @@ from gitstate._values.positions import is_lane, is_within
 from gitstate._values.records import StepRecord
 from gitstate._workflows.engine.bridge import Bridge
 from gitstate._workflows.engine.budget import Budget
+from gitstate._workflows.engine.folders import FileOptions, Folders, notices
 from gitstate._workflows.engine.interrupts import warn
 from gitstate._workflows.engine.stale_results import StaleResults
 from gitstate._workflows.engine.state_schema import STANDARD_RULES, StateSchema
@@ -49,6 +50,7 @@ class Options:
     replaying: bool = False
     dry_run: bool = False
     """Pass over what is recorded, and stop where a resume would begin to act."""
+    files: FileOptions = field(default_factory=FileOptions)
     draining: threading.Event | None = None
     """Once it is set, steps that are running finish and no other starts."""
 
@@ -104,6 +106,10 @@ class Driver:
         """The steps of the branch that this one was forked from, after the fork."""
         self.reuse = Reuse(Reusable(), [self.prefix], options.allow_effects)
         self.stale = StaleResults(self.log)
+        self.folders: Folders | None = None
+        if not options.dry_run and self.history.files_id(self.lineage[0]):
+            tell, tells = notices(options.on_event, branch), bool(options.on_event) and not options.files.in_scratch
+            self.folders = Folders(self.history, options.files, tell, replaying=options.replaying, tells=tells)
         if not options.writes_nothing:
             refuse_cancelled(self.history, branch, self.lineage)
             bridge.look_outside = self._stop_if_cancelled

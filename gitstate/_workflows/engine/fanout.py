@@ -13,6 +13,7 @@ from gitstate._errors import BranchExists, InvalidArgument, InvalidState, MergeC
 from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
 from gitstate._recording.exceptions import rebuild
+from gitstate._store.file_merge import FILE_CONFLICT
 from gitstate._store.history import History
 from gitstate._store.lanes import AdoptedHistory, lane_commits
 from gitstate._store.merge import Merge
@@ -107,12 +108,15 @@ class FanOut:
             except MergeConflict as conflict:
                 example = {conflict.details["conflicts"][0].path: "append"}
                 hint = f"Give the workflow a rule for each path, as in @workflow(rules={example}), and resume."
+                if conflict.details["conflicts"][0].reason == FILE_CONFLICT:
+                    hint = "Let only one parallel branch change each file, and fork the run at one of their steps."
                 error = MergeConflict(conflict.message, hint, **conflict.details)
             except (StaleRead, InvalidState) as refusal:
                 error = refusal
             except Exception as trouble:
                 raise Halt(trouble) from None
             else:
+                cursor.bring_up_to_date(goes_on=False)
                 cursor.notify("merged", record, commit.id.hex())
                 return self._results(branches, outcomes)
         # Unless the workflow catches this, the branch stays as it was and a resume reruns only the failures.
@@ -205,6 +209,8 @@ class FanOut:
                 except IndexError:
                     return
                 outcomes[index] = outcome = attempt(functools.partial(self._run_item, branch, _unshared(item)))
+                if branch.folder:
+                    branch.folder.close()
                 if isinstance(outcome.error, KeyboardInterrupt):
                     waiting.clear()
 

@@ -7,9 +7,11 @@ import functools
 from collections.abc import Sequence
 
 from gitstate._errors import ReplayDivergence
+from gitstate._files.workdir import Workdir
 from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
 from gitstate._recording.attempts import was_cancelled
+from gitstate._recording.files import CallFiles
 from gitstate._recording.sources.recorded import Replayed
 from gitstate._recording.turns import Turns
 from gitstate._store.call_entries import load_call
@@ -80,14 +82,17 @@ def _check_either_form(
 def _check(
     cursor: BranchCursor, task: Task, commit: Commit, record: StepRecord, cause: str, calls: list[Call], turns: Turns
 ) -> None:
-    source = Replayed(calls, functools.partial(other_call, record, cause), turns)
+    with halting():
+        files = CallFiles(cursor.folder.begin(cursor.at, record.name), None) if cursor.folder else None
+    source = Replayed(calls, functools.partial(_other_call, files, record, cause), turns)
     with contextlib.closing(turns):
         result = attempt_step(
             task,
-            cursor.step_draft(),
+            cursor.step_draft(task.policy.redact),
             source,
             cursor.driver.bridge,
             lambda kind, data: cursor.notify(kind, record, data),
+            files=files,
         )
     if result.error is not None:
         failure = divergence(record, f"now raises {type(result.error).__name__}: {result.error}".rstrip("."), cause)
@@ -95,11 +100,27 @@ def _check(
         raise Halt(failure)
     finish_draft(result.draft, record.name)
     check_same_state(cursor, result.draft, commit, record, cause)
+    if files:
+        _check_same_files(files.workdir, cursor.history.files_id(commit), record, cause)
     if dumps(result.returned) != dumps(record.returned):
         raise Halt(divergence(record, "returns another value", cause, value_diff(record.returned, result.returned)))
     if unused := [call for call in source.matcher.unused() if call.effect or not was_cancelled(call.error)]:
         diff = value_diff(unused[0].request, MISSING)
         raise Halt(divergence(record, f"no longer makes its call {unused[0].name!r}", cause, diff))
+
+
+def _check_same_files(workdir: Workdir, recorded: bytes | None, record: StepRecord, cause: str) -> None:
+    with halting():
+        diff = workdir.difference_from(recorded)
+    if diff:
+        raise Halt(divergence(record, "leaves other files", cause, diff))
+
+
+def _other_call(files: CallFiles | None, record: StepRecord, cause: str, wanted: Call, unused: list[Call]) -> Exception:
+    same = (call for call in unused if (call.name, call.request) == (wanted.name, wanted.request))
+    if files and (recorded := next(same, None)) and (diff := files.difference(recorded, wanted)):
+        return divergence(record, f"has other files when it makes its call {wanted.name!r}", cause, diff)
+    return other_call(record, cause, wanted, unused)
 
 
 def check_same_state(cursor: BranchCursor, draft: Draft, commit: Commit, record: StepRecord, cause: str) -> None:

@@ -6,20 +6,23 @@ import functools
 from dataclasses import replace
 from typing import Any
 
-from gitstate._errors import InvalidState, PolicyViolation
+from gitstate._errors import EffectBlocked, InvalidState, PolicyViolation
+from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
 from gitstate._recording.attempts import read_attempts
+from gitstate._recording.files import CallFiles
 from gitstate._recording.recorder import CallPolicy
 from gitstate._recording.sources import CallSource, Chain, Scope
 from gitstate._recording.sources.live import Live, Resumed, Reused
 from gitstate._store.call_entries import load_call
 from gitstate._store.call_log import slot_for
+from gitstate._store.interface import history_of
 from gitstate._values.plain import to_plain, to_typed
 from gitstate._values.records import StepMeta, StepRecord
 from gitstate._workflows.engine.attempt import Result, Task, execute, finish_draft
 from gitstate._workflows.engine.cursor import BranchCursor
 from gitstate._workflows.engine.executors import run_remotely
-from gitstate._workflows.engine.interrupts import halting, warn
+from gitstate._workflows.engine.interrupts import Halt, halting, warn
 from gitstate._workflows.engine.replaying import replay_step
 from gitstate._workflows.engine.stale_results import stale_notices
 from gitstate._workflows.step import Bound, Step
@@ -53,12 +56,16 @@ def run_step(cursor: BranchCursor, step: Step[...], bound: Bound) -> Any:
 
 def _task(cursor: BranchCursor, step: Step[...], bound: Bound, position: str, model: str | None) -> Task:
     driver, options = cursor.driver, step._options
+    redact = cursor.history.redact
+    if cursor.folder and (cursor.executor is None or driver.options.replaying):
+        with halting():
+            redact = cursor.folder.workdir(cursor.at).paths.outward.before(redact)
     policy = CallPolicy(
         step=step.name,
         creative=options.creative,
         max_temperature=driver.declared.max_temperature,
         model=model,
-        redact=cursor.history.redact,
+        redact=redact,
     )
     return Task(
         function=step._function,
@@ -82,6 +89,10 @@ def _run_live(cursor: BranchCursor, step: Step[...], bound: Bound, record: StepR
         result = _execute(cursor, _task(cursor, step, bound, record.position, model), record)
     except PolicyViolation as violation:
         result = Result(draft=cursor.draft(), error=violation)
+    except Halt as halt:
+        if isinstance(halt.error, EffectBlocked):
+            _undo(cursor, record)
+        raise
     used_model = any(call.get("model") == model for call in result.calls)
     meta: StepMeta = {**record.meta, "model": model} if model and used_model else record.meta
     if result.finish_order and result.error is None:
@@ -92,13 +103,29 @@ def _run_live(cursor: BranchCursor, step: Step[...], bound: Bound, record: StepR
     if result.error is None:
         try:
             record = replace(record, writes=finish_draft(result.draft, record.name))
-            cursor.notify("finished", record, cursor.commit(result.draft, record).id.hex())
+            cursor.notify("finished", record, _commit(cursor, result.draft, record).id.hex())
             for notice in stale_notices(record):
                 warn(notice)
             return record
         except InvalidState as error:
             result.error = error
+    _undo(cursor, record)
     raise cursor.commit_failure(record, result.error)
+
+
+def _commit(cursor: BranchCursor, draft: Draft, record: StepRecord) -> Commit:
+    if cursor.folder is None or cursor.executor:
+        return cursor.commit(draft, record)
+    with halting():
+        if git := cursor.folder.workdir(cursor.at).git_change():
+            record = replace(record, meta={**record.meta, "git": cursor.history.plain(git)})
+        return cursor.folder.commit(lambda files: cursor.commit(draft, record, files=files))
+
+
+def _undo(cursor: BranchCursor, record: StepRecord) -> None:
+    if cursor.folder and not cursor.driver.bridge.stopped:
+        with halting():
+            cursor.folder.undo(cursor.at, record.name)
 
 
 def _sources(cursor: BranchCursor, step: StepRecord) -> tuple[Scope, Resumed, CallSource]:
@@ -125,14 +152,20 @@ def _execute(cursor: BranchCursor, task: Task, record: StepRecord) -> Result:
     def check(draft: Draft) -> None:
         driver.state_schema.check(functools.partial(draft.get, ()))
 
+    def new_files() -> CallFiles | None:
+        if cursor.folder is None:
+            return None
+        lender = history_of(source) if (source := driver.options.effects_from) else None
+        with halting():
+            return CallFiles(cursor.folder.begin(cursor.at, record.name), driver.log, lender)
+
+    new_draft = functools.partial(cursor.step_draft, task.policy.redact)
     with halting():
         scope, resumed, source = _sources(cursor, record)
     if cursor.executor is None:
-        return execute(task, cursor.step_draft, source, driver.bridge, notify, check)
+        return execute(task, new_draft, source, driver.bridge, notify, check, new_files)
     reusable = [load_call(k.log, k.id) for k in resumed.matcher.unused() + driver.reuse.records.at(scope)]
-    result = run_remotely(
-        cursor.executor, task, cursor.step_draft(), source, reusable, notify, driver.reuse.allow_effects
-    )
+    result = run_remotely(cursor.executor, task, new_draft(), source, reusable, notify, driver.reuse.allow_effects)
     try:
         if result.error is None:
             check(result.draft)
