@@ -111,6 +111,14 @@ def test_an_agent_is_recorded_replayed_compared_and_forked(bench, name):
     assert "Plan a short day" in str(bench.model.requests[0].body)
     assert f"[2030]\n{ANSWER}" in forked.out
 
+    # A result that a person gives is plain JSON, and a call with no record needs consent.
+    new = [[("weather", {"city": "Rome"})], [("book", {"seats": 9})], agent.last(ANSWER)]
+    new = [code("print(weather('Rome'))"), code("book(9)"), new[-1]] if agent.turns is CODE else new
+    fork = ["fork", "trip", "--at", "model#1", "--branch", "rome", "--stub-tool", 'weather={"day": "2031 is foggy"}']
+    stopped = bench.gitstate(*fork, *command, turns=new, PROMPT="Plan a day in Rome.", status=1)
+    assert (stopped.calls, stopped.tools) == (2, []) and "2031 is foggy" in str(bench.model.requests[1].body)
+    assert "--run-tools book" in stopped.err and "Traceback" not in stopped.err
+
 
 def test_langgraph_a_tool_that_interrupts_is_replayed_only_for_the_same_answer(bench):
     command, turns = bench.program("langgraph", "langgraph_interrupt.py"), [EMAIL, [("Outcome", {"sent": True})]]
@@ -137,6 +145,29 @@ def test_what_the_adapter_cannot_stop_needs_consent(bench, program, turns, uncov
     assert "send_email" in bench.gitstate("record", "--id", "trip", *command, turns=turns).tools
     refused = bench.gitstate("replay", "trip", *command, status=1)
     assert refused.tools == [] and f"--run-tools {uncovered}" in refused.out + refused.err
+
+
+WRITE = [("write_file", {"file_path": "/notes.txt", "content": "Louvre"})]
+
+
+@pytest.mark.parametrize(
+    ("name", "turns", "printed"),
+    [
+        ("openai_agents", [[("slow", {})], EMAIL, ANSWER], "asked: send_email"),
+        ("pydantic_ai", [EMAIL, ANSWER], "asked: send_email"),
+        ("adk", [EMAIL, ANSWER], "asked: send_email"),
+        ("langgraph", [WRITE, [("write_file", {"file_path": "/disk/a.txt", "content": "a"})], EMAIL, ANSWER], "Louvre"),
+    ],
+    ids=["openai_agents", "pydantic_ai", "adk", "langgraph"],
+)
+def test_a_run_that_waits_for_approval_is_replayed(bench, name, turns, printed):
+    command = bench.program(name, f"{name}_approval.py")
+    recorded = bench.gitstate("record", "--id", "trip", *command, turns=turns)
+    assert "send_email" in recorded.tools and printed in recorded.out and ANSWER in recorded.out
+    (bench.folder / "a.txt").unlink(missing_ok=True)
+    replayed = bench.gitstate("replay", "trip", *command)
+    assert (replayed.calls, replayed.tools) == (0, []) and recorded.out in replayed.out
+    assert not (bench.folder / "a.txt").exists()
 
 
 @pytest.mark.parametrize("mode", ["bare", "wrapped"])
