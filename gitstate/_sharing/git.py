@@ -2,8 +2,11 @@
 
 from __future__ import annotations
 
+import errno
 import os
 import re
+import resource
+import signal
 import subprocess
 import tempfile
 from collections.abc import Callable, Iterable, Mapping
@@ -11,6 +14,7 @@ from typing import IO, NamedTuple, TypeAlias
 
 from gitstate._errors import TransferFailed
 from gitstate._format.commits import printable
+from gitstate._storage import disk
 from gitstate._values.redaction import scrub
 
 Progress: TypeAlias = Callable[[str], object]
@@ -35,6 +39,10 @@ _SETTINGS = {
 }
 _PROGRESS = re.compile(r"(?:remote: )?((?:[A-Z][a-z]+ (?:objects|deltas|connectivity): |Total \d|Delta compression).*)")
 _LABEL = re.compile(r"\A(?:remote: *)?(?:(?:fatal|error): )?")
+# Damage can make git ask for any amount, so a gigabyte or more is not taken for a shortage.
+_OUT_OF_MEMORY = re.compile(
+    r"(?i)out of memory(?!.*allocate \d{10})|Cannot allocate memory|unable to create thread|cannot be mapped"
+)
 _MOST_LINES_SHOWN = 8
 
 
@@ -86,6 +94,8 @@ def git(
             except BaseException:
                 process.terminate()
                 raise
+        if shortage := _shortage(process.returncode, complaints, largest_file):
+            raise disk.storage_error(disk.error_for(shortage), "run git in", repository)
         output.seek(0)
         return Outcome(process.returncode == 0, os.fsdecode(output.read()), complaints)
 
@@ -97,10 +107,25 @@ def require(outcome: Outcome, doing: str) -> str:
     return outcome.output
 
 
+def _shortage(status: int, complaints: list[str], largest_file: int | None) -> int | None:
+    """The error number, if git failed for want of something here. That says nothing of what it was reading."""
+    said = "\n".join(line for line in complaints if line.startswith(("fatal:", "error:")) and "remote" not in line)
+    limit = resource.getrlimit(resource.RLIMIT_FSIZE)[0]
+    has_lower_limit = limit != resource.RLIM_INFINITY and (not largest_file or limit < largest_file)
+    if has_lower_limit and (status == -signal.SIGXFSZ or f"died of signal {signal.SIGXFSZ:d}" in said):
+        return errno.EFBIG
+    if status == -signal.SIGKILL or (status and _OUT_OF_MEMORY.search(said)):
+        return errno.ENOMEM
+    shortages = (errno.ENOSPC, errno.EDQUOT, errno.EMFILE)
+    return next((number for number in shortages if status and f": {os.strerror(number)}" in said), None)
+
+
 def _start(command: list[str], env: Mapping[str, str], stdin: IO[bytes], stdout: IO[bytes]) -> subprocess.Popen[bytes]:
     try:
         return subprocess.Popen(command, env=env, stdin=stdin, stdout=stdout, stderr=subprocess.PIPE)
     except OSError as error:
+        if error.errno in (errno.ENOMEM, errno.EMFILE, errno.ENFILE):
+            raise disk.storage_error(error, "start", "git") from error
         raise TransferFailed(
             f"The git program cannot be run: {error.strerror}.", "Install Git 2.32 or later, and put it on the PATH."
         ) from None

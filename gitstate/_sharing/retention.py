@@ -6,17 +6,16 @@ import contextlib
 import datetime
 import time
 
-from gitstate._errors import CorruptRun, InvalidArgument, RunBusy, RunNotFound, UnsupportedFormat
+from gitstate._errors import CorruptRun, InvalidArgument, RunBusy, RunNotFound, StorageError, UnsupportedFormat
 from gitstate._format.commits import Commit, parse_commit
 from gitstate._format.entries import EFFECT, STATUS, entry_kind
 from gitstate._format.objects import GitObject
-from gitstate._sharing.git import git, require
 from gitstate._sharing.local import require_local
 from gitstate._sharing.recommit import recommit, subject_of
-from gitstate._storage import disk
+from gitstate._storage import collection, disk
 from gitstate._store import progress, removal
 from gitstate._store.call_log import LogEntry, slot_for
-from gitstate._store.history import CALLS_BRANCH, MAIN
+from gitstate._store.history import CALLS_BRANCH, MAIN, History
 from gitstate._store.index import forget
 from gitstate._store.interface import call_log_of, folder_of, history_of, standing_of
 from gitstate._store.run import Run
@@ -62,7 +61,7 @@ def expire(
 def _remove(run: Run, cutoff: float, include_waiting: bool) -> bool:
     """Looks again with the writers locked out, so that a step which has just been acknowledged is never lost."""
     repository = history_of(run).repository
-    with repository.exclusive():
+    with repository.locked():
         if still := _has_expired(run, cutoff, include_waiting):
             repository.destroy()
     return still
@@ -97,17 +96,28 @@ def drop_calls(run: Run) -> int:
         tip = history.repository.head(CALLS_BRANCH)
         entries = list(history.walk([tip] if tip else []))[::-1]
         needed = _still_needed(run, entries)
-        if needed and len(needed) < len(entries):
-            commits = _chain(needed)
-            with history.repository.update(CALLS_BRANCH) as update:
-                update.commit(commits[-1].id, commits)
-        elif tip and not needed:
-            require(git(root, "update-ref", "-d", f"refs/heads/{CALLS_BRANCH}", tip.hex()), "delete the calls")
-            # The deletion must be on disk before the objects go.
-            for path in ("packed-refs", "refs/heads", "."):
-                disk.sync_path(f"{root}/{path}")
+        try:
+            _keep_only(history, needed, entries)
+        except StorageError as error:
+            if not disk.is_full(error):
+                raise
+            # The bodies give their room. All that decides what is needed stays, so this can be done again.
+            whole = {entry.tree for entry in needed}
+            folders = {entry.tree: history.tree().objects.folder(entry.tree) for entry in entries}
+            cut = {id: [folder["entry"].id] for id, folder in folders.items() if id not in whole and "entry" in folder}
+            collection.make_room(history.repository, cut)
+            _keep_only(history, needed, entries)
     forget([run.path])
     return run.gc()
+
+
+def _keep_only(history: History, needed: list[Commit], entries: list[Commit]) -> None:
+    if needed and len(needed) < len(entries):
+        commits = _chain(needed)
+        with history.repository.update(CALLS_BRANCH) as update:
+            update.commit(commits[-1].id, commits)
+    elif entries and not needed:
+        history.repository.delete_branch(CALLS_BRANCH)
 
 
 def open_effects(run: Run, entries: list[Commit]) -> set[bytes]:

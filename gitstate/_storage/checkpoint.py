@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 
 from gitstate._format.objects import COMMIT
 from gitstate._storage import disk
@@ -16,7 +16,7 @@ _WORTH_SEARCHING_FOR = 512
 
 
 def checkpoint(journal: Journal, packs: Packs, refs: Refs) -> None:
-    _drain(journal, packs, refs)
+    _drain(journal, packs, refs, {})
     journal.reset()
     packs.tidy()
 
@@ -26,7 +26,8 @@ def retire(root: str, journal: Journal, packs: Packs, refs: Refs) -> None:
 
     Its deletion is not synced. If a power cut brings it back, its records change nothing.
     """
-    _drain(journal, packs, refs)
+    _drain(journal, packs, refs, refs.earlier_times)
+    refs.earlier_times = {}
     for name in (disk.SCRATCH, f"{disk.SCRATCH}.pack", f"{disk.SCRATCH}.idx", NAME):
         disk.remove(f"{root}/{name}")
     reach(Point.JOURNAL_REMOVED)
@@ -43,7 +44,7 @@ def pack_objects(records: Sequence[Record], packs: Packs) -> str | None:
     return packs.add_backed(objects) if objects else None
 
 
-def _drain(journal: Journal, packs: Packs, refs: Refs) -> None:
+def _drain(journal: Journal, packs: Packs, refs: Refs, earlier_times: Mapping[str, int]) -> None:
     # From the file, since other processes wrote to it too; and from its bytes, not from the live packs,
     # which an outside `git repack` may have taken.
     records = journal.records()
@@ -56,6 +57,7 @@ def _drain(journal: Journal, packs: Packs, refs: Refs) -> None:
     # A file that a closed run has had is never packed away: in a backup that is copied over, it would stay and
     # hide the newer value.
     refs.pack_if_many([ref for ref, record in first_moves.items() if record.old == record.packed])
-    with disk.noting_synced([*map(refs.path, first_moves), *([f"{packs.folder}/{pack}.idx"] if pack else [])]):
+    files = [*map(refs.path, first_moves), *([f"{packs.folder}/{pack}.idx"] if pack else [])]
+    with disk.noting_synced(files, after=earlier_times):
         disk.sync_all([packs.folder, *refs.paths_to_sync(first_moves)])
     reach(Point.REFS_SYNCED)

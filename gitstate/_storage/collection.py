@@ -6,12 +6,12 @@ import itertools
 import os
 import re
 import time
-from collections.abc import Iterable, Iterator
+from collections.abc import Collection, Iterable, Iterator, Mapping
 from contextlib import suppress
 
 from gitstate._errors import CorruptRun
 from gitstate._format.objects import BLOB, TREE, GitObject
-from gitstate._storage import cache_files, disk, layout, locks, loose
+from gitstate._storage import cache_files, disk, layout, locks, loose, room
 from gitstate._storage.packs import Packs
 from gitstate._storage.refs import Refs
 from gitstate._storage.repository import Repository
@@ -39,7 +39,13 @@ def collect(repository: Repository) -> None:
                 f"The run at {root} has lost its main branch, so its history would be taken for garbage.",
                 "Run `gitstate verify --repair` on it first.",
             )
-        name = packs.add(_reachable(repository, refs.every_tip()))
+        try:
+            name = packs.add(_reachable(repository, refs.every_tip()))
+        except OSError as error:
+            if not disk.is_full(error):
+                raise
+            make_room(repository)
+            name = packs.add(_reachable(repository, refs.every_tip()))
         kept = packs.index(name)
         # Git's cache of the history would go on naming commits that are gone.
         disk.remove(f"{root}/objects/info/commit-graph")
@@ -52,6 +58,13 @@ def collect(repository: Repository) -> None:
         layout.reclaim_staging(os.path.dirname(root))
 
 
+def make_room(repository: Repository, cut: Mapping[bytes, Collection[bytes]] | None = None) -> None:
+    """On a full disk, erase in place what no ref reaches. Each tree in `cut` reaches only the members given."""
+    root = str(repository.path)
+    with repository.exclusive(), disk.explained("write to", root):
+        room.make_room(root, {object.id for object in _reachable(repository, Refs(root).every_tip(), cut or {})})
+
+
 def is_stale(path: str, seconds: float = GRACE_SECONDS) -> bool:
     try:
         return os.lstat(path).st_mtime < time.time() - seconds
@@ -59,7 +72,9 @@ def is_stale(path: str, seconds: float = GRACE_SECONDS) -> bool:
         return False
 
 
-def _reachable(repository: Repository, tips: Iterable[bytes]) -> Iterator[GitObject]:
+def _reachable(
+    repository: Repository, tips: Iterable[bytes], cut: Mapping[bytes, Collection[bytes]] | None = None
+) -> Iterator[GitObject]:
     """Each commit, then what is new in its tree, then its parents."""
     seen: set[bytes] = set()
     families = _Families()
@@ -71,7 +86,9 @@ def _reachable(repository: Repository, tips: Iterable[bytes]) -> Iterator[GitObj
         seen.add(id)
         type, data = repository.read_any(id)
         yield GitObject(id, type, data, family)
-        if type == TREE:
+        if cut and id in cut:
+            pending += [(member, "") for member in cut[id]]
+        elif type == TREE:
             pending += [child for child in families.of_children(family, data).items() if child[0] not in seen]
         elif type != BLOB:
             links = _LINK.findall(data.partition(b"\n\n")[0])

@@ -9,7 +9,7 @@ import os
 import sys
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 
 from gitstate._errors import StorageError
@@ -19,7 +19,9 @@ SCRATCH = "gitstate-tmp"
 
 _AT_FDCWD, _RENAME_EXCHANGE, _SYNC_FILE_RANGE_WRITE = -100, 2, 2
 _FIRST_READ = 4096
-_MILLISECOND = 1_000_000
+_PUNCH_HOLE_KEEP_SIZE = 3
+_MILLISECOND, _SECOND = 10**6, 10**9
+_MOST_AHEAD = 10 * _SECOND
 
 _FIXES = {
     errno.ENOSPC: "Free some space on that disk, then try again.",
@@ -28,6 +30,9 @@ _FIXES = {
     errno.EROFS: "The file system is read-only. Copy the run to a writable folder to change it.",
     errno.EACCES: "Check the owner and permissions of that folder, or use another store.",
     errno.EPERM: "Check the owner and permissions of that folder, or use another store.",
+    errno.ENOMEM: "Free some memory or raise the limit on it (ulimit -v), then try again. Nothing is damaged.",
+    errno.ENOLCK: "Keep the store on a local disk, and share runs through a remote or a daemon.",
+    errno.ENFILE: "The system has too many open files. Close some, then try again.",
     errno.EMFILE: "Close some files or raise the limit on open files (ulimit -n).",
     errno.ENAMETOOLONG: "Use a shorter name, or a store with a shorter path.",
     errno.ENOTDIR: "A file stands where a folder is needed. Move it, or use another store.",
@@ -40,12 +45,22 @@ def storage_error(error: OSError, verb: str, path: str) -> StorageError:
     return StorageError(f"Cannot {verb} {path}: {error.strerror or error}.", fix, path=path, errno=error.errno)
 
 
+def error_for(number: int) -> OSError:
+    return OSError(number, os.strerror(number))
+
+
+def is_full(error: BaseException) -> bool:
+    return isinstance(error, OSError | StorageError) and getattr(error, "errno", 0) in (errno.ENOSPC, errno.EDQUOT)
+
+
 @contextmanager
 def explained(verb: str, path: str) -> Iterator[None]:
     try:
         yield
     except OSError as error:
         raise storage_error(error, verb, path) from error
+    except MemoryError as error:
+        raise storage_error(error_for(errno.ENOMEM), verb, path) from error
 
 
 def sync(fd: int, *, data_only: bool = False) -> None:
@@ -107,11 +122,14 @@ def start_writing(fd: int) -> None:
 
 
 @contextmanager
-def noting_synced(paths: Iterable[str]) -> Iterator[None]:
+def noting_synced(paths: Iterable[str], after: Mapping[str, int] | None = None) -> Iterator[None]:
     """The block syncs these files and their names. Leave a sign of that, so that no later process does it again.
 
     The sign is the part of a file's time below a millisecond. It is made from the path and the inode, and must be as
     old as the inode's last change, so it does not hold for a copy or for a file that was written again.
+
+    `after` gives times that a file's new one must pass by a whole second: rsync skips a file whose size and second
+    are those of its copy, and a ref never changes size.
     """
     signs = {}
     for path in paths:
@@ -120,8 +138,10 @@ def noting_synced(paths: Iterable[str]) -> Iterator[None]:
     yield
     for path, sign in signs.items():
         with suppress(OSError):
-            now = time.time_ns() // _MILLISECOND * _MILLISECOND + sign
-            os.utime(path, ns=(now, now))
+            now = time.time_ns()
+            next_second = ((after or {}).get(path, 0) // _SECOND + 1) * _SECOND
+            time_ns = max(now, min(next_second, now + _MOST_AHEAD)) // _MILLISECOND * _MILLISECOND + sign
+            os.utime(path, ns=(time_ns, time_ns))
 
 
 def is_noted_synced(path: str) -> bool:
@@ -129,7 +149,7 @@ def is_noted_synced(path: str) -> bool:
         status = os.stat(path)
     except (FileNotFoundError, NotADirectoryError):
         return False
-    is_untouched = abs(status.st_ctime_ns - status.st_mtime_ns) < 20 * _MILLISECOND
+    is_untouched = -_MOST_AHEAD - _SECOND < status.st_ctime_ns - status.st_mtime_ns < 20 * _MILLISECOND
     return is_untouched and status.st_mtime_ns % _MILLISECOND == _sign(path, status)
 
 
@@ -180,7 +200,7 @@ def names(folder: str) -> list[str]:
 def changed_at(path: str) -> int | None:
     try:
         return os.stat(path).st_mtime_ns
-    except FileNotFoundError:
+    except (FileNotFoundError, NotADirectoryError):
         return None
 
 
@@ -236,6 +256,29 @@ def replace_unsynced(source: str, target: str) -> None:
             return
     else:
         os.rename(source, target)
+
+
+def can_punch_holes() -> bool:
+    return _fallocate() is not None
+
+
+def punch_holes(path: str, ranges: Iterable[tuple[int, int]]) -> None:
+    """Give back the blocks of these stretches of a file that may be read-only, where the file system can."""
+    punch, mode = _fallocate(), os.stat(path).st_mode
+    assert punch
+    os.chmod(path, mode | 0o200)
+    try:
+        with open(path, "r+b", buffering=0) as file:
+            for start, end in ranges:
+                punch(file.fileno(), _PUNCH_HOLE_KEEP_SIZE, start, end - start)
+            sync(file.fileno())  # Some file systems hand out freed blocks only after that.
+    finally:
+        os.chmod(path, mode)
+
+
+@functools.cache
+def _fallocate() -> Callable[..., int] | None:
+    return _linux_call("fallocate64", "c_int", "c_int", "c_int64", "c_int64")
 
 
 @functools.cache

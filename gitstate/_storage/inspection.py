@@ -16,11 +16,11 @@ from gitstate._format.objects import COMMIT
 from gitstate._storage import disk, layout, loose
 from gitstate._storage.collection import is_stale
 from gitstate._storage.journal import Journal
-from gitstate._storage.locks import OWNER_TEXT, FileLock
+from gitstate._storage.locks import FileLock, is_marked
 from gitstate._storage.packfile import DamagedPack, matches_checksum
 from gitstate._storage.packs import Packs
 from gitstate._storage.recovery import read_or_none
-from gitstate._storage.refs import PACKED_LINE, Refs
+from gitstate._storage.refs import GIT_LOCK_PATIENCE, PACKED_LINE, Refs
 from gitstate._storage.repository import Repository
 
 QUARANTINE = "gitstate-damaged"
@@ -32,13 +32,13 @@ class Fault(NamedTuple):
     """Relative to the run."""
     problem: str
     remedy: str
-    mend: Callable[[], object]
+    mend: Callable[[], object] | None
     """Needs the run's lock."""
 
 
 def layout_faults(root: str) -> list[Fault]:
     """What keeps a run from opening."""
-    if not disk.names(root):
+    if not (files := disk.names(root)) or layout.REMOVED in files:
         raise RunNotFound(f"There is no run at {root}.", "Check the name and the store.")
     return [
         Fault(name, "is missing or damaged", "made anew", partial(_restore_part, root, name))
@@ -56,6 +56,7 @@ def file_faults(root: str) -> list[Fault]:
 
 
 def _file_faults(root: str) -> Iterator[Fault]:
+    yield from _line_end_faults(root)
     yield from _ref_faults(root)
     yield from _pack_faults(root)
     for id in loose.ids(root):
@@ -72,8 +73,9 @@ def mend(root: str) -> tuple[list[Fault], list[str]]:
         lock.acquire()
         for fault in itertools.chain(layout_faults(root), _file_faults(root)):
             try:
-                fault.mend()
-                mended.append(fault)
+                if fault.mend:
+                    fault.mend()
+                    mended.append(fault)
             except CorruptRun as error:
                 failures.append(str(error))
         # The next open then restores all that the journal holds, as it would after a power cut.
@@ -123,9 +125,26 @@ def _ref_faults(root: str) -> Iterator[Fault]:
             file = f"refs/heads/{ref}"
             yield Fault(file, "is damaged", f"moved to {QUARANTINE}/", partial(_set_aside, root, file))
     for path in refs.lock_files():
-        if is_stale(path, ABANDONED_LOCK_SECONDS) and disk.read(path) not in (OWNER_TEXT, None):
-            problem = "was left by a git command that died"
-            yield Fault(os.path.relpath(path, root), problem, "removed", partial(disk.remove, path))
+        file = os.path.relpath(path, root)
+        if is_stale(path, GIT_LOCK_PATIENCE) and not is_marked(root, path) and os.path.exists(path):
+            if is_stale(path, ABANDONED_LOCK_SECONDS):
+                yield Fault(file, "was left by a git command that died", "removed", partial(disk.remove, path))
+            else:
+                yield Fault(file, "keeps writers out. If no git command is running, delete it", "", None)
+
+
+def _line_end_faults(root: str) -> Iterator[Fault]:
+    """What a checkout with core.autocrlf does to a run that was committed to another repository."""
+    for file in ("packed-refs", *(f"hooks/{name}" for name in disk.names(f"{root}/hooks"))):
+        if (disk.read(f"{root}/{file}") or b"").partition(b"\n")[0].endswith(b"\r"):
+            yield Fault(file, "has CRLF line ends, which Git cannot use", "converted", partial(_convert, root, file))
+
+
+def _convert(root: str, file: str) -> None:
+    path = f"{root}/{file}"
+    mode = os.stat(path).st_mode
+    disk.replace_durably(root, file, (disk.read(path) or b"").replace(b"\r\n", b"\n"))
+    os.chmod(path, mode)
 
 
 def _salvage_refs(root: str) -> None:

@@ -282,6 +282,9 @@ class Contents(Tips):
         else:
             self._without_pack.add(offset)
 
+    def __contains__(self, id: bytes) -> bool:
+        return id in self._places
+
     def read(self, journal: Journal, id: bytes) -> tuple[int, bytes, str] | None:
         """An object's type and data, and the live pack that should hold it."""
         if place := self._places.get(id):

@@ -7,7 +7,7 @@ import os
 import re
 import shutil
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 
 from gitstate._errors import CorruptRun, RunExists, StorageError, UnsupportedFormat
 from gitstate._storage import disk
@@ -16,6 +16,8 @@ from gitstate._storage.locks import OWNER, OWNER_TEXT, FileLock
 from gitstate._storage.refs import Refs
 
 STAGING = ".staging"
+REMOVED = "gitstate-removed"
+"""A folder that holds this file is no run any more, whatever else is still in it."""
 FOLDERS = ("objects", "objects/pack", "refs", "refs/heads")
 HEAD = b"ref: refs/heads/main\n"
 
@@ -82,6 +84,8 @@ def _everything_in(root: str) -> Iterator[str]:
 
 def _name(staged: str, root: str) -> None:
     reach(Point.CREATE_STAGED)
+    if os.path.exists(f"{root}/{REMOVED}"):
+        finish_removal(root)
     store = os.path.dirname(root)
     # A store whose creator died may not have its own name yet. One that holds a run has.
     if not _holds_a_run(store):
@@ -128,11 +132,43 @@ def _sync_rename(store_fd: int, root: str, done: str) -> None:
 
 
 def destroy(root: str) -> None:
-    """Needs the run's lock."""
-    with staging(os.path.dirname(root)) as trash:
-        os.rename(root, f"{trash}/run")
-        disk.sync_path(os.path.dirname(root))
+    """Needs the run's lock, and no free space."""
+    store, is_moved = os.path.dirname(root), False
+    try:
+        with staging(store) as trash, _opened(store) as store_fd:
+            os.rename(root, f"{trash}/run")
+            is_moved = True
+            _sync_rename(store_fd, root, "removed")
+            reach(Point.DESTROY_RENAMED)
+    except OSError as error:
+        # A full disk has no room for the staging folder, and a container cannot rename a folder of its image.
+        if is_moved or not (disk.is_full(error) or error.errno == errno.EXDEV):
+            raise
+        disk.remove(f"{root}/{OWNER}")  # Open handles find the run gone from here on.
+        try:
+            os.rename(f"{root}/HEAD", f"{root}/{REMOVED}")
+        except FileNotFoundError:
+            disk.write(f"{root}/{REMOVED}", b"")
+        disk.sync_path(root)
         reach(Point.DESTROY_RENAMED)
+        _delete_in_place(root)
+
+
+def finish_removal(root: str) -> None:
+    """Delete what is left of a run that was being removed in place, unless its remover is still at it."""
+    with suppress(OSError), FileLock(root) as lock:
+        if lock.acquire(wait=False) and lock.is_in_place() and os.path.exists(f"{root}/{REMOVED}"):
+            _delete_in_place(root)
+
+
+def _delete_in_place(root: str) -> None:
+    for name in set(disk.names(root)) - {REMOVED}:
+        path = f"{root}/{name}"
+        shutil.rmtree(path) if os.path.isdir(path) and not os.path.islink(path) else disk.remove(path)
+    disk.sync_path(root)
+    disk.remove(f"{root}/{REMOVED}")
+    disk.remove_if_empty(root)
+    disk.sync_path(os.path.dirname(root))
 
 
 @contextmanager
@@ -175,8 +211,8 @@ def damaged_parts(root: str) -> list[str]:
     return [name for name, sound in is_sound.items() if not sound]
 
 
-def check(root: str) -> None:
-    if damaged := damaged_parts(root):
+def check(root: str, damaged: list[str]) -> None:
+    if damaged:
         raise CorruptRun(
             f"The run at {root} has a missing or damaged {' and '.join(damaged)}.",
             "Run `gitstate verify --repair` on it. Other runs are not affected.",
@@ -208,12 +244,14 @@ def _new_locked_folder(area: str) -> FileLock:
         path = f"{area}/{os.urandom(8).hex()}"
         with suppress(FileExistsError):
             os.mkdir(area)
-        with suppress(FileNotFoundError):
+        with suppress(FileNotFoundError), ExitStack() as undo:
+            undo.callback(disk.remove_if_empty, area)
             os.mkdir(path)
-            lock = FileLock(path)
+            undo.callback(disk.remove_if_empty, path)
+            lock = undo.enter_context(FileLock(path))
             if lock.acquire(wait=False) and lock.is_in_place():
+                undo.pop_all()
                 return lock
-            lock.close()
 
 
 def _exists(root: str) -> RunExists:

@@ -21,6 +21,8 @@ CLAIM_PREFIX = "gitstate-claim-"
 OWNER = "gitstate-owner"
 OWNER_TEXT = b"gitstate links this file as <ref>.lock while it moves a branch.\n"
 _NO_HARD_LINKS = (errno.EPERM, errno.ENOTSUP, errno.ENOSYS, errno.EMLINK)
+# NFS gives EBADF: it locks only what is open for writing, which a folder cannot be.
+_NO_LOCKS = (errno.EBADF, errno.ENOLCK, errno.ENOTSUP, errno.EOPNOTSUPP, errno.ENOSYS, errno.EINVAL)
 
 _open_locks: set[FileLock] = set()
 _no_fork = threading.RLock()
@@ -46,6 +48,11 @@ class FileLock:
             fcntl.flock(self._fd, kind if wait else kind | fcntl.LOCK_NB)
         except BlockingIOError:
             return False
+        except OSError as error:
+            if error.errno not in _NO_LOCKS:
+                raise
+            reason = "its file system lacks the locks that gitstate needs, as NFS and other network file systems do"
+            raise OSError(errno.ENOLCK, reason) from error
         return True
 
     def is_in_place(self) -> bool:
@@ -60,8 +67,12 @@ class FileLock:
             if self in _open_locks:
                 _open_locks.remove(self)
                 # A child that is between fork and exec still shares the descriptor.
-                fcntl.flock(self._fd, fcntl.LOCK_UN)
-                os.close(self._fd)
+                try:
+                    fcntl.flock(self._fd, fcntl.LOCK_UN)
+                except OSError:  # then it was never locked
+                    return
+                finally:
+                    os.close(self._fd)
 
 
 class ThreadLock:

@@ -4,10 +4,12 @@ from __future__ import annotations
 
 import os
 import resource
+import sys
 import threading
 from collections import OrderedDict
 from typing import TYPE_CHECKING, NamedTuple
 
+from gitstate._format.objects import TYPE_NAMES, object_id
 from gitstate._storage import disk
 
 if TYPE_CHECKING:
@@ -21,6 +23,8 @@ _MAX_DESCRIPTORS = 256
 
 class _Handle(NamedTuple):
     odb: pygit2.Odb
+    packs: pygit2.OdbBackend
+    """Of the run's own packs. It belongs to `odb`, and checks no hash."""
     version: object
     descriptors: int
 
@@ -38,24 +42,45 @@ class OpenPacks:
         self._handles: OrderedDict[str, _Handle] = OrderedDict()
         self._bytes_read = 0
 
+    def read_if_open(self, root: str, id: bytes) -> tuple[int, bytes] | None:
+        """The quick way: from the packs that the run's handle knows of, with a hash that is faster than libgit2's."""
+        with self._lock:
+            handle = self._handles.get(root)
+            if handle is None:
+                return None
+            pygit2 = sys.modules["pygit2"]
+            try:
+                type, data = handle.packs.read(pygit2.Oid(raw=id))
+            except (KeyError, ValueError, OSError, MemoryError, pygit2.GitError):
+                return None
+            if root in self._handles:  # or the garbage collector has just released it
+                self._handles.move_to_end(root)
+            self._count(len(data))
+        return (int(type), data) if type in TYPE_NAMES and object_id(type, data) == id else None
+
     def read(self, root: str, id: bytes, version: object = None, live_packs: int = 0) -> tuple[int, bytes] | None:
-        """None if the object is missing or damaged. libgit2 checks its hash.
+        """None if libgit2 cannot read the object, for whatever reason. It checks the hash.
 
         A handle finds new packs but never lets go of deleted ones, so it is replaced when `version` changes.
         """
-        import pygit2  # Slow to load, and not needed to list runs or to write.
-
+        try:
+            import pygit2  # Slow to load, and not needed to list runs or to write.
+        except (ImportError, MemoryError):  # as when memory or descriptors are short
+            return None
         with self._lock:
             try:
                 type, data = self._handle(root, version, live_packs).read(pygit2.Oid(raw=id))
             except (KeyError, ValueError, OSError, MemoryError, pygit2.GitError):
                 self.release(root)
                 return None
-            self._bytes_read += len(data)
-            if self._bytes_read > _RENEW_AFTER_BYTES:
-                self._handles.clear()
-                self._bytes_read = 0
+            self._count(len(data))
             return int(type), data
+
+    def _count(self, size: int) -> None:
+        self._bytes_read += size
+        if self._bytes_read > _RENEW_AFTER_BYTES:
+            self._handles.clear()
+            self._bytes_read = 0
 
     def release(self, root: str) -> None:
         with self._lock:
@@ -69,7 +94,8 @@ class OpenPacks:
             # Only a pack that is read from takes a descriptor.
             descriptors = max(1, len(disk.names(f"{root}/objects/pack")) // 2 - live_packs)
             self._make_room(descriptors)
-            handle = _Handle(pygit2.Odb(f"{root}/objects"), version, descriptors)
+            odb = pygit2.Odb(f"{root}/objects")
+            handle = _Handle(odb, next(iter(odb.backends)), version, descriptors)
         self._handles[root] = handle
         return handle.odb
 

@@ -14,13 +14,14 @@ import zlib
 from collections.abc import Iterable
 from typing import BinaryIO, NamedTuple
 
-from gitstate._format.objects import GitObject
+from gitstate._format.objects import COMMIT, GitObject
 from gitstate._storage.deltas import make_delta
 
 MAX_CHAIN = 40
 _BASES_KEPT = 3  # A sliding window changes two pages of one family at each step.
 _MAX_BASE_BYTES = 64 << 20
 _WORTH_DEFLATING = 96
+_SMALL = 128
 _BLOCK = 0xFFFF
 OFFSET_DELTA = 6
 _PACK_MAGIC = b"PACK\0\0\0\2"
@@ -102,15 +103,22 @@ class PackWriter:
         self._offset = file.write(_PACK_MAGIC + bytes(4))
         self.entries: dict[bytes, tuple[int, int]] = {}
 
-    def add(self, newest_first: Iterable[GitObject]) -> None:
+    def add(self, newest_first: Iterable[GitObject], *, quickly: bool = False) -> None:
         """Store each object as a delta from the next newer one of its family.
 
-        So the head reads fastest, and the older versions of a growing page cost a few bytes each.
+        So the head reads fastest, and the older versions of a growing page cost a few bytes each. `quickly`
+        stores small objects as they are: shrinking them would take most of the time, and save little.
         """
         families: dict[tuple[int, str], list[_Base]] = {}
         held = 0
         for id, type, data, family in newest_first:
             if id in self.entries:
+                continue
+            if quickly and len(data) < _SMALL:
+                self._append(id, b"".join((_stored_header(type, len(data)), data, zlib.adler32(data).to_bytes(4))))
+                continue
+            if type == COMMIT:  # Two commits differ at both ends, so `make_delta` would find nothing.
+                self._append(id, _entry_header(type, len(data)) + _deflate(data))
                 continue
             held += len(data)
             if held > _MAX_BASE_BYTES:

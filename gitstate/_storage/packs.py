@@ -110,7 +110,7 @@ class Packs:
     def add_backed(self, newest_first: Iterable[GitObject]) -> str:
         """For objects that the journal holds, and will until the caller has synced the folder."""
         with self._scratch_pack() as writer:
-            writer.add(newest_first)
+            writer.add(newest_first, quickly=True)
             return self._install(writer, is_backed=True)
 
     def tidy(self) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Callable
 from contextlib import closing
 
@@ -18,7 +19,9 @@ class Reader:
 
     def read(self, id: bytes, on_unpublished: Callable[[], None]) -> tuple[int, bytes] | None:
         """`on_unpublished` is called if the object is in the journal, but plain Git may not find it."""
-        # The journal comes first, so that libgit2 need not keep up with a new live pack for each commit.
+        if id not in self._contents and (typed_data := open_packs.read_if_open(self._root, id)):
+            return typed_data
+        # Then the journal, so that libgit2 need not keep up with a new live pack for each commit.
         # A checkpoint writes its pack before it resets the journal, so nothing falls between the two.
         version: object
         if journal := Journal.open(self._root, writable=False, seed=self._contents.seed):
@@ -39,6 +42,12 @@ class Reader:
             if typed_data or not Packs(self._root).ids(id.hex()):
                 return typed_data
         return open_packs.read(self._root, id, version, live_packs)
+
+    def read_slowly(self, id: bytes) -> tuple[int, bytes] | None:
+        """For when libgit2 has failed: any sound copy, here or in a repository that lends its objects."""
+        lenders = os.fsdecode(disk.read(f"{self._root}/objects/info/alternates") or b"").splitlines()
+        roots = [self._root, *(os.path.dirname(os.path.join(self._root, "objects", path)) for path in lenders if path)]
+        return next(filter(None, (Packs(root).read(id) or loose.read(root, id) for root in roots)), None)
 
     def ids(self, hex_prefix: str) -> set[bytes]:
         # Loose before packed: Git writes the one before it removes the other.

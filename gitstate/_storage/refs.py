@@ -6,7 +6,7 @@ import os
 import re
 import time
 import unicodedata
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
@@ -42,6 +42,8 @@ class Refs:
         self._folder = f"{root}/refs/heads"
         self._ignores_case = ignores_case
         self._packed = _NOTHING_PACKED
+        self.earlier_times: dict[str, int] = {}
+        """By path, the times that refs had before this writer moved them."""
 
     def read(self, ref: str) -> bytes | None:
         # Loose before packed, here and below: packing writes the one before it removes the other.
@@ -168,8 +170,27 @@ class Refs:
                 self._pack([ref for ref in refs if ref != "main"])
 
     def ensure_synced(self, refs: Collection[str]) -> None:
+        self.earlier_times |= {path: time for path in map(self.path, refs) if (time := disk.changed_at(path))}
         if unsure := [ref for ref in refs if not disk.is_noted_synced(self.path(ref))]:
             disk.sync_all(self.paths_to_sync(unsure))
+
+    def delete(self, ref: str) -> None:
+        """Durably, in a run that has no journal. The packed value goes first, or a crash would uncover it."""
+        with self.locked(ref):
+            if self.read_packed(ref):
+                with self._packed_refs_locked(wait=True):
+                    self._write_packed(
+                        {name: id for name, id in self._load_packed().ids.items() if name != _HEADS + ref}
+                    )
+            disk.remove(self.path(ref))
+            disk.sync_all(self.paths_to_sync([ref]))
+
+    def uncover(self, ref: str, stale: Collection[bytes | None]) -> None:
+        """Remove a branch's file if it still holds a stale value, so that the one in packed-refs counts."""
+        with self.locked(ref):
+            if self.read_loose(ref) in stale:
+                disk.sync_all([f"{self._root}/packed-refs", self._root])
+                disk.remove(self.path(ref))
 
     def path(self, ref: str) -> str:
         return f"{self._folder}/{ref}"
@@ -183,17 +204,24 @@ class Refs:
         yield self._folder
 
     def _pack(self, refs: list[str]) -> None:
-        self._lock("packed-refs", wait=False)
-        try:
+        with self._packed_refs_locked(wait=False):
             values = {ref: id for ref in refs if (id := self.read_loose(ref))}
-            ids = self._load_packed().ids | {_HEADS + ref: id for ref, id in values.items()}
-            lines = [b"%s %s\n" % (ids[n].hex().encode(), os.fsencode(n)) for n in sorted(ids, key=os.fsencode)]
-            disk.replace_durably(self._root, "packed-refs", b"".join([b"# pack-refs with: sorted \n", *lines]))
+            self._write_packed(self._load_packed().ids | {_HEADS + ref: id for ref, id in values.items()})
             reach(Point.REFS_PACKED)
             for ref, id in values.items():
                 with suppress(RunBusy), self.locked(ref, wait=False):
                     if self.read_loose(ref) == id:
                         disk.remove(f"{self._folder}/{ref}")
+
+    def _write_packed(self, ids: Mapping[str, bytes]) -> None:
+        lines = [b"%s %s\n" % (ids[name].hex().encode(), os.fsencode(name)) for name in sorted(ids, key=os.fsencode)]
+        disk.replace_durably(self._root, "packed-refs", b"".join([b"# pack-refs with: sorted \n", *lines]))
+
+    @contextmanager
+    def _packed_refs_locked(self, *, wait: bool) -> Iterator[None]:
+        self._lock("packed-refs", wait)
+        try:
+            yield
         finally:
             disk.remove(f"{self._root}/packed-refs.lock")
 
@@ -241,7 +269,7 @@ class Refs:
         packed, version = self._packed, (status.st_ino, status.st_size, status.st_mtime_ns)
         if packed.version != version:
             ids = {}
-            for line in filter(None, os.fsdecode(disk.read(path) or b"").split("\n")):
+            for line in filter(None, os.fsdecode(disk.read(path) or b"").replace("\r\n", "\n").split("\n")):
                 match = PACKED_LINE.fullmatch(line)
                 if match is None:
                     raise self._torn("packed-refs")

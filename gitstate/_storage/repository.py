@@ -5,6 +5,7 @@ Writers take turns under one lock for the run; readers take none. A handle keeps
 
 from __future__ import annotations
 
+import errno
 import os
 import re
 import threading
@@ -14,9 +15,10 @@ from contextlib import AbstractContextManager, contextmanager, nullcontext, supp
 from pathlib import Path
 from typing import TypeVar
 
-from gitstate._errors import CorruptRun, GitStateError, RunBusy, RunNotFound
+from gitstate._errors import CorruptRun, GitStateError, RunBusy, RunNotFound, StorageError
 from gitstate._format.objects import COMMIT, TYPE_NAMES, GitObject
-from gitstate._storage import cache, disk, layout, locks, recovery
+from gitstate._storage import cache, disk, layout, locks, recovery, stale_refs
+from gitstate._storage.journal import NAME as JOURNAL
 from gitstate._storage.journal import Journal, read_records
 from gitstate._storage.locks import OWNER
 from gitstate._storage.odb import open_packs
@@ -190,16 +192,23 @@ class Repository:
         root = os.path.abspath(path)
         with disk.explained("open", root):
             ignores_case, files = layout.ignores_case(root), disk.names(root)
-            if not files or (ignores_case and not disk.is_spelled_so(root)):
+            if layout.REMOVED in files:
+                layout.finish_removal(root)
+            if not files or layout.REMOVED in files or (ignores_case and not disk.is_spelled_so(root)):
                 raise RunNotFound(f"There is no run at {root}.", "Check the name and the store.")
             try:
-                layout.check(root)
+                damaged = layout.damaged_parts(root)
+                layout.check(root, [] if damaged == ["refs"] else damaged)
                 status = self._attach(root, OWNER if OWNER in files else "HEAD", ignores_case=ignores_case)
+                if damaged and not self._restore_empty_folders(files):
+                    layout.check(root, damaged)
             except (CorruptRun, FileNotFoundError):
-                if os.path.isdir(root):
+                if disk.names(root) and not os.path.exists(f"{root}/{layout.REMOVED}"):
                     raise
                 raise _gone(root) from None
             self._recover_on_open(has_lock_files=status.st_nlink > 1)
+            if "packed-refs" in files:
+                self._uncover_packed_refs()
 
     def _attach(self, root: str, witness: str, *, ignores_case: bool) -> os.stat_result:
         self._root, self.path = root, Path(root)
@@ -220,7 +229,7 @@ class Repository:
     # Reading
 
     def read(self, id: bytes, type: int) -> bytes:
-        found_type, data = self.read_any(id)
+        found_type, data = cache.objects.get((self._cache_token, id)) or self.read_any(id)
         if found_type != type:
             raise CorruptRun(f"{id.hex()} in {self._root} is not a {TYPE_NAMES[type].decode()}.", _REPAIR)
         return data
@@ -310,7 +319,12 @@ class Repository:
         This thread may call `update` inside.
         """
         with _RunLock(self, reentrant=True):
-            self._writer.retire()
+            try:
+                self._writer.retire()
+            except StorageError as error:
+                if not disk.is_full(error):
+                    raise
+                self._writer.retire_on_a_full_disk()
             # A journal that a power cut brought back would undo what is dropped here.
             with disk.explained("write to", self._root):
                 disk.sync_path(self._root)
@@ -324,6 +338,11 @@ class Repository:
             with disk.explained("write to", self._root):
                 disk.sync_path(f"{self._root}/refs/heads")
                 disk.sync_path(self._root)
+
+    def delete_branch(self, ref: str) -> None:
+        """Under locks that are marked as ours, so that a kill leaves none in the next writer's way."""
+        with self.exclusive(), disk.explained("write to", self._root):
+            self._refs.delete(ref)
 
     def destroy(self) -> None:
         with _RunLock(self), disk.explained("remove", self._root):
@@ -394,14 +413,35 @@ class Repository:
             # The disk is read-only or full. Read through the journal what could not be published.
             self._unapplied = recovery.plan_moves(read_records(self._root), files_were_lost=True)
 
+    def _restore_empty_folders(self, files: list[str]) -> bool:
+        if JOURNAL in files or not stale_refs.lacks_only_empty_folders(self._root, self._refs, self.read_any):
+            return False
+        with suppress(OSError):
+            os.makedirs(f"{self._root}/refs/heads", exist_ok=True)
+            disk.sync_all([f"{self._root}/refs", self._root])
+        return True
+
+    def _uncover_packed_refs(self) -> None:
+        def uncover() -> None:
+            with disk.explained("write to", self._root):
+                for ref, move in stale.items():
+                    self._refs.uncover(ref, move.superseded)
+
+        stale = stale_refs.find(self._root, self._refs, self.read_any)
+        if stale and not self._try_to(uncover, wait=True):
+            self._unapplied |= stale
+
     def _load(self, id: bytes) -> tuple[int, bytes] | None:
         if self._batch and (transaction := self._own_batch()) and (unwritten := transaction.objects.get(id)):
             return unwritten.type, unwritten.data
         try:
             # Twice, since a checkpoint or `git gc` may have been moving it.
             found = self._reader.read(id, self._publish_again) or self._reader.read(id, self._publish_again)
+            found = found or self._reader.read_slowly(id)
         except OSError as error:
             raise disk.storage_error(error, "read", self._root) from error
+        except MemoryError as error:
+            raise disk.storage_error(disk.error_for(errno.ENOMEM), "read", self._root) from error
         if found:
             cache.objects.put((self._cache_token, id), found)
         return found

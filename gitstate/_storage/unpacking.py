@@ -23,7 +23,8 @@ def read_object(fd: int, index: Index, id: bytes) -> tuple[int, bytes]:
     offset = index.offset(id)
     try:
         while True:
-            type, data, base = _read_entry(fd, index, offset)
+            type, size, start, base = _read_header(fd, index, offset)
+            data = _inflate(fd, start, size)
             if base is None:
                 break
             if base in deltas:
@@ -38,8 +39,16 @@ def read_object(fd: int, index: Index, id: bytes) -> tuple[int, bytes]:
     raise DamagedPack
 
 
-def _read_entry(fd: int, index: Index, offset: int) -> tuple[int, bytes, int | None]:
-    """An entry's type, its inflated body and, for a delta, where its base starts."""
+def base_of(fd: int, index: Index, offset: int) -> int | None:
+    """Where the base of the entry at `offset` starts, if that is a delta."""
+    try:
+        return _read_header(fd, index, offset)[3]
+    except (LookupError, OverflowError):
+        raise DamagedPack from None
+
+
+def _read_header(fd: int, index: Index, offset: int) -> tuple[int, int, int, int | None]:
+    """An entry's type and size, where its body starts and, for a delta, where its base does."""
     if offset <= 0:
         raise DamagedPack
     header = os.pread(fd, _LONGEST_HEADER, offset)
@@ -55,7 +64,7 @@ def _read_entry(fd: int, index: Index, offset: int) -> tuple[int, bytes, int | N
         base, at = offset - distance, at + 1
     elif type == _REFERENCE_DELTA:
         base, at = index.offset(header[at : at + 20]), at + 20
-    return type, _inflate(fd, offset + at, size), base
+    return type, size, offset + at, base
 
 
 def _inflate(fd: int, offset: int, size: int) -> bytes:

@@ -4,6 +4,7 @@ import json
 import os
 import shutil
 from random import Random
+from unittest import mock
 
 import pytest
 
@@ -177,7 +178,8 @@ def forge(run, make_state, *, step_record=None, settings=None, parent=None):
     state = tree.objects.add_folder(make_state(tree.objects), "")
     run_file = tree.objects.add_file(JSON, settings, "") if settings else history.files(head)["run"]
     record = step_record or gitstate.StepRecord(name="forged", branch="main")
-    objects = build_commit(tree, [parent or head], state, run_file, record)
+    with mock.patch("gitstate._store.history.decode_settings", return_value=history.settings(head)):
+        objects = build_commit(tree, [parent or head], state, run_file, record)
     with history.repository.update("main") as update:
         update.commit(objects[-1].id, objects)
 
