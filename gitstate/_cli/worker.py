@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import os
 import signal
 import threading
 import time
@@ -80,6 +81,8 @@ def _draining_on_signal(working: Worker) -> Iterator[None]:
         for number in numbers:
             signal.signal(number, signal.SIG_DFL)
         working.drain()
+        with contextlib.suppress(OSError):  # unbuffered, since the signal may have come in the middle of a print
+            os.write(2, b"Stopping once the running steps have finished. A second signal stops at once.\n")
 
     before = {number: signal.signal(number, drain) for number in numbers}
     try:
