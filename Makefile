@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCHMARKS := store commands many_runs workflows determinism daemon langgraph_saver viewer
+BENCHMARKS := store commands many_runs worker workflows edits determinism daemon langgraph_saver viewer
 LOWEST_TESTS := tests/store/test_commits.py tests/store/test_schemas.py tests/cli/test_running.py \
 	tests/daemon/test_contract.py tests/daemon/test_watch.py tests/models/test_llm.py tests/release/test_version_1.py
 
@@ -27,6 +27,7 @@ frameworks: $(VENV)/.installed-dev
 soak: $(VENV)/.installed-dev
 	GITSTATE_SOAK_ROUNDS=1000 $(BIN)/python -m pytest -q tests/storage -k at_random -o tmp_path_retention_policy=failed
 	GITSTATE_SOAK_ROUNDS=150 $(BIN)/python -m pytest -q tests/daemon/test_fuzz.py --timeout 1800
+	GITSTATE_SOAK_RUNS=200 $(BIN)/python -m pytest -q tests/operating/test_trial.py -rP
 
 lint: $(VENV)/.installed-dev
 	$(BIN)/ruff check .

@@ -7,51 +7,65 @@ from pathlib import Path
 import httpx
 import pytest
 
+from support.cli import cli
 from support.model import Answer
 
 PAGE = Path(__file__).parent.parent / "docs/web-apps.md"
 
 
+class Chat:
+    """One chat of the page's app, and the worker that its page starts."""
+
+    def __init__(self, app, store):
+        self._transport, self.store = httpx.ASGITransport(app), store
+        self._path = "/chats"
+        self._path += f"/{self.request('POST').json()}"
+
+    def request(self, method, route="", **query):
+        async def send():
+            async with httpx.AsyncClient(transport=self._transport, base_url="http://app") as client:
+                return await client.request(method, self._path + route, params=query)
+
+        return asyncio.run(send())
+
+    def work(self):
+        assert self.request("GET").json()["busy"]
+        cli(self.store, "worker", "app.py", "--once")
+        return self.request("GET").json()
+
+    def said(self, role):
+        messages = self.store.open(self._path.rpartition("/")[2]).head().get("variables/messages")
+        return [message["content"] for message in messages if message["role"] == role]
+
+
 @pytest.fixture
-def talk(model, tmp_path, monkeypatch):
-    """Runs a conversation, which is given a function that posts to one chat. Gives that chat's messages."""
+def chat(model, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     source = tmp_path / "app.py"
     source.write_text(re.search(r"```python\n(.*?)```", PAGE.read_text(), re.DOTALL)[1])
     page = {"__name__": "app"}
     exec(compile(source.read_text(), source, "exec"), page)
-
-    async def hold(conversation):
-        async with httpx.AsyncClient(transport=httpx.ASGITransport(page["app"]), base_url="http://app") as client:
-            chat = (await client.post("/chats")).json()
-
-            async def post(route, **query):
-                return (await client.post(f"/chats/{chat}/{route}", params=query)).raise_for_status().json()
-
-            await conversation(post)
-        return page["store"].open(chat).head().get("variables/messages")
-
-    with page["store"]:
-        yield lambda conversation: asyncio.run(hold(conversation))
+    with page["store"] as store:
+        yield Chat(page["app"], store)
 
 
-def test_a_double_click_does_not_approve_the_next_refund(talk, model):
-    first, second = (Answer(tool_calls=[("refund", {"order": order})]) for order in ("A1", "B2"))
-    model.script(first, "Done.", second, "Sorry.")
-
-    async def conversation(post):
-        await post("messages/1", text="Refund A1")
-        for _ in range(2):
-            assert (await post("approvals/1", approved=True))["reply"] == "Done."
-        assert [wait["name"] for wait in (await post("messages/2", text="And B2"))["waits"]] == ["approval-2"]
-        assert (await post("approvals/2", approved=False))["reply"] == "Sorry."
-
-    results = [message["content"] for message in talk(conversation) if message["role"] == "tool"]
-    assert results == ["Refunded A1.", "A person declined this refund."]
+def test_a_double_click_does_not_approve_the_next_refund(chat, model):
+    model.script(*(Answer(tool_calls=[("refund", {"order": order})]) for order in ("A1", "B2")), "Done.")
+    chat.request("POST", "/messages/1", text="Refund both")
+    [first] = chat.work()["approvals"]
+    assert chat.request("POST", f"/approvals/{first['id']}", approved=True).status_code == 202
+    assert chat.request("POST", f"/approvals/{first['id']}", approved=True).status_code == 409
+    [second] = chat.work()["approvals"]
+    assert chat.request("POST", f"/approvals/{first['id']}", approved=True).status_code == 409
+    chat.request("POST", f"/approvals/{second['id']}", approved=False)
+    assert chat.work() == {"busy": False, "reply": "Done.", "approvals": []}
+    assert chat.said("tool") == ["Refunded A1.", "This refund was not approved."]
 
 
-def test_messages_sent_at_once_or_twice_are_each_heard_once(talk):
-    async def conversation(post):
-        await asyncio.gather(*(post(f"messages/{text}", text=text) for text in "abab"))
-
-    assert sorted(message["content"] for message in talk(conversation) if message["role"] == "user") == ["a", "b"]
+def test_messages_sent_early_or_twice_are_each_heard_once(chat):
+    for text in "abab":
+        chat.request("POST", f"/messages/{text}", text=text)
+    chat.work()
+    assert chat.said("user") == ["a", "b"]
+    chat.request("DELETE")
+    assert len(chat.store.find(status="cancelled")) == 1

@@ -8,7 +8,7 @@ import itertools
 import re
 import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager
+from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
@@ -118,9 +118,17 @@ class History:
         """A workspace for one operation. Nodes made in it mean nothing in another until they are committed."""
         return Tree(self.repository.read)
 
-    def locked(self) -> AbstractContextManager[object]:
+    @contextmanager
+    def locked(self) -> Iterator[None]:
         """Keep every other writer out, so that what this thread reads still holds when it writes."""
-        return self.repository.locked()
+        with self.repository.locked():
+            self.settle()
+            yield
+
+    def settle(self) -> None:
+        """Finish the commit of a writer that was killed, which would else appear with this thread's first write."""
+        with self.repository.batch():
+            pass
 
     def batch(self) -> AbstractContextManager[None]:
         """For a `with` block whose commits and call-log entries share one sync. See `Repository.batch`."""

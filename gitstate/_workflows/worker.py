@@ -13,7 +13,7 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from gitstate._errors import GitStateError, InvalidState, RunBusy, RunCancelled, RunNotFound
+from gitstate._errors import GitStateError, InvalidState, RunBusy, RunCancelled, RunNotFound, StaleSnapshot
 from gitstate._store.call_log import slot_for
 from gitstate._store.history import CALLS_BRANCH, MAIN
 from gitstate._store.index import Query
@@ -31,6 +31,7 @@ _POLL_SHARE = 0.0125
 """Of one core. A large store is looked at less often."""
 _LONGEST_PAUSE_SECONDS = 300
 _DEATHS_WITHOUT_PAUSE = 2
+_MOST_TRIES_WHEN_STALE = 3
 _START_SECONDS = 5
 """How long a new run is left to the program that created it, which is about to take its lease."""
 
@@ -133,10 +134,14 @@ class Worker:
 
     def _resume(self, run: Run, heads: dict[str, bytes]) -> None:
         history = history_of(run)
-        while True:
+        for tries in itertools.count(1):
             try:
                 drive(self._workflow, run, MAIN, self._options, Bridge(), functools.partial(_unchanged, run, heads))
                 return
+            except StaleSnapshot:  # somebody committed during a step, which can run again on the new head
+                if tries >= _MOST_TRIES_WHEN_STALE:
+                    raise
+                heads = history.repository.heads()
             except InvalidState as error:
                 # An answer did not fit. Left failed, the run would never be ready for the next one.
                 before, heads = heads, history.repository.heads()
