@@ -65,6 +65,7 @@ class Context(ModelAccess):
         creative_paths: dict[Path, str],
         key_seed: str,
         deps: Any,
+        keeps_edits: bool = False,
     ) -> None:
         self._options = options
         self._draft = draft
@@ -72,6 +73,7 @@ class Context(ModelAccess):
         self._creative_paths = creative_paths
         self._key_seed = key_seed
         self._deps = deps
+        self._keeps_edits = keeps_edits
         self._lock = threading.RLock()
         self._reads: dict[Path, None] = {}
         self._edits: list[Edit] = []
@@ -266,7 +268,8 @@ class Context(ModelAccess):
         with self._lock:
             apply_edit(self._draft, edit)
             verb, path, value = edit
-            self._edits.append((verb, path, to_plain(value)))
+            if self._keeps_edits:
+                self._edits.append((verb, path, to_plain(value)))
             if verb == "set":
                 self._own[path] = None
 

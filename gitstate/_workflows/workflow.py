@@ -301,6 +301,7 @@ class Workflow(Bindable[P]):
                     branch=branch,
                 ) from None
             check_file_options(history_of(run), history_of(run).head(MAIN), options.files)
+            history_of(run).settle()
             if prepare:
                 prepare()
             driver = Driver(run, branch, options, bridge, self._declared)

@@ -65,10 +65,13 @@ class Processes:
 def post(address, path):
     """As a browser would, it sends the request again until an answer comes."""
     while True:
-        with contextlib.closing(http.client.HTTPConnection(*address, timeout=120)) as connection:
-            with contextlib.suppress(ConnectionError, http.client.HTTPException, ValueError):
-                connection.request("POST", path)
-                return json.load(connection.getresponse())
+        connection = http.client.HTTPConnection(*address, timeout=120)
+        with (
+            contextlib.closing(connection),
+            contextlib.suppress(ConnectionError, http.client.HTTPException, ValueError),
+        ):
+            connection.request("POST", path)
+            return json.load(connection.getresponse())
 
 
 def customer(store, address, name, kind):

@@ -38,6 +38,8 @@ class Task:
     creative_paths: dict[Path, str]
     key_seed: str
     deps: Any
+    is_remote: bool = False
+    """It runs on a copy of the state, so its edits are sent back."""
 
 
 @dataclass(kw_only=True)
@@ -85,7 +87,15 @@ def attempt_step(
 ) -> Result:
     options, result = task.options, Result(draft=draft)
     recorder = Recorder(source, task.policy, notify, bridge.is_stopped, files)
-    ctx = Context(options, draft, recorder, creative_paths=task.creative_paths, key_seed=task.key_seed, deps=task.deps)
+    ctx = Context(
+        options,
+        draft,
+        recorder,
+        creative_paths=task.creative_paths,
+        key_seed=task.key_seed,
+        deps=task.deps,
+        keeps_edits=task.is_remote,
+    )
     args, kwargs = recorder.to_agent.value(private((task.args, task.kwargs)))
     try:
         try:

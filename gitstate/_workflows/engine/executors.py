@@ -7,6 +7,7 @@ import pickle
 import secrets
 import sys
 from collections.abc import Callable, Iterable, Sequence
+from dataclasses import replace
 from typing import Any, NamedTuple, Protocol
 
 from gitstate._errors import InvalidArgument, InvalidState
@@ -56,7 +57,7 @@ def run_remotely(
     notify: Callable[[EventKind, Any], None],
     allow_effects: bool,
 ) -> Result:
-    job = task, _visible_state(task, draft), reusable, allow_effects
+    job = replace(task, is_remote=True), _visible_state(task, draft), reusable, allow_effects
     try:
         # The nonce keeps Dask from taking a retry for a task that it has already done.
         report: _Report = executor.submit(_work, _pickled(job, task), secrets.token_hex(8)).result()
