@@ -9,7 +9,7 @@ from typing import Any
 
 from fastapi import FastAPI
 
-from gitstate_daemon import events, files, queries, reads, writes
+from gitstate_daemon import events, files, queries, reads, recordings, writes
 from gitstate_daemon.failures import handle_failures
 from gitstate_daemon.service import Service
 
@@ -38,6 +38,7 @@ def make_app(service: Service, *, api: bool = True) -> FastAPI:
         if api:
             service.workers.keep_one_ready()
         yield
+        await app.state.recordings.close_all()
         await service.workers.close()
 
     app = _App(
@@ -53,7 +54,8 @@ def make_app(service: Service, *, api: bool = True) -> FastAPI:
         telemetry={"tracing": False, "metrics": False, "logs": False, "auto_configure": False},
     )
     app.state.service = service
+    app.state.recordings = recordings.Recordings(service.store)
     handle_failures(app)
-    for module in (writes, reads, files, queries, events) if api else ():
+    for module in (writes, reads, files, queries, events, recordings) if api else ():
         app.include_router(module.router)
     return app

@@ -19,19 +19,19 @@ from gitstate._values.decisions import DECISIONS, decision_entry, overwrites_dec
 from gitstate._values.paths import brief, describe_path, parse_path
 from gitstate._values.rules import normalise_rules
 from gitstate._values.tagged import dumps, tag, untag
+from gitstate_daemon.mcp_explain import ExplainingTools, Revision, RunName
 from gitstate_daemon.operations import log_page
 
 _INSTRUCTIONS = """\
 gitstate keeps the shared state of a task as a run: a history of frozen snapshots, each named by a hash.
 Read a snapshot, do your work, then commit with that snapshot's hash as `base`. If another agent got there first, the
 commit is refused as stale: read again and redo the work. To work beside others, commit to a branch of your own and
-merge it. A path is keys joined by slashes, such as outputs/plan or notes/0."""
+merge it. A path is keys joined by slashes, such as outputs/plan or notes/0.
+To find out why a run went wrong, compare it with a good one or blame a value, then read that step's calls."""
 
 _LARGEST_READ = 100_000
 _MOST_KEYS_SHOWN = 50
 
-RunName = Annotated[str, Field(description="The run's name.")]
-Revision = Annotated[str, Field(description="A branch, a snapshot's hash, a step's name, or a number such as v2.")]
 Base = Annotated[str, Field(description="The hash of the snapshot that you read: `id` in the last result.")]
 Target = Annotated[str | None, Field(description="Default: the base's branch. A new branch starts at the base.")]
 RequestId = Annotated[str | None, Field(description="Any unique text. Repeating a call with it writes nothing twice.")]
@@ -216,6 +216,8 @@ def make_server(store: Store, agent: str) -> MCPServer:
     server = _Server("gitstate", instructions=_INSTRUCTIONS, version=version, log_level="WARNING")
     tools = _Tools(store, check_name(agent, "an agent"))
     reading: list[_Tool] = [tools.list_runs, tools.read, tools.log, tools.diff]
+    explaining = ExplainingTools(store)
+    reading += [explaining.calls, explaining.blame, explaining.compare]
     writing: list[_Tool] = [tools.create, tools.commit, tools.decide, tools.branch, tools.merge]
     for tool in reading + writing:
         hints = ToolAnnotations(read_only_hint=tool in reading, destructive_hint=False, open_world_hint=False)

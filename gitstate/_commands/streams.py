@@ -86,12 +86,9 @@ class Output(_Pump):
         return self._is_terminal
 
     def finish(self) -> str:
-        """The tail, once the command has ended. A line that was cut is left out, since it may hold half a secret."""
+        """The tail, once the command has ended."""
         self._stop()
-        tail = self._tail[-KEPT_OF_OUTPUT:]
-        if len(self._tail) > KEPT_OF_OUTPUT:
-            tail = tail.partition(b"\n")[2] or tail[256:]
-        return tail.decode(errors="replace")
+        return tail_of(self._tail)
 
     def _move(self) -> None:
         while self._await(self._source, select.POLLIN):
@@ -155,6 +152,14 @@ class Input(_Pump):
         while rest and self._await(self._sink, select.POLLOUT):
             with contextlib.suppress(BlockingIOError):
                 rest = rest[os.write(self._sink, rest[:_READ]) :]
+
+
+def tail_of(output: bytes) -> str:
+    """A line that was cut is left out, since it may hold half a secret."""
+    tail = output[-KEPT_OF_OUTPUT:]
+    if len(output) > KEPT_OF_OUTPUT:
+        tail = tail.partition(b"\n")[2] or tail[256:]
+    return tail.decode(errors="replace")
 
 
 def _kind_of_input() -> str:

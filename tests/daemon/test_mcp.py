@@ -66,7 +66,8 @@ def test_each_tool_and_argument_is_described_and_in_the_manual(server, request):
 
     async def conversation(client, call):
         tools = (await client.list_tools()).tools
-        assert {tool.name for tool in tools if tool.annotations.read_only_hint} == {"list_runs", "read", "log", "diff"}
+        reading = {tool.name for tool in tools if tool.annotations.read_only_hint}
+        assert reading == {"list_runs", "read", "log", "diff", "calls", "blame", "compare"}
         for tool in tools:
             assert tool.description and f"| `{tool.name}` |" in manual
             assert all(argument["description"] for argument in tool.input_schema["properties"].values())
@@ -120,3 +121,24 @@ def test_nothing_that_a_model_sends_is_dropped_or_loses_decisions(store, server)
     converse(server, conversation)
     assert [entry["name"] for entry in store.open("r").head().get("decisions")] == ["main", "side"]
     assert store.open("r").head().get("a", None) is None
+
+
+def test_an_agent_finds_why_two_runs_differ(store, server):
+    prompt = [{"role": "system", "content": "x" * 500_000}, {"role": "user", "content": "Which queue?"}]
+    for name, queue in (("good", "billing"), ("bad", "sales")):
+        call = {"name": "llm", "request": {"model": "m", "messages": prompt}, "response": queue}
+        store.create(name).commit("main", "triage", set={"queue": queue}, calls=[call, {"name": "log", "request": 1}])
+
+    async def conversation(client, call):
+        first = (await call("compare", run="good", other_run="bad"))["first"]
+        assert (first["step"], first["cause"]) == ("triage", "model_answer")
+        blamed = await call("blame", run="bad", path="queue")
+        assert (blamed["value"], blamed["step"]["snapshot"]) == ("sales", first["b"]["snapshot"])
+        shown = await call("calls", run="bad", revision=blamed["step"]["snapshot"])
+        model, tool = shown["calls"]
+        assert (model["messages"][1]["text"], model["answer"]["text"], tool["request"]) == ("Which queue?", "sales", 1)
+        assert "characters left out" in model["messages"][0]["text"] and len(json.dumps(shown)) < 60_000
+        assert (await call("calls", run="bad", messages=0))["calls"][0]["earlier_messages"] == 2
+        assert (await call("blame", fails=True, run="bad", path="nothing"))["code"] == "path_not_found"
+
+    converse(server, conversation)

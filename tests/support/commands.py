@@ -54,6 +54,9 @@ class Client:
         response = self.open(self.execution.base_urls[variable] + path, body, **options).getresponse()
         return response.status, response.read()
 
+    def stream(self, body):
+        return self.open(self.execution.base_urls["OPENAI_BASE_URL"] + "/chat/completions", {**body, "stream": True})
+
     def chat(self, *messages, status=200, headers=None, **settings):
         messages = [{"role": "user", "content": each} if isinstance(each, str) else each for each in messages]
         found, body = self.post("/chat/completions", {"model": "m", "messages": messages, **settings}, headers=headers)
