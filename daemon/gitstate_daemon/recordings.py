@@ -45,7 +45,9 @@ class OpenRecording(Body):
     stub_tools: Annotated[list[str], Field(description="Tools that get their recorded result anyway.")] = Field([])
     masks: Annotated[list[str], Field(description="Regular expressions for text to disregard.")] = Field([])
     idle_seconds: Annotated[float, Field(gt=0, le=1e7, description="Unused this long, it closes as failed.")] = 3600
-    request_id: Annotated[str | None, Field(description="A retry with it gets the same one, while that is open.")] = None
+    request_id: Annotated[str | None, Field(description="A retry with it gets the same one, while that is open.")] = (
+        None
+    )
 
 
 class CloseRecording(Body):

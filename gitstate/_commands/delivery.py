@@ -33,11 +33,11 @@ def forward(
     """`check` sees the whole response before the command gets any part that asks for a tool, and may raise."""
     try:
         wire = _send(exchange, url)
-    except ModelError:
-        if exchange.left.is_set():
-            error = ModelError("The command hung up before the model had answered.", reason="left")
+    except ModelError as failure:
+        left = ModelError("The command hung up before the model had answered.", reason="left")
+        error = left if exchange.left.is_set() else failure
         ticket.fail(error)
-        _send_failure(exchange, error.message, error.details, {})
+        _send_failure(exchange, str(error), error.details, {})
         return
     headers = {name: value for name, value in wire.headers.items() if name != "content-encoding"}
     if wire.streaming:
@@ -109,6 +109,8 @@ def _stream(exchange: Exchange, feed: LiveFeed | RecordedFeed, check: Callable[[
     held: list[bytes] = []
     is_whole = False
     with contextlib.suppress(ModelError):
+        if isinstance(feed, LiveFeed) and not check:
+            wait(feed.relay(exchange.send_chunk))
         while event := wait(feed.next()):
             if held or (check and asks_for_tool(event)):
                 held.append(event.encode())

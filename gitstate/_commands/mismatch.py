@@ -115,9 +115,7 @@ def _line_masks(old: str, new: str) -> Iterator[str]:
     )
     start = old.rfind(" ", 0, max(0, start - _LONGEST_MASK)) + 1
     a, b = (line[start:].split(" ")[:500] for line in (old, new))
-    for tag, i, i_end, j, j_end in difflib.SequenceMatcher(None, a, b, autojunk=False).get_opcodes():
-        if tag == "equal":
-            continue
+    for i, i_end, j, j_end in _changed_runs(a, b):
         before, was, now = " ".join(a[max(0, i - 2) : i]), " ".join(a[i:i_end]), " ".join(b[j:j_end])
         lead = f"{_general(before)} " if before else ""
         if was and re.fullmatch(_general(was), now):
@@ -126,6 +124,17 @@ def _line_masks(old: str, new: str) -> Iterator[str]:
             yield f"{lead.rstrip() or '^'}.*?{_general(a[i_end])}"
         else:
             yield f"{lead.rstrip()}.*" if lead else f"^({_escaped(was)}|{_escaped(now)})$"
+
+
+def _changed_runs(a: list[str], b: list[str]) -> list[tuple[int, int, int, int]]:
+    """Runs that are close become one, or the words that lead to the second would already be masked."""
+    runs: list[tuple[int, int, int, int]] = []
+    for tag, i, i_end, j, j_end in difflib.SequenceMatcher(None, a, b, autojunk=False).get_opcodes():
+        if tag != "equal" and runs and i - runs[-1][1] < 3:
+            runs[-1] = runs[-1][0], i_end, runs[-1][2], j_end
+        elif tag != "equal":
+            runs.append((i, i_end, j, j_end))
+    return runs
 
 
 def _general(text: str) -> str:

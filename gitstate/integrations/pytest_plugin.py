@@ -40,7 +40,7 @@ def assert_replays(tmp_path: pathlib.Path) -> Callable[..., Replay]:
 
     The agent is a workflow, or a command as a list of words or as one line. The recording is a `Run` or the path of a
     bundle. `branch=` and `deps=` go to `Workflow.replay`, and `functions=` and `redact=` to the store that a bundle
-    is imported into. A command also takes `run_tools=`, `stub_tools=`, `masks=`, `cwd=`, and variables to add in `env=`.
+    is imported into. A command also takes `run_tools=`, `stub_tools=`, `masks=`, `cwd=`, and more variables in `env=`.
     """
     from gitstate._errors import EffectBlocked, ReplayDivergence
     from gitstate._sharing.bundles import import_run

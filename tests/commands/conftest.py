@@ -27,4 +27,6 @@ def replaying(store, options):
 
 @pytest.fixture
 def forking(store, options):
-    return lambda at, branch="b", **given: client_of(open_fork(store, store.open("r"), at, branch, (), options(**given)))
+    return lambda at, branch="b", **given: client_of(
+        open_fork(store, store.open("r"), at, branch, (), options(**given))
+    )

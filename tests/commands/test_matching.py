@@ -91,11 +91,16 @@ def test_randomised_fields_and_generated_ids_are_disregarded(recording, replayin
         random = {"prompt_cache_key": uuid.uuid4().hex, "user": str(id(client)), "metadata": {"at": file}}
         asking = client.chat(f"Read {file}", **random)
         assert json.loads(asking["tool_calls"][0]["function"]["arguments"]) == {"path": file}
-        assert (text := client.tool("read", {"path": file}, f"{file} is empty")) == f"{file} is empty"
+        text = client.tool("read", {"path": file}, f"{file} is empty")
+        assert text == f"{file} is empty"
         client.chat(f"Read {file}", asking, *results(asking, text), ending, **random)
 
     def read_it(body):
-        return "ok" if body["messages"][1:] else Answer(tool_calls=[("read", {"path": body["messages"][0]["content"][5:]})])
+        return (
+            "ok"
+            if body["messages"][1:]
+            else Answer(tool_calls=[("read", {"path": body["messages"][0]["content"][5:]})])
+        )
 
     model.respond = read_it
     for execution in (recording, replaying):

@@ -10,7 +10,8 @@ import termios
 
 import pytest
 
-from gitstate._storage import failpoints
+from gitstate._commands.options import Options
+from gitstate._commands.running import record, replay
 from support.cli import cli, command_line
 from support.commands import AGENT, clean_environment, shop, step_names
 
@@ -111,3 +112,23 @@ def test_input_is_recorded_and_fed_to_a_replay_unless_it_is_given_its_own(start,
     assert store.open("r").head().get("outputs/stdout") == "first\n"
     assert start(code, ("replay", "r")).communicate()[0].endswith("\nfirst\n")
     assert start(code, ("replay", "r"), stdin=subprocess.PIPE).communicate("second\n")[0].endswith("\nsecond\n")
+
+
+@pytest.mark.parametrize("frees_up", [False, True])
+def test_when_the_disk_fills_the_agent_goes_on_and_the_run_says_so(store, model, tmp_path, monkeypatch, frees_up):
+    write = os.pwrite
+
+    def refuse(*arguments):
+        if len(model.requests) == 2 or (len(model.requests) == 3 and not frees_up):
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return write(*arguments)
+
+    model.respond = shop
+    options = Options(environ=clean_environment(model, STREAM="1"), folder=str(tmp_path), quiet=True)
+    with monkeypatch.context() as patch:
+        patch.setattr(os, "pwrite", refuse)
+        outcome = record(store, "r", AGENT, options)
+    assert (outcome.exit_code, outcome.stdout) == (0, 'Done: {"stock": 3}\n') and "No space left" in outcome.incomplete
+    assert step_names(outcome.run) == ["model", "lookup", *["model", "exit"] * frees_up]
+    assert outcome.run.status() == "failed" and outcome.run.verify().ok
+    assert replay(store, outcome.run, AGENT, options).error

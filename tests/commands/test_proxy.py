@@ -1,7 +1,6 @@
 """The proxy: streams, retries, errors, other endpoints, keys, and where it forwards."""
 
 import json
-import pathlib
 import socket
 import subprocess
 import threading
@@ -12,9 +11,9 @@ import gitstate
 from gitstate._commands.upstreams import find_upstreams
 from gitstate._recording.protocols.sse import EventParser
 from support.commands import KEY, step_names
+from support.exchanges import FILES, answer, load
 from support.model import Answer, mock_model
 
-EXCHANGES = pathlib.Path(__file__).resolve().parents[3] / "shared/data/exchanges"
 HI = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
 
 
@@ -27,28 +26,26 @@ def meaning(kind, body):
     return list(EventParser().feed(body + b"\n\n")) if "event-stream" in kind else json.loads(body)
 
 
-@pytest.mark.skipif(not EXCHANGES.is_dir(), reason="the vendors' recorded traffic is not beside this checkout")
-@pytest.mark.parametrize("protocol", ["openai-chat", "openai-responses", "anthropic", "gemini"])
+@pytest.mark.parametrize("protocol", FILES)
 def test_real_traffic_passes_through_and_replays(recording, replaying, model, store, protocol):
-    exchanges = [json.loads(line) for line in (EXCHANGES / f"{protocol}.jsonl").read_bytes().splitlines()]
+    exchanges = load(protocol)
 
-    def send_all(client):
+    def send_all(client, read=lambda kind, body: body):
         for exchange in exchanges:
             status, body = client.post(exchange["path"], exchange["request"], "VENDOR_URL")
-            assert status == exchange["status"]
-            kind = exchange["content_type"]
-            assert meaning(kind, body) == meaning(kind, exchange["response"].encode()), exchange["source"]
+            kind, sent = exchange["content_type"], exchange["response"].encode()
+            assert (status, read(kind, body)) == (exchange["status"], read(kind, sent)), exchange["source"]
 
-    for each in exchanges:
-        headers = {"content-type": each["content_type"]}
-        model.script(Answer(status=each["status"], body=each["response"].encode(), headers=headers))
+    model.script(*map(answer, exchanges))
     with recording(upstreams=[f"VENDOR_URL={model.origin}"]) as client:
         send_all(client)
-    assert [(request.path, request.body) for request in model.requests] == [(e["path"], e["request"]) for e in exchanges]
+    assert [(request.path, request.body) for request in model.requests] == [
+        (e["path"], e["request"]) for e in exchanges
+    ]
     names = step_names(store.open("r"))
     assert names.count("model") == len(exchanges) and len(names) > len(exchanges) + 5, "tools have steps too"
     with replaying(run_tools=["all"]) as client:
-        send_all(client)
+        send_all(client, meaning)
     assert client.outcome.error is None and len(model.requests) == len(exchanges)
 
 
@@ -105,7 +102,11 @@ def test_an_sdks_retries_make_one_step(recording, replaying, model, store):
     with recording() as client:
         work(client)
     steps = [snapshot.step for snapshot in reversed(store.open("r").log())][1:-1]
-    assert [(step.kind, step.meta.get("attempts")) for step in steps] == [("step", None), ("failure", 3), ("failure", None)]
+    assert [(step.kind, step.meta.get("attempts")) for step in steps] == [
+        ("step", None),
+        ("failure", 3),
+        ("failure", None),
+    ]
     with replaying() as client:
         work(client)
     assert client.outcome.error is None and len(model.requests) == 7

@@ -5,6 +5,7 @@ from __future__ import annotations
 import collections
 import contextlib
 import threading
+from collections.abc import Callable
 from typing import Any
 
 from gitstate._errors import ModelError, ReplayDivergence
@@ -48,6 +49,24 @@ class LiveFeed:
         to_agent = ticket.recorder.to_agent
         self._mapping = MappedEvents(to_agent.value) if to_agent.pattern else None
         self._mapped: collections.deque[Event] = collections.deque()
+        self._send: Callable[[bytes], None] | None = None
+        self._unsent: list[bytes] = []
+        self._is_ending = False
+
+    def relay(self, send: Callable[[bytes], None]) -> Job[None]:
+        """In place of `next`: hand the stream to `send` in the very bytes that came, unless it is mapped."""
+        self._send = None if self._mapping else send
+        try:
+            while event := (yield from self.next()):
+                if self._mapping:
+                    send(event.encode())
+        finally:
+            self._send_on()
+
+    def _send_on(self) -> None:
+        if self._send and (data := b"".join(self._unsent)):
+            self._send(data)
+        self._unsent.clear()
 
     def next(self) -> Job[Event | None]:
         if self._mapping is None:
@@ -64,6 +83,7 @@ class LiveFeed:
             return self._last.popleft()
         event = yield from self._next()
         if event and event.ends_answer:
+            self._is_ending = True
             # A stream that breaks from here on has given its answer, and the record says that it broke.
             with contextlib.suppress(ModelError):
                 while later := (yield from self._next()):
@@ -74,12 +94,15 @@ class LiveFeed:
 
     def _next(self) -> Job[Event | None]:
         while not self._arrived and not self._ended:
+            if not self._is_ending:
+                self._send_on()
             try:
                 data = yield from self._wire.read()
             except ModelError as error:
                 self._broken = error
                 self._end({"end": "broken", "error": error.message, "hint": error.hint, "details": error.details})
                 raise
+            self._unsent.append(data)
             self._arrived.extend(self._parser.feed(data))
             if not data:
                 self._end({"end": "closed"})
@@ -89,6 +112,9 @@ class LiveFeed:
         if event.is_error:
             event = parse_event(event.name, self._wire.clean(event.text))
         self._given.append(event)
+        if event.is_last and self._arrived and self._arrived[0].is_last:  # some servers close a stream twice
+            self._last.append(self._arrived.popleft())
+            self._given.append(self._last[-1])
         if event.is_last or event.is_error:
             self._end({"end": "closed"})
         return event
