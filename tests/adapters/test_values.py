@@ -114,6 +114,10 @@ def test_the_recorded_result_is_readable_json():
     assert Encoder().encode(Leg(Point(1, b""), Sky.CLEAR))[0] == {"start": {"x": 1, "y": ""}, "sky": "clear"}
 
 
+def test_bytes_that_are_text_are_stored_as_text_so_that_redaction_sees_them():
+    assert Encoder().encode([b"key=hunter2", b"\xff"])[0] == ["key=hunter2", "/w=="]
+
+
 def test_a_model_serialises_as_it_did():
     page = Page(url="https://example.com/a", timesSeen=2)
     assert again(page).model_dump_json(exclude_unset=True) == page.model_dump_json(exclude_unset=True)

@@ -53,7 +53,8 @@ def _scalar(data: Any, shape: Any) -> Any:
     if kind in ("int", "float"):
         return int(data, 16) if kind == "int" else float(data)
     if kind in ("bytes", "bytearray"):
-        return (bytes if kind == "bytes" else bytearray)(base64.b64decode(data, validate=True))
+        content = data.encode() if shape.get("is_text") else base64.b64decode(data, validate=True)
+        return content if kind == "bytes" else bytearray(content)
     if kind == "text" and shape["name"] in FROM_TEXT[shape["module"]]:
         return getattr(importlib.import_module(shape["module"]), shape["name"])(data)
     if kind == "timedelta":

@@ -89,7 +89,10 @@ class Encoder:
             data, shape = self.encode(value.value)
             return data, {"kind": "enum", "class": name_of(kind), "name": value.name, "value": shape}
         if kind is bytes or kind is bytearray:
-            return base64.b64encode(value).decode(), {"kind": name}
+            try:  # as text it can be read, compared and redacted
+                return value.decode(), {"kind": name, "is_text": True}
+            except UnicodeDecodeError:
+                return base64.b64encode(value).decode(), {"kind": name}
         if name in FROM_TEXT.get(package, ()):
             return str(value), {"kind": "text", "module": package, "name": name}
         if package == "datetime" and name == "timedelta":
