@@ -68,6 +68,8 @@ def _explained(error: Exception, from_user: bool) -> GitStateError:
     if from_user:
         message = error.msg if isinstance(error, SyntaxError) else str(error)
         return StepFailed(f"{type(error).__name__}: {message}".removesuffix(": "), type=type(error).__name__)
+    if isinstance(error, MemoryError):
+        return StorageError("There is not enough memory.", "Free some or raise the limit (ulimit -v), then try again.")
     if isinstance(error, OSError):
         return StorageError(f"{error.strerror or error}{f': {error.filename}' if error.filename else ''}.")
     note(text("".join(traceback.format_exception(error))).rstrip())

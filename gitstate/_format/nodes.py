@@ -34,6 +34,8 @@ Node: TypeAlias = Any
 """A `Stored`, or a plain value that has been read out of a file or not yet written to one."""
 
 Reader: TypeAlias = Callable[[bytes, int], bytes]
+ReadAhead: TypeAlias = Callable[[list[bytes]], None]
+"""Told of blobs that are about to be read."""
 
 
 def _decode_folder(data: bytes) -> dict[str, Stored]:
@@ -59,8 +61,9 @@ _folders: Memo[Mapping[str, Stored]] = Memo()
 class Objects:
     """Reads a run's objects, and holds new ones until they are committed."""
 
-    def __init__(self, read: Reader) -> None:
+    def __init__(self, read: Reader, read_ahead: ReadAhead | None = None) -> None:
         self._read = read
+        self.read_ahead = read_ahead
         self._new: dict[bytes, GitObject] = {}
         self._new_folders: dict[bytes, Mapping[str, Stored]] = {}
         self._read_folders: Memo[Mapping[str, Stored]] = Memo()

@@ -37,6 +37,8 @@ from gitstate._values.plain import MAX_DEPTH
 # A load that has read this much has its tree measured, and stops if that unfolds past the allowance.
 _READ_UNMEASURED, _FREE_UNFOLDING = 32 << 20, 2 << 30
 
+_PARTS_READ_AHEAD = 128
+
 _stems_by_key: Memo[dict[str, str]] = Memo()
 
 
@@ -234,19 +236,32 @@ class TreeReader:
 
     def _load_list(self, folder: Stored, depth: int) -> list[Any]:
         items: list[Any] = []
+        parts = self._parts_in_order(folder)
+        while some := list(itertools.islice(parts, _PARTS_READ_AHEAD)):
+            if self.objects.read_ahead:
+                self.objects.read_ahead([part.node.id for _, part in some if part.node.kind != FOLDER])
+            for within, part in some:
+                try:
+                    if part.is_item:
+                        items.append(self.load(part.node, depth + 1))
+                    else:
+                        items += parse_items(self._read(part.node.id), by_hand=self._by_hand)
+                except CorruptRun as error:
+                    raise relocate(error, _joined(within, part.stem, part.node)) from None
+        return items
+
+    def _parts_in_order(self, folder: Stored) -> Iterator[tuple[str, lists.Part]]:
+        """A list's pages and large items, each with the folder that it is in."""
         stack = [("", 0, lists.Part(0, "", folder, False))]
         while stack:
-            name, level, part = stack.pop()
+            within, level, part = stack.pop()
             self._spend()
-            with inside(name):
-                if part.is_item:
-                    items.append(self.load(part.node, depth + 1))
-                elif part.is_group:
-                    below = reversed(lists.parts(self.objects, part.node, level))
-                    stack += [(_joined(name, p.stem, p.node), level + 1, p) for p in below]
-                else:
-                    items += parse_items(self._read(part.node.id), by_hand=self._by_hand)
-        return items
+            if part.is_group:
+                name = _joined(within, part.stem, part.node)
+                with inside(name):
+                    stack += [(name, level + 1, p) for p in reversed(lists.parts(self.objects, part.node, level))]
+            else:
+                yield within, part
 
     def _load_buckets(self, folder: Stored, depth: int) -> dict[str, Any]:
         found: dict[str, Any] = {}

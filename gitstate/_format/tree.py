@@ -23,6 +23,7 @@ from gitstate._format.nodes import (
     WIDE_MARK,
     Node,
     Objects,
+    ReadAhead,
     Reader,
     Stored,
     malformed,
@@ -57,8 +58,8 @@ class Tree(TreeReader):
     `family` arguments say roughly where a value stands, to help packing. They never affect an id.
     """
 
-    def __init__(self, read: Reader, *, cut_text: bool = False) -> None:
-        super().__init__(Objects(read))
+    def __init__(self, read: Reader, *, cut_text: bool = False, read_ahead: ReadAhead | None = None) -> None:
+        super().__init__(Objects(read, read_ahead))
         self._cut_text = cut_text
 
     @classmethod

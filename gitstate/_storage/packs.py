@@ -12,7 +12,7 @@ from gitstate._storage import disk
 from gitstate._storage.failpoints import Point, reach
 from gitstate._storage.locks import create_marked, is_marked
 from gitstate._storage.packfile import DamagedPack, Index, PackWriter
-from gitstate._storage.unpacking import read_object
+from gitstate._storage.unpacking import read_object, read_whole_blob
 
 MERGE_AT = 6
 """This many packs of about one size become one."""
@@ -24,6 +24,7 @@ MAX_PACKS = 32
 
 # Indexing an object takes about as long as copying this many bytes for each byte of its index entry.
 _INDEX_WEIGHT = 16
+_INDEX_BYTES_A_PAGE = 32 << 10
 _MOST_REMEMBERED = 20_000
 _SMALLEST_TIER = 64 << 10
 _DAMAGED = ".damaged"
@@ -70,6 +71,21 @@ class Packs:
                     with open(f"{self.folder}/{name}.pack", "rb", buffering=0) as file:
                         return read_object(file.fileno(), index, id)
         return None
+
+    def read_pages(self, ids: Collection[bytes]) -> dict[bytes, bytes]:
+        """Those of the blobs that can be had quickly. A pack whose index is larger than they are is passed over."""
+        found: dict[bytes, bytes] = {}
+        wanted = list(ids)
+        for name in self.names():
+            with suppress(DamagedPack, OSError):
+                if not wanted or os.stat(f"{self.folder}/{name}.idx").st_size > len(ids) * _INDEX_BYTES_A_PAGE:
+                    continue
+                index = self.index(name)
+                if listed := [id for id in wanted if id in index]:
+                    with open(f"{self.folder}/{name}.pack", "rb", buffering=0) as file:
+                        found |= {id: data for id in listed if (data := read_whole_blob(file.fileno(), index, id))}
+                    wanted = [id for id in wanted if id not in found]
+        return found
 
     def lacks_an_index(self) -> bool:
         files = set(disk.names(self.folder))

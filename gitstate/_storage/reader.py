@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from contextlib import closing
 
 from gitstate._storage import disk, live, loose
@@ -42,6 +42,11 @@ class Reader:
             if typed_data or not Packs(self._root).ids(id.hex()):
                 return typed_data
         return open_packs.read(self._root, id, version, live_packs)
+
+    def read_pages(self, ids: Collection[bytes]) -> dict[bytes, bytes]:
+        packs = Packs(self._root)
+        packs.live = self._contents.live_packs
+        return packs.read_pages(ids)
 
     def read_slowly(self, id: bytes) -> tuple[int, bytes] | None:
         """For when libgit2 has failed: any sound copy, here or in a repository that lends its objects."""

@@ -16,7 +16,7 @@ from pathlib import Path
 from typing import TypeVar
 
 from gitstate._errors import CorruptRun, GitStateError, RunBusy, RunNotFound, StorageError
-from gitstate._format.objects import COMMIT, TYPE_NAMES, GitObject
+from gitstate._format.objects import BLOB, COMMIT, TYPE_NAMES, GitObject
 from gitstate._storage import cache, disk, layout, locks, recovery, stale_refs
 from gitstate._storage.journal import NAME as JOURNAL
 from gitstate._storage.journal import Journal, read_records
@@ -29,6 +29,7 @@ from gitstate._storage.transaction import Transaction
 from gitstate._storage.writer import Writer
 
 _Refs = TypeVar("_Refs")
+_MANY = 8
 _HEX_PREFIX = re.compile(r"[0-9a-f]{4,40}")
 _REPAIR = "Run `gitstate verify --repair` on this run, or restore it from a copy."
 
@@ -241,6 +242,14 @@ class Repository:
             self._check_current()
             raise CorruptRun(f"The object {id.hex()} in {self._root} is missing or damaged.", _REPAIR)
         return found
+
+    def read_ahead(self, ids: Sequence[bytes]) -> None:
+        """These blobs are about to be read. Many are fetched faster together."""
+        token = self._cache_token
+        if len(ids) >= _MANY and len(missing := [id for id in ids if not cache.objects.get((token, id))]) >= _MANY:
+            with suppress(OSError, MemoryError):  # each is then read by itself, which says what is wrong
+                for id, data in self._reader.read_pages(missing).items():
+                    cache.objects.put((token, id), (BLOB, data))
 
     def find(self, hex_prefix: str) -> list[bytes]:
         """The ids of the commits that start so."""

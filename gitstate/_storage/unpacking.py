@@ -1,19 +1,23 @@
 """Reading one object out of one pack, as gitformat-pack(5) describes.
 
-libgit2 is much faster, but it picks the pack itself and gives one answer for damage and for a lack of memory or
-descriptors. This reader is asked when it matters which copy is sound, or why none could be read.
+libgit2 follows deltas much faster, but it picks the pack itself, gives one answer for damage and for a lack of memory
+or descriptors, and inflates at half the speed of libdeflate. This reader is asked when it matters which copy is sound,
+or why none could be read, and for the many whole pages of a long list.
 """
 
 from __future__ import annotations
 
+import functools
 import os
 import zlib
+from collections.abc import Callable
 
-from gitstate._format.objects import object_id
+from gitstate._format.objects import BLOB, object_id
 from gitstate._storage.packfile import OFFSET_DELTA, DamagedPack, Index
 
 _REFERENCE_DELTA = 7
 _LONGEST_HEADER = 40
+_LARGEST_PAGE, _MOST_GROWTH = 64 << 10, 64
 _MOST_READ_AT_ONCE = 1 << 20
 
 
@@ -37,6 +41,43 @@ def read_object(fd: int, index: Index, id: bytes) -> tuple[int, bytes]:
     except (LookupError, OverflowError, zlib.error):
         pass
     raise DamagedPack
+
+
+def read_whole_blob(fd: int, index: Index, id: bytes) -> bytes | None:
+    """A blob of a page's size that is stored as no delta. None for any other, and for a damaged one."""
+    try:
+        type, size, start, _ = _read_header(fd, index, index.offset(id))
+        if type != BLOB or size > _LARGEST_PAGE:
+            return None
+        # Without zlib's header and checksum: the id is checked instead.
+        data = _inflater()(os.pread(fd, size + _MOST_GROWTH, start + 2), size)
+    except (DamagedPack, LookupError, OverflowError):
+        return None
+    return data if object_id(BLOB, data) == id else None
+
+
+@functools.cache
+def _inflater() -> Callable[[bytes, int], bytes]:
+    """Inflates the raw stream that its input starts with, to that size. Gives nothing if it cannot."""
+    try:
+        import deflate
+    except ImportError:  # on a platform for which it has no wheel
+        return _inflate_with_zlib
+
+    def inflate(stored: bytes, size: int) -> bytes:
+        try:
+            return bytes(deflate.deflate_decompress(stored, size))
+        except deflate.DeflateError:
+            return b""
+
+    return inflate
+
+
+def _inflate_with_zlib(stored: bytes, size: int) -> bytes:
+    try:
+        return zlib.decompressobj(-zlib.MAX_WBITS).decompress(stored, size + 1)
+    except zlib.error:
+        return b""
 
 
 def base_of(fd: int, index: Index, offset: int) -> int | None:

@@ -116,7 +116,7 @@ class History:
 
     def tree(self) -> Tree:
         """A workspace for one operation. Nodes made in it mean nothing in another until they are committed."""
-        return Tree(self.repository.read)
+        return Tree(self.repository.read, read_ahead=self.repository.read_ahead)
 
     @contextmanager
     def locked(self) -> Iterator[None]:

@@ -24,6 +24,7 @@ from gitstate._values.plain import utf8
 _TAGS = frozenset({"$bytes", "$float", "$int", "$str", "$object"})
 _SURROGATE = re.compile("[\ud800-\udfff]")
 _MAX_LITERAL_BITS = 1024
+_WORTH_A_FASTER_PARSER = 2048
 _CONSTANTS = {None: "null", True: "true", False: "false"}
 
 _compact = json.JSONEncoder(ensure_ascii=False, check_circular=False, allow_nan=False).encode
@@ -135,7 +136,16 @@ def _indent(data: Any, line_start: str) -> str:
 
 def loads(data: bytes) -> Any:
     """Read what `dumps` wrote. Text that a person wrote goes through `documents.read_json`."""
-    return (_tagged if b"$" in data else _untagged)(data.decode())
+    if b"$" in data and b'"$' in data:  # a search for one byte is much the faster
+        return _tagged(data.decode())
+    if len(data) >= _WORTH_A_FASTER_PARSER:
+        import jiter
+
+        try:
+            return jiter.from_json(data, cache_mode="keys")
+        except ValueError:  # It refuses deep nesting too. The standard parser has the last word.
+            pass
+    return _untagged(data.decode())
 
 
 def fingerprint(value: Any) -> str:

@@ -1,7 +1,9 @@
 """Each shortcut in encoding gives the very bytes that the plain way gives."""
 
 import json
+import math
 import random
+import struct
 
 import pytest
 from hypothesis import given, settings
@@ -11,8 +13,8 @@ from gitstate._format import commits
 from gitstate._format.draft import Draft
 from gitstate._format.nodes import Objects
 from gitstate._format.tree import Tree
-from gitstate._values.tagged import dumps, dumps_indented, tag
-from support.values import random_value, shrink_thresholds, values
+from gitstate._values.tagged import dumps, dumps_indented, loads, tag
+from support.values import assert_same, random_value, shrink_thresholds, values
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
@@ -20,6 +22,21 @@ from support.values import random_value, shrink_thresholds, values
 def test_json_is_spelt_as_the_standard_library_spells_it(value):
     assert dumps(value) == json.dumps(tag(value), ensure_ascii=False).encode()
     assert dumps_indented(value) == json.dumps(tag(value), ensure_ascii=False, indent=2).encode() + b"\n"
+
+
+@settings(max_examples=150, derandomize=True, deadline=None)
+@given(values)
+def test_a_long_file_reads_back_exactly(value):
+    padded = [value, "x" * 3000]
+    assert_same(loads(dumps(padded)), padded)
+    assert_same(loads(dumps_indented(padded)), padded)
+
+
+def test_every_float_and_integer_of_a_long_file_reads_back_exactly():
+    rng = random.Random(0)
+    floats = [number for number in struct.unpack("20000d", rng.randbytes(160_000)) if math.isfinite(number)]
+    numbers = [*floats, *(rng.getrandbits(bits) * sign for bits in range(1025) for sign in (1, -1)), -0.0]
+    assert_same(loads(dumps(numbers)), numbers)
 
 
 @settings(max_examples=200, derandomize=True, deadline=None)
