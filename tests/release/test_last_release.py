@@ -1,0 +1,82 @@
+"""The last release, built from this repository's history, and today's code each use what the other stored."""
+
+import os
+import signal
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+from langgraph.types import Command
+
+import gitstate
+from benchmarks import last_release
+from support import graphs, released_agents
+from support.git import assert_fsck_clean, try_git
+from support.model import mock_model
+from support.released_agents import order
+
+TESTS = Path(__file__).parents[1]
+
+
+@pytest.fixture
+def released(tmp_path):
+    """Runs Python with the last release in place of this one."""
+    if not os.environ.get("CI") and try_git(TESTS, "cat-file", "-e", last_release.COMMIT).returncode:
+        pytest.skip("this copy of the repository lacks the last release's history")
+    path = os.pathsep.join([last_release.environment(tmp_path / "release")["PYTHONPATH"], str(TESTS)])
+
+    def run(*arguments):
+        env = {**os.environ, "PYTHONPATH": path}
+        return subprocess.run([sys.executable, "-P", *arguments], cwd=tmp_path, env=env, capture_output=True, text=True)
+
+    return run
+
+
+def test_its_store_opens_replays_and_resumes(released, tmp_path):
+    with mock_model():
+        wrote = released(released_agents.__file__, "runs")
+    assert wrote.returncode == -signal.SIGKILL, wrote.stderr
+    killed = tmp_path / "runs/killed.git"
+    assert [file for file in killed.rglob("*journal*") if file.stat().st_size]
+    (killed / "refs/heads/main").write_text("")  # as a power cut leaves a file that was not synced
+
+    with mock_model() as model, gitstate.Store(tmp_path / "runs") as store:
+        assert {summary.name: (summary.status, summary.ready) for summary in store.find()} == {
+            "answered": ("waiting", True),
+            "killed": ("done", False),
+            "thread": ("waiting", False),
+            "waiting": ("waiting", False),
+        }
+        head = store.open("killed").head()
+        assert (head.get("counts"), head.calls()[0].response) == (list(range(20)), 19)
+        for branch in ("main", "coffee"):
+            assert order.replay(store, "waiting", branch=branch) == gitstate.Replay(steps=4, calls=7)
+        paid = []
+        order.fork(store, "waiting", at="use_sdks", branch="again", deps=paid)
+        store.open("waiting").send("approval", True)
+        assert [order.resume(store, name, deps=paid).status() for name in ("waiting", "answered")] == ["done"] * 2
+        assert (paid, model.requests) == (["rest", "rest"], [])
+        resumed = released_agents.approval(store).invoke(Command(resume="yes"), graphs.thread("thread"))
+        assert resumed["log"] == ["draft", "yes", "sent"]
+        assert all(store.verify(name).ok for name in store.list())
+    for repository in store.path.glob("*.git"):
+        assert_fsck_clean(repository)
+
+
+def test_it_reads_a_version_1_run_and_refuses_a_version_2_run(released, store, model, tmp_path):
+    (tmp_path / "work").mkdir()
+    (tmp_path / "work/a.txt").write_text("a")
+    order.start(store, "one", {"goal": "Tea"}, deps=[])
+    order.start(store, "two", {"goal": "Tea"}, deps=[], files=tmp_path / "work")
+    heads = store.open("two").branches()
+
+    def command(*words):
+        return released("-m", "gitstate", "--store", str(store.path), *words)
+
+    for words in (["verify", "one"], ["show", "one@use_sdks", "--calls"]):
+        assert (result := command(*words)).returncode == 0, result.stderr
+    for words in (["show", "two"], ["send", "two", "approval", "true"]):
+        result = command(*words)
+        assert result.returncode == 1 and "version 2" in result.stderr and "Traceback" not in result.stderr
+    assert store.open("two").branches() == heads and not store.open("two").summary().ready
