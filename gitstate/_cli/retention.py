@@ -11,6 +11,7 @@ import click
 
 from gitstate._cli.command import RUN, command
 from gitstate._cli.environment import Environment
+from gitstate._cli.remains import note_what_remains
 from gitstate._cli.terminal import count, indent, line, size
 from gitstate._errors import InvalidArgument
 from gitstate._sharing import cleaning, retention
@@ -84,6 +85,7 @@ def drop_calls(env: Environment, run: str, yes: bool) -> None:
     Every snapshot keeps its hash, and the run can go on, but it can no longer be replayed.
     """
     opened = env.store.open(run)
+    note_what_remains(env, opened)
     _confirm(yes, f"Erase the recorded calls of {line(run)}? It can then no longer be replayed.")
     freed = retention.drop_calls(opened)
     _say(env, {"run": run, "freed": freed}, f"Dropped the calls of {line(run)}, which freed {size(freed)}.")

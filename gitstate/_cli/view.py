@@ -13,6 +13,7 @@ import click
 
 from gitstate._cli.command import RUN, SNAPSHOT, command
 from gitstate._cli.environment import Environment
+from gitstate._cli.remains import note_what_remains
 from gitstate._cli.terminal import dim, line, size
 from gitstate._sharing.bundles import replacing
 
@@ -66,6 +67,8 @@ def report(env: Environment, run: str, output: str, **options: bool) -> None:
     from gitstate_daemon.viewer.report import make_report
 
     opened = env.store.open(run)
+    if options["without_calls"]:
+        note_what_remains(env, opened)
     with replacing(output) as file:
         written = file.write(make_report(opened, **options))
     if env.json:

@@ -178,3 +178,20 @@ def test_the_agent_must_be_of_the_kind_that_made_the_run(agent, store):
     assert "--mask is for" in cli(store, "replay", "plain", "flow.py", "--mask", "x", status=2).err
     assert "not a regular expression" in agent("replay", "r", "--mask", "(", status=1).err
     assert agent("record", "--id", "r", status=1).ran == []
+
+
+def test_the_other_commands_work_on_a_recording(agent, store, tmp_path):
+    agent("record", "--id", "r")
+    assert "Tell Ann the stock." in cli(store, "show", "r@model#2", "--calls").out
+    assert cli(store, "blame", "r", "tools/send", "--json").json["step"]["name"] == "send"
+    for words in (["log", "r"], ["ls"], ["du"], ["verify"], ["report", "r", "-o", "r.html"]):
+        assert "remain" not in cli(store, *words).err
+    cli(store, "clean", "r", "cleaned", "--redact", "Ann")
+    assert agent("replay", "cleaned", TASK="Tell [redacted] the stock.").asked == 0
+    git(tmp_path, "init", "--bare", "remote.git")
+    cli(store, "push", "r", "remote.git")
+    cli(store, "pull", "remote.git", "r", "--as", "pulled")
+    assert agent("replay", "pulled").asked == 0
+    for words in (["push", "r", "remote.git", "--as", "bare"], ["export", "r", "r.bundle"], ["report", "r", "-o", "x"]):
+        assert "answers, the tools' arguments and results" in cli(store, *words, "--without-calls").err
+    assert "remain" in cli(store, "drop-calls", "r", "--yes").err
