@@ -95,6 +95,8 @@ class Progress:
                 return f"{colour('✓', 'green')} {title}  {short(str(event.data))}  {dim(_effort(step))}"
             case "answered":
                 return f"{colour('✓', 'green')} {title}  answered"
+            case "timed_out":
+                return f"{colour('✓', 'green')} {title}  time is up"
             case "merged":
                 return f"{colour('◆', 'magenta')} {title}"
             case "retrying":

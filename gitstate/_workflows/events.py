@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from typing import Any, Literal, TypeAlias
 
 EventKind: TypeAlias = Literal[
-    "started", "finished", "skipped", "retrying", "failed", "call", "emit", "waiting", "merged", "notice"
+    "started", "finished", "skipped", "retrying", "failed", "call", "emit", "waiting", "merged", "notice", "timed_out"
 ]
 
 

@@ -22,7 +22,8 @@ from gitstate._store.run import Run
 from gitstate._store.store import Store
 from gitstate._workflows.engine.bridge import Bridge
 from gitstate._workflows.engine.driver import Options
-from gitstate._workflows.workflow import Workflow, check_resumable, drive
+from gitstate._workflows.runner import check_resumable, drive
+from gitstate._workflows.workflow import Workflow
 
 DEFAULT_CONCURRENCY = 8
 

@@ -9,13 +9,12 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, overload
 
-from gitstate._errors import GitStateError, InvalidArgument, ReplayDivergence, RunBusy, RunCancelled
+from gitstate._errors import InvalidArgument, ReplayDivergence
 from gitstate._files.workdir import folder_for_new_run
-from gitstate._recording.exceptions import describe
 from gitstate._store.authors import author
-from gitstate._store.history import MAIN, check_branch
+from gitstate._store.history import MAIN
 from gitstate._store.interface import create_run, history_of
-from gitstate._store.progress import last_report, record_status
+from gitstate._store.progress import last_report
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
@@ -25,14 +24,14 @@ from gitstate._values.records import StepMeta
 from gitstate._values.rules import normalise_rules
 from gitstate._workflows.engine.bridge import Bridge, off_loop
 from gitstate._workflows.engine.budget import DEFAULT_BUDGET
-from gitstate._workflows.engine.cursor import BranchCursor
 from gitstate._workflows.engine.driver import Declared, Driver, Heads, Options
 from gitstate._workflows.engine.folders import FileOptions, check_file_options, hold, notices
 from gitstate._workflows.engine.forking import lay_out_fork
-from gitstate._workflows.engine.interrupts import Halt, Suspend
+from gitstate._workflows.engine.interrupts import Halt
 from gitstate._workflows.engine.state_schema import STANDARD_RULES, Migration, StateSchema
-from gitstate._workflows.events import Event, Replay, WorkflowWarning
-from gitstate._workflows.flow import AsyncFlow, Flow, run_to_end
+from gitstate._workflows.events import Event, Replay
+from gitstate._workflows.flow import AsyncFlow, Flow
+from gitstate._workflows.runner import drive, execute, pass_over
 from gitstate._workflows.step import Bindable, as_bound, function_name
 
 P = ParamSpec("P")
@@ -134,7 +133,7 @@ class Workflow(Bindable[P]):
             allow_effects=allow_effects,
             files=FileOptions(folder=files, keep=keep),
         )
-        return self._drive(_local(store).open(name), branch, options, Bridge())
+        return drive(self, _local(store).open(name), branch, options, Bridge())
 
     async def aresume(
         self,
@@ -160,7 +159,7 @@ class Workflow(Bindable[P]):
             files=FileOptions(folder=files, keep=keep),
         )
         bridge = Bridge(asyncio.get_running_loop())
-        return await off_loop(lambda: self._drive(_local(store).open(name), branch, options, bridge), bridge.stop)
+        return await off_loop(lambda: drive(self, _local(store).open(name), branch, options, bridge), bridge.stop)
 
     def fork(
         self,
@@ -199,9 +198,10 @@ class Workflow(Bindable[P]):
             """The wrong workflow must not leave a branch behind."""
             as_bound(self)
             driver = Driver(run, branch, Options(deps=deps, dry_run=True), Bridge(), self._declared, heads)
-            self._pass_over(driver)
+            pass_over(self, driver)
 
-        return self._drive(
+        return drive(
+            self,
             run,
             branch,
             options,
@@ -233,7 +233,7 @@ class Workflow(Bindable[P]):
         check_file_options(history_of(run), history_of(run).head(branch), options.files)
         driver = Driver(run, branch, options, Bridge(), self._declared)
         try:
-            self._execute(driver)
+            execute(self, driver)
         except Halt as halt:
             raise halt.error from halt.error.__cause__
         except Exception as error:
@@ -241,25 +241,6 @@ class Workflow(Bindable[P]):
             if recorded.get("type") not in (type(error).__qualname__, getattr(error, "type", None)) or not recorded:
                 raise _raised_in_replay(self.name, error) from error
         return Replay(driver.replayed_steps, driver.replayed_calls)
-
-    def _pass_over(self, driver: Driver, *, may_raise: bool = True) -> None:
-        """Raise what would stop this code before it has passed all that the branch has recorded.
-
-        With `may_raise`, an exception of the workflow's own that comes after that is no concern.
-        """
-        commits = driver.lineage[::-1]
-        cursor = BranchCursor(driver, driver.branch, commits, commits[0])
-        try:
-            self._execute(driver, cursor)
-        except Halt as halt:
-            raise halt.error from halt.error.__cause__
-        except Exception:
-            if cursor.has_record_ahead or not may_raise:
-                raise
-
-    def _check_resumable(self, run: Run, *, has_failed: bool) -> None:
-        self._declared.state_schema.check_upgrade(run.head())
-        self._pass_over(Driver(run, MAIN, Options(dry_run=True), Bridge(), self._declared), may_raise=has_failed)
 
     def _start(self, store: Store, name: str, state: Any, bridge: Bridge | None = None, **given: Any) -> Run:
         as_bound(self)
@@ -276,7 +257,7 @@ class Workflow(Bindable[P]):
             "labels": labels,
         }
         if options.files.folder is None:
-            return self._drive(create_run(*first, **settings), MAIN, options, bridge or Bridge())
+            return drive(self, create_run(*first, **settings), MAIN, options, bridge or Bridge())
         with contextlib.ExitStack() as held:
             folder = held.enter_context(
                 folder_for_new_run(options.files.folder, store, notices(options.on_event, MAIN))
@@ -285,71 +266,10 @@ class Workflow(Bindable[P]):
                 held.enter_context(hold(folder.place.folder))
                 options = replace(options, files=replace(options.files, opened=folder))
             run = folder.start_run(*first, binds=not options.files.in_scratch, **settings)
-            return self._drive(run, MAIN, options, bridge or Bridge())
-
-    def _drive(
-        self, run: Run, branch: str, options: Options, bridge: Bridge, prepare: Callable[[], None] | None = None
-    ) -> Run:
-        with contextlib.ExitStack() as held:
-            try:
-                held.enter_context(history_of(run).repository.claim(check_branch(branch)))
-            except RunBusy:
-                raise RunBusy(
-                    f"Branch {branch!r} of run {run.name!r} already has a runner.",
-                    "Wait until it stops. Answers can be sent meanwhile.",
-                    run=run.name,
-                    branch=branch,
-                ) from None
-            check_file_options(history_of(run), history_of(run).head(MAIN), options.files)
-            history_of(run).settle()
-            if prepare:
-                prepare()
-            driver = Driver(run, branch, options, bridge, self._declared)
-            self._declared.state_schema.check_upgrade(run.head(branch))
-            self._execute_and_report(driver)
-        return run
-
-    def _execute(self, driver: Driver, cursor: BranchCursor | None = None) -> list[str] | None:
-        """The commits at which the workflow waits, or None if it finished."""
-        commits = driver.lineage[::-1]
-        try:
-            run_to_end(cursor or BranchCursor(driver, driver.branch, commits, commits[0]), as_bound(self))
-        except Suspend as suspended:
-            return suspended.waits
-        finally:
-            driver.bridge.stop()  # after Ctrl-C, threads of a fan-out must not commit without the lease
-            driver.bridge.close()
-            if driver.folders:
-                driver.folders.close()
-        return None
-
-    def _execute_and_report(self, driver: Driver) -> None:
-        history, log, branch = driver.history, driver.log, driver.branch
-        failure: BaseException | None = None
-        try:
-            waits = self._execute(driver)
-            report: dict[str, Any] = {"status": "done"} if waits is None else {"status": "waiting", "waits": waits}
-            report |= {"ready": True} if driver.is_paused else {}
-        except (Halt, Exception) as raised:
-            failure = raised.error if isinstance(raised, Halt) else raised
-            report = {"status": "failed", "error": describe(failure, history.redact)}
-        # Code that does not match the run, and did nothing to it, leaves a waiting run waiting.
-        if driver.is_live or not isinstance(failure, ReplayDivergence | WorkflowWarning):
-            try:
-                with history.locked():  # so that the run either ends so, or is cancelled
-                    driver.cancels.check()
-                    report["head"] = history.head(branch).id.hex()
-                    if driver.is_live or report != last_report(history, log, branch):
-                        record_status(log, branch, **report)
-            except GitStateError as error:
-                if failure is None or isinstance(error, RunCancelled):
-                    raise
-        if failure:
-            raise failure
+            return drive(self, run, MAIN, options, bridge or Bridge())
 
 
 start_with, replay_run = Workflow._start, Workflow._replay  # noqa: SLF001
-drive, check_resumable = Workflow._drive, Workflow._check_resumable  # noqa: SLF001
 
 
 def _local(store: object) -> Store:

@@ -232,6 +232,21 @@ def test_a_waiting_workflow_is_answered(either, direct, name):
     assert (run.status(), run.waits(), run.head().get("variables/answer")) == ("done", [], None)
 
 
+def test_one_question_is_answered_and_a_run_is_cancelled(either, direct, name):
+    approval = gitstate.workflow(name="approval")(lambda flow: flow.wait("approve", timeout=600))
+    [question] = approval.start(direct, name).waits()
+    run = either.open(name)
+    assert vars(run.waits()[0]) == vars(question)
+    assert run.send("approve", 1, to=question.id, agent="desk") == gitstate.Delivery(question.id, False)
+    with pytest.raises(gitstate.QuestionClosed):
+        run.send("approve", 2, to=question.id)
+    run.cancel("withdrawn", agent="desk")
+    assert (run.status(), run.head().step.agent) == ("cancelled", "desk")
+    with pytest.raises(gitstate.RunCancelled) as refused:
+        run.send("approve", 3)
+    assert refused.value.reason == "withdrawn"
+
+
 def test_analyses_take_a_run_of_either_kind(either, direct, run):
     decision = {"name": "mode", "value": b"rail", "why": "cheap", "step": "a"}
     base = run.head()

@@ -13,9 +13,11 @@ import pytest
 import gitstate
 from gitstate import step, workflow
 from gitstate._format.entries import EFFECT
+from gitstate._storage.failpoints import Point
 from gitstate._store.call_log import CallLog
 from gitstate._workflows.worker import Outcome, Worker
 from support.cli import cli, command_line
+from support.crashes import KILLED, Child, die_at
 
 FLOW = """
 import pathlib, sys, time
@@ -89,6 +91,7 @@ def test_dry_run_names_the_runs_that_new_code_would_strand(store, flow):
         flow.write_text(FLOW.replace("pass  # deploy", change))
         [stranded] = cli(store, "worker", flow, "--dry-run", "--json", status=1).json["stranded"]
         assert (stranded["run"], stranded["error"]["type"]) == ("waiting", error)
+        assert f"waiting is waiting: {error}" in cli(store, "worker", flow, "--once").out
     flow.write_text(FLOW.replace("pass  # deploy", "flow.patched('x') and flow.run(work, 9)"))
     cli(store, "worker", flow, "--dry-run")
     assert (store.open("waiting").branches(), store.open("waiting").summary()) == before
@@ -131,6 +134,33 @@ def test_a_run_that_keeps_killing_its_runner_is_tried_less_and_less_often(store,
         now[0] += 1
     assert 5 <= len(tries) <= 8
     assert tries[-1] - tries[-2] >= 7
+
+
+@pytest.mark.parametrize("commits_before", range(4))
+def test_a_commit_that_a_killed_runner_never_published_counts(store, commits_before):
+    ran = []
+    flow = workflow(name="w")(lambda flow: [flow.wait("go"), flow.run(step(name="work")(lambda ctx: ran.append(1)))])
+    run = flow.start(store, "r")
+    run.send("go", 1)
+
+    def work(report):
+        die_at(Point.RECORD_SYNCED, skip=commits_before)
+        flow.resume(gitstate.Store(store.path), "r")
+
+    Child(work).wait(KILLED)
+    assert flow.resume(store, "r").status() == "done"
+    assert len(ran) == (commits_before < 2)
+
+
+def test_a_worker_runs_a_step_again_when_somebody_commits_during_it(store):
+    @step
+    def work(ctx):
+        if not ctx.get("outputs/edited", False):
+            store.open("r").commit("main", "edit", set={"outputs/edited": True})
+
+    flow = workflow(name="w")(lambda flow: [flow.wait("go"), flow.run(work)])
+    flow.start(store, "r").send("go", 1)
+    assert once(flow, store) == [Outcome("r", "done")]
 
 
 def test_a_worker_bounds_its_concurrency_and_backs_off_from_a_stranded_run(store):

@@ -115,7 +115,7 @@ def _end(
         # An answer that does not fit is used up by a failure, so that the next one can take its place.
         cursor.commit_failure(replace(ending or record, meta={"answer": "", **(ending or record).meta}), error)
         raise
-    cursor.notify("finished", made, cursor.at.id.hex())
+    cursor.notify("timed_out" if made.meta.get("timed_out") else "finished", made, cursor.at.id.hex())
     return made
 
 
