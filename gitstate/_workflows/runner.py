@@ -83,6 +83,8 @@ def _execute_and_report(workflow: Workflow[...], driver: Driver) -> None:
     except (Halt, Exception) as raised:
         failure = raised.error if isinstance(raised, Halt) else raised
         report = {"status": "failed", "error": describe(failure, history.redact)}
+        if isinstance(raised, Halt) and isinstance(failure, RunBusy) and driver.options.draining is not None:
+            report = {"status": "waiting", "ready": True}  # its folder is in use, so a worker tries again
     # Code that does not match the run, and did nothing to it, leaves a waiting run waiting.
     # A worker judges so whatever is raised, or one bad deploy would fail every run that became ready.
     is_stranded = failure and driver.options.draining is not None and cursor.has_record_ahead

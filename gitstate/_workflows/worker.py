@@ -124,11 +124,13 @@ class Worker:
                 return None, False
             self._resume(run, heads)
             return Outcome(name, standing_of(run).status), history_of(run).repository.heads() == heads
-        except (RunBusy, RunNotFound, _Overtaken):
+        except _Overtaken:
             return None, False
         except RunCancelled:
             return Outcome(name, "cancelled"), False
         except BaseException as error:  # a step's sys.exit() too must not end the worker
+            if (isinstance(error, RunBusy) and error.details.get("run") == name) or name not in self._store:
+                return None, False
             with contextlib.suppress(GitStateError):
                 return Outcome(name, self._store.open(name).status(), error), True
             return Outcome(name, "failed", error), True

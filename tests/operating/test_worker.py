@@ -15,6 +15,7 @@ from gitstate import step, workflow
 from gitstate._format.entries import EFFECT
 from gitstate._storage.failpoints import Point
 from gitstate._store.call_log import CallLog
+from gitstate._workflows.engine.folders import hold
 from gitstate._workflows.worker import Outcome, Worker
 from support.cli import cli, command_line
 from support.crashes import KILLED, Child, die_at
@@ -160,6 +161,16 @@ def test_a_worker_runs_a_step_again_when_somebody_commits_during_it(store):
 
     flow = workflow(name="w")(lambda flow: [flow.wait("go"), flow.run(work)])
     flow.start(store, "r").send("go", 1)
+    assert once(flow, store) == [Outcome("r", "done")]
+
+
+def test_a_run_whose_folder_is_in_use_stays_ready(store, tmp_path):
+    flow = workflow(name="w")(lambda flow: [flow.wait("go"), flow.run(step(name="work")(lambda ctx: None))])
+    (folder := tmp_path / "folder").mkdir()
+    flow.start(store, "r", files=folder).send("go", 1)
+    with hold(str(folder)):
+        [outcome] = once(flow, store)
+    assert (outcome.status, type(outcome.error)) == ("waiting", gitstate.RunBusy)
     assert once(flow, store) == [Outcome("r", "done")]
 
 
