@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from gitstate._format.objects import COMMIT
-from gitstate._storage import disk
+from gitstate._storage import disk, sync_notes
 from gitstate._storage.failpoints import Point, reach
 from gitstate._storage.journal import NAME, Journal, Record
 from gitstate._storage.packs import Packs
@@ -58,6 +58,6 @@ def _drain(journal: Journal, packs: Packs, refs: Refs, earlier_times: Mapping[st
     # hide the newer value.
     refs.pack_if_many([ref for ref, record in first_moves.items() if record.old == record.packed])
     files = [*map(refs.path, first_moves), *([f"{packs.folder}/{pack}.idx"] if pack else [])]
-    with disk.noting_synced(files, after=earlier_times):
+    with sync_notes.noting_synced(files, after=earlier_times):
         disk.sync_all([packs.folder, *refs.paths_to_sync(first_moves)])
     reach(Point.REFS_SYNCED)

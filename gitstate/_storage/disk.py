@@ -8,8 +8,7 @@ import functools
 import os
 import sys
 import time
-import zlib
-from collections.abc import Callable, Iterable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager, suppress
 
 from gitstate._errors import StorageError
@@ -20,8 +19,6 @@ SCRATCH = "gitstate-tmp"
 _AT_FDCWD, _RENAME_EXCHANGE, _SYNC_FILE_RANGE_WRITE = -100, 2, 2
 _FIRST_READ = 4096
 _PUNCH_HOLE_KEEP_SIZE = 3
-_MILLISECOND, _SECOND = 10**6, 10**9
-_MOST_AHEAD = 10 * _SECOND
 
 _FIXES = {
     errno.ENOSPC: "Free some space on that disk, then try again.",
@@ -119,43 +116,6 @@ def start_writing(fd: int) -> None:
     """Have the disk begin on what a sync is about to wait for. It promises nothing."""
     if start := _sync_file_range():
         start(fd, 0, 0, _SYNC_FILE_RANGE_WRITE)
-
-
-@contextmanager
-def noting_synced(paths: Iterable[str], after: Mapping[str, int] | None = None) -> Iterator[None]:
-    """The block syncs these files and their names. Leave a sign of that, so that no later process does it again.
-
-    The sign is the part of a file's time below a millisecond. It is made from the path and the inode, and must be as
-    old as the inode's last change, so it does not hold for a copy or for a file that was written again.
-
-    `after` gives times that a file's new one must pass by a whole second: rsync skips a file whose size and second
-    are those of its copy, and a ref never changes size.
-    """
-    signs = {}
-    for path in paths:
-        with suppress(OSError):
-            signs[path] = _sign(path, os.stat(path))
-    yield
-    for path, sign in signs.items():
-        with suppress(OSError):
-            now = time.time_ns()
-            next_second = ((after or {}).get(path, 0) // _SECOND + 1) * _SECOND
-            time_ns = max(now, min(next_second, now + _MOST_AHEAD)) // _MILLISECOND * _MILLISECOND + sign
-            os.utime(path, ns=(time_ns, time_ns))
-
-
-def is_noted_synced(path: str) -> bool:
-    try:
-        status = os.stat(path)
-    except (FileNotFoundError, NotADirectoryError):
-        return False
-    is_untouched = -_MOST_AHEAD - _SECOND < status.st_ctime_ns - status.st_mtime_ns < 20 * _MILLISECOND
-    return is_untouched and status.st_mtime_ns % _MILLISECOND == _sign(path, status)
-
-
-def _sign(path: str, status: os.stat_result) -> int:
-    """Never 0, which is all that a file system with coarse times would keep."""
-    return 1 + zlib.crc32(b"%d %s" % (status.st_ino, os.fsencode(path))) % (_MILLISECOND - 1)
 
 
 def sync_with_name(folder: str) -> None:

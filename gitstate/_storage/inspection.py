@@ -135,9 +135,10 @@ def _ref_faults(root: str) -> Iterator[Fault]:
 
 def _line_end_faults(root: str) -> Iterator[Fault]:
     """What a checkout with core.autocrlf does to a run that was committed to another repository."""
-    for file in ("packed-refs", *(f"hooks/{name}" for name in disk.names(f"{root}/hooks"))):
+    hooks = [f"hooks/{name}" for name in disk.names(f"{root}/hooks")]
+    for file in ("packed-refs", "HEAD", *hooks, *(f"refs/heads/{ref}" for ref in Refs(root).loose_names())):
         if (disk.read(f"{root}/{file}") or b"").partition(b"\n")[0].endswith(b"\r"):
-            yield Fault(file, "has CRLF line ends, which Git cannot use", "converted", partial(_convert, root, file))
+            yield Fault(file, "has CRLF line ends, which trouble Git", "converted", partial(_convert, root, file))
 
 
 def _convert(root: str, file: str) -> None:

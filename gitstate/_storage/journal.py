@@ -24,7 +24,7 @@ from contextlib import closing
 from typing import NamedTuple, Self
 
 from gitstate._format.objects import GitObject, make_object
-from gitstate._storage import disk
+from gitstate._storage import disk, sync_notes
 from gitstate._storage.failpoints import Point, reach
 
 NAME = "gitstate-journal"
@@ -101,10 +101,11 @@ class Journal:
             reach(Point.JOURNAL_CREATED)
             if not is_staged:
                 # The run's own name too, if its creator may not have lived to sync it.
-                (disk.sync_path if disk.is_noted_synced(f"{root}/HEAD") else disk.sync_with_name)(root)
+                (disk.sync_path if sync_notes.is_noted_synced(f"{root}/HEAD") else disk.sync_with_name)(root)
             journal.mark_published()
         except BaseException:
             journal.close()
+            disk.remove(f"{root}/{NAME}")
             raise
         return journal
 

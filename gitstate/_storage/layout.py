@@ -10,7 +10,7 @@ from collections.abc import Callable, Iterator, Mapping
 from contextlib import ExitStack, contextmanager, suppress
 
 from gitstate._errors import CorruptRun, RunExists, StorageError, UnsupportedFormat
-from gitstate._storage import disk
+from gitstate._storage import disk, sync_notes
 from gitstate._storage.failpoints import Point, reach
 from gitstate._storage.locks import OWNER, OWNER_TEXT, FileLock
 from gitstate._storage.refs import Refs
@@ -99,7 +99,7 @@ def _name(staged: str, root: str) -> None:
                 raise _exists(root) from None
             raise
         reach(Point.CREATE_RENAMED)
-        with disk.noting_synced([f"{root}/HEAD"]):
+        with sync_notes.noting_synced([f"{root}/HEAD"]):
             _sync_rename(store_fd, root, "made")
 
 

@@ -8,7 +8,7 @@ from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager, suppress
 
 from gitstate._format.objects import GitObject
-from gitstate._storage import disk
+from gitstate._storage import disk, sync_notes
 from gitstate._storage.failpoints import Point, reach
 from gitstate._storage.locks import create_marked, is_marked
 from gitstate._storage.packfile import DamagedPack, Index, PackWriter
@@ -95,8 +95,8 @@ class Packs:
         """Make durable the packs that others wrote, since they may not have. Returns all names."""
         names = self.names()
         fresh = [f"{self.folder}/{name}" for name in names if name not in self._synced]
-        if unsure := [stem for stem in fresh if not disk.is_noted_synced(f"{stem}.idx")]:
-            with disk.noting_synced(f"{stem}.idx" for stem in unsure):
+        if unsure := [stem for stem in fresh if not sync_notes.is_noted_synced(f"{stem}.idx")]:
+            with sync_notes.noting_synced(f"{stem}.idx" for stem in unsure):
                 disk.sync_all([*(stem + ending for stem in unsure for ending in (".pack", ".idx")), self.folder])
         self._synced = set(names)
         return names
@@ -225,7 +225,7 @@ class Packs:
         reach(Point.PACK_HALF_RENAMED)
         os.rename(f"{scratch}.idx", f"{path}.idx")
         if not is_backed:
-            with disk.noting_synced([f"{path}.idx"]):
+            with sync_notes.noting_synced([f"{path}.idx"]):
                 disk.sync_path(self.folder)
         if is_marked(self._root, f"{path}.keep"):
             disk.remove(f"{path}.keep")

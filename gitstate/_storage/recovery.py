@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import NamedTuple
 
 from gitstate._errors import CorruptRun
@@ -32,7 +33,8 @@ def recover(root: str, journal: Journal, refs: Refs, packs: Packs) -> None:
     if rebooted and packs.lacks_an_index():  # as when a checkpoint was cut short
         checkpoint.pack_objects(records, packs)
     refs.remove_dead_locks()
-    journal.mark_published()
+    with suppress(OSError):  # Without the mark, all this is only done again.
+        journal.mark_published()
 
 
 def replay(root: str, records: Sequence[Record], refs: Refs, *, files_were_lost: bool) -> None:

@@ -11,7 +11,7 @@ from contextlib import contextmanager, suppress
 from typing import NamedTuple
 
 from gitstate._errors import CorruptRun, InvalidArgument, RunBusy
-from gitstate._storage import disk
+from gitstate._storage import disk, sync_notes
 from gitstate._storage.failpoints import Point, reach
 from gitstate._storage.locks import create_marked, is_marked
 
@@ -171,7 +171,7 @@ class Refs:
 
     def ensure_synced(self, refs: Collection[str]) -> None:
         self.earlier_times |= {path: time for path in map(self.path, refs) if (time := disk.changed_at(path))}
-        if unsure := [ref for ref in refs if not disk.is_noted_synced(self.path(ref))]:
+        if unsure := [ref for ref in refs if not sync_notes.is_noted_synced(self.path(ref))]:
             disk.sync_all(self.paths_to_sync(unsure))
 
     def delete(self, ref: str) -> None:

@@ -8,10 +8,9 @@ from __future__ import annotations
 import errno
 import os
 import re
-import threading
 import weakref
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import AbstractContextManager, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from pathlib import Path
 from typing import TypeVar
 
@@ -26,6 +25,7 @@ from gitstate._storage.packs import Packs
 from gitstate._storage.reader import Reader
 from gitstate._storage.refs import Refs
 from gitstate._storage.transaction import Transaction
+from gitstate._storage.updates import Batch, RunLock, Update, held
 from gitstate._storage.writer import Writer
 
 _Refs = TypeVar("_Refs")
@@ -34,132 +34,9 @@ _HEX_PREFIX = re.compile(r"[0-9a-f]{4,40}")
 _REPAIR = "Run `gitstate verify --repair` on this run, or restore it from a copy."
 
 
-class _HeldLocks(threading.local):
-    """The runs that this thread has locked, and whether each may be locked again: waiting would never end."""
-
-    def __init__(self) -> None:
-        self.runs: dict[tuple[int, tuple[int, ...]], bool] = {}
-
-
-_held = _HeldLocks()
-
-
-class _Writing:
-    """A `with` block under the run's lock. Inside a batch, it joins the batch's transaction."""
-
-    def __init__(self, repository: Repository) -> None:
-        self._repository = repository
-
-    def _begin(self) -> None:
-        repository = self._repository
-        self._lock: _RunLock | None = None
-        if transaction := repository._own_batch():
-            self._transaction = transaction
-            return
-        lock = _RunLock(repository).__enter__()
-        try:
-            self._transaction = Transaction(repository._root, repository._writer, repository._refs)
-        except BaseException:
-            lock.__exit__()
-            raise
-        self._lock = lock
-        repository._unapplied = {}
-
-    def _write(self) -> None:
-        if self._lock:
-            self._repository._wrote = True
-            self._repository._keep(self._transaction.write())
-
-    def _end(self) -> None:
-        if self._lock:
-            try:
-                self._transaction.close()
-            finally:
-                self._lock.__exit__()
-
-
-class Update(_Writing):
-    """A locked branch. Leaving without `commit` changes nothing."""
-
-    def __init__(self, repository: Repository, ref: str) -> None:
-        self._repository = repository
-        self._ref = ref
-
-    def __enter__(self) -> Update:
-        self._begin()
-        try:
-            self.head = self._transaction.lock(self._ref)
-        except BaseException:
-            self._end()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        self._end()
-
-    def commit(self, id: bytes, objects: Sequence[GitObject]) -> None:
-        """Move the branch to `id`. On return, or at the end of the batch, that is durable and plain Git sees it."""
-        self._transaction.move(self._ref, id, objects)
-        self._write()
-        self.head = id
-
-
-class Batch(_Writing):
-    def __enter__(self) -> None:
-        self._begin()
-        if self._lock:
-            self._repository._batch = _held.runs, self._transaction
-
-    def __exit__(self, error_type: object, *_: object) -> None:
-        try:
-            if self._lock:
-                self._repository._batch = None
-            if error_type is None:
-                self._write()
-        finally:
-            self._end()
-
-
-class _RunLock:
-    """A `flock` on the run's folder, which needs no file and outlives any journal."""
-
-    def __init__(self, repository: Repository, *, wait: bool = True, reentrant: bool = False) -> None:
-        self._repository, self._wait, self._reentrant = repository, wait, reentrant
-        self._key = os.getpid(), repository._identity
-        self._file: locks.FileLock | None = None
-
-    def __enter__(self) -> _RunLock:
-        repository, root = self._repository, self._repository._root
-        self._was_reentrant = _held.runs.get(self._key)
-        if self._was_reentrant is False:
-            raise RunBusy(f"This thread is already writing to {root}.", "Finish that write first.")
-        try:
-            if self._was_reentrant is None:
-                try:
-                    self._file = locks.FileLock(root)
-                    acquired = self._file.acquire(wait=self._wait)
-                except OSError as error:
-                    repository._check_current()
-                    raise disk.storage_error(error, "lock", root) from error
-                if not acquired:
-                    raise RunBusy(f"Another writer holds {root}.")
-            repository._check_current()
-            _held.runs[self._key] = self._reentrant
-        except BaseException:
-            self.__exit__()
-            raise
-        return self
-
-    def __exit__(self, *_: object) -> None:
-        if self._was_reentrant:
-            _held.runs[self._key] = True
-        else:
-            _held.runs.pop(self._key, None)
-        if self._file:
-            self._file.close()
-
-
 class Repository:
+    """A handle on one run's objects and branches. A `Store` makes one for each open run."""
+
     @staticmethod
     def create(
         path: str | os.PathLike[str],
@@ -319,7 +196,7 @@ class Repository:
 
     def locked(self) -> AbstractContextManager[object]:
         """For a `with` block that looks and then writes: other gitstate writers wait, and this thread may update."""
-        return nullcontext() if self._own_batch() else _RunLock(self, reentrant=True)
+        return nullcontext() if self._own_batch() else RunLock(self, reentrant=True)
 
     @contextmanager
     def exclusive(self) -> Iterator[None]:
@@ -327,7 +204,7 @@ class Repository:
 
         This thread may call `update` inside.
         """
-        with _RunLock(self, reentrant=True):
+        with RunLock(self, reentrant=True):
             try:
                 self._writer.retire()
             except StorageError as error:
@@ -354,7 +231,7 @@ class Repository:
             self._refs.delete(ref)
 
     def destroy(self) -> None:
-        with _RunLock(self), disk.explained("remove", self._root):
+        with RunLock(self), disk.explained("remove", self._root):
             layout.destroy(self._root)
         self._wrote = False
         self._cache_token = object()
@@ -367,7 +244,7 @@ class Repository:
         """
         try:
             if self._wrote:
-                with _RunLock(self, wait=wait):
+                with RunLock(self, wait=wait):
                     self._writer.retire()
                     self._wrote = False
         except GitStateError as error:
@@ -392,6 +269,7 @@ class Repository:
             self._check_current()
             with suppress(OSError):  # the store's index reads a run again when this folder's time has changed
                 os.utime(f"{self._root}/refs/heads")
+            self._settle()
             yield
         finally:
             locks.release_claim(lock)
@@ -408,7 +286,15 @@ class Repository:
 
     def _own_batch(self) -> Transaction | None:
         batch = self._batch
-        return batch[1] if batch and batch[0] is _held.runs else None
+        return batch[1] if batch and batch[0] is held.runs else None
+
+    def _settle(self) -> None:
+        """Finish the commit of a runner that was killed, which would else appear with the next one's first write."""
+        with disk.explained("read", self._root):
+            if journal := Journal.open(self._root, writable=False):
+                with closing(journal):
+                    if not journal.is_settled():
+                        self._try_to(self._writer.recover, wait=True)
 
     def _recover_on_open(self, *, has_lock_files: bool) -> None:
         rebooted, settled = False, True
@@ -469,7 +355,7 @@ class Repository:
     def _try_to(self, mend: Callable[[], None], *, wait: bool = False) -> bool:
         """A reader mends what it meets if it may write and can have the lock, and reads on either way."""
         if os.access(self._root, os.W_OK):
-            with suppress(GitStateError), _RunLock(self, wait=wait):
+            with suppress(GitStateError), RunLock(self, wait=wait):
                 mend()
                 return True
         return False

@@ -126,11 +126,15 @@ class Writer:
 
     def retire_on_a_full_disk(self) -> None:
         """The live packs give their room to the pack that replaces them. Plain Git misses their objects meanwhile."""
-        with self._session() as journal:
-            if journal:
-                journal.unmark()  # so that whoever comes next publishes them again, should this fail
-                self._packs.remove_live([record.live_pack for record in journal.records() if record.live_pack])
-                checkpoint.retire(self._root, journal, self._packs, self._refs)
+        try:
+            with self._session() as journal:
+                if journal:
+                    journal.unmark()  # so that whoever comes next publishes them again, should this stop
+                    self._packs.remove_live([record.live_pack for record in journal.records() if record.live_pack])
+                    checkpoint.retire(self._root, journal, self._packs, self._refs)
+        except StorageError:
+            self.recover()
+            raise
 
     @contextmanager
     def _session(self) -> Iterator[Journal | None]:
