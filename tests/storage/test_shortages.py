@@ -179,7 +179,8 @@ def free_a_full_disk(folder):
     assert store.verify("small").ok
     for name in ("closed", "open", "answered"):
         fill(folder)
-        assert gitstate.drop_calls(run := store.open(name)) > 0
+        run = store.open(name)
+        assert gitstate.drop_calls(run) > 0
         assert run.verify().ok and len(run.head().get("log")) == 4
         assert run.du().total < 100_000
         assert_fsck_clean(run.path)
