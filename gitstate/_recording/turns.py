@@ -25,7 +25,7 @@ class Turns:
         self._ordered = set(self._order)
         self._changed = threading.Condition()
         self._waiting: dict[str, tuple[Future[None], float]] = {}
-        self._timers: list[tuple[threading.Timer, Future[None]]] = []
+        self._held: list[Future[None]] = []
         self._is_closed = False
         if self._order:
             threading.Thread(target=self._hand_over, name="gitstate-turns", daemon=True).start()
@@ -38,10 +38,8 @@ class Turns:
             if self._is_closed:
                 return None
             if was_cancelled(call.error):
-                timer = threading.Timer(patience, _release, [future])
-                timer.daemon = True
-                self._timers.append((timer, future))
-                timer.start()
+                future = until_cancelled(call.seconds or 0)
+                self._held.append(future)
             elif call.id in self._ordered:
                 self._ordered.remove(call.id)
                 self._waiting[call.id] = future, patience
@@ -53,8 +51,7 @@ class Turns:
     def close(self) -> None:
         with self._changed:
             self._is_closed = True
-            for timer, future in self._timers:
-                timer.cancel()
+            for future in self._held:
                 future.cancel()
             self._changed.notify()
 
@@ -74,6 +71,16 @@ class Turns:
         patience = max((patience for _, patience in self._waiting.values()), default=0)
         self._changed.wait_for(lambda: id in self._waiting or self._is_closed, patience)
         return id in self._waiting
+
+
+def until_cancelled(seconds: float) -> Future[None]:
+    """Stands for a wait that the step cancelled after `seconds`. If it does not do so again, the wait ends."""
+    future: Future[None] = Future()
+    timer = threading.Timer(seconds + _PATIENCE_SECONDS, _release, [future])
+    timer.daemon = True
+    future.add_done_callback(lambda _: timer.cancel())
+    timer.start()
+    return future
 
 
 def _release(future: Future[None]) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import concurrent.futures
+import contextlib
 import socket
 import threading
 import time
@@ -13,6 +14,7 @@ import gitstate
 from gitstate import step, workflow
 from gitstate._store.run import Run
 from support.cli import cli
+from support.model import Answer
 
 
 def only(function):
@@ -102,6 +104,20 @@ def test_a_step_that_times_its_own_call_out_replays(store, effect):
     assert only(impatient).replay(store, "r").calls == 1
     if not effect:
         assert only(impatient).fork(store, "r", at="work", branch="f", deps=0).head("f").step.returned == "in time"
+
+
+def test_a_step_that_gives_up_on_a_stalled_stream_replays(store, model):
+    model.script(Answer("One two", hold=threading.Event()))
+
+    async def impatient(ctx):
+        pieces, stream = [], ctx.astream("Count")
+        with contextlib.suppress(TimeoutError):
+            while True:
+                pieces.append(await asyncio.wait_for(anext(stream), 0.2 if len(pieces) == 2 else 60))
+        return pieces
+
+    assert only(impatient).start(store, "r").head().step.returned == ["One ", "two"]
+    assert only(impatient).replay(store, "r").calls == 1
 
 
 @pytest.mark.parametrize("how", ["directly", "in a thread", "in an older pool", "in a task", "in a tool"])

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import asyncio
 import collections
 import contextlib
 import threading
+import time
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +19,7 @@ from gitstate._recording.protocols.credentials import without_echoed_credentials
 from gitstate._recording.protocols.endpoints import OTHER
 from gitstate._recording.protocols.sse import STREAM_KEY, ArrayParser, Event, EventParser, parse_event, unpack
 from gitstate._recording.recorder import Ticket
+from gitstate._recording.turns import until_cancelled
 from gitstate._values.tokens import token_usage
 
 
@@ -52,6 +55,7 @@ class LiveFeed:
         self._send: Callable[[bytes], None] | None = None
         self._unsent: list[bytes] = []
         self._is_ending = False
+        self._began = time.monotonic()
 
     def relay(self, send: Callable[[bytes], None]) -> Job[None]:
         """In place of `next`: hand the stream to `send` in the very bytes that came, unless it is mapped."""
@@ -102,6 +106,9 @@ class LiveFeed:
                 self._broken = error
                 self._end({"end": "broken", "error": error.message, "hint": error.hint, "details": error.details})
                 raise
+            except asyncio.CancelledError:
+                self._end({"end": "left", "cancelled_after": round(time.monotonic() - self._began, 3)})
+                raise
             self._unsent.append(data)
             self._arrived.extend(self._parser.feed(data))
             if not data:
@@ -140,11 +147,12 @@ class RecordedFeed:
         self._events = iter(unpack(response[STREAM_KEY]))
 
     def next(self) -> Job[Event | None]:
-        yield from ()
         event, stream = next(self._events, None), self.response[STREAM_KEY]
         if event is None and stream["end"] == "broken":
             raise ModelError(stream["error"], stream["hint"], **stream["details"])
         if event is None and stream["end"] == "left":
+            if type(seconds := stream.get("cancelled_after")) is float:
+                yield until_cancelled(seconds)
             raise ReplayDivergence(
                 "The step reads further into a model's stream than it did when it was recorded.",
                 "Its code has changed; fork the run at this step to ask the model again.",
