@@ -23,26 +23,32 @@ from typing import NamedTuple
 
 from benchmarks.report import Row, print_table
 
-PEERS = ("timefork==0.3.3", "reeltime==1.0.0", "httpx")
+PEERS = ("timefork==0.3.3", "reeltime==1.0.0", "openai", "httpx")
 TURNS = 300
 
 AGENT = """\
 import time
 began = time.time()
 import json, os, random, sys
-import httpx
+
+if sys.argv[2] == "sdk":
+    import openai
+    create = openai.OpenAI().chat.completions.create
+    ask = lambda messages: create(model="m", messages=messages).choices[0].message.content
+else:
+    import httpx
+    client = httpx.Client(base_url=os.environ["OPENAI_BASE_URL"], headers={"authorization": "Bearer made-up-key-4b1d"})
+    post = lambda messages: client.post("/chat/completions", json={"model": "m", "messages": messages})
+    ask = lambda messages: post(messages).json()["choices"][0]["message"]["content"]
 
 chance = random.Random(1)
 words = ["".join(chance.choices("etaoinshrdlucmfw", k=chance.randint(2, 9))) for _ in range(5000)]
 texts = [" ".join(chance.choices(words, k=200))[:1024] for _ in range(int(sys.argv[1]))]
-messages, url = [], os.environ["OPENAI_BASE_URL"] + "/chat/completions"
-with httpx.Client(headers={"authorization": "Bearer " + os.environ["OPENAI_API_KEY"]}, timeout=60) as client:
-    start = time.perf_counter()
-    for text in texts:
-        messages.append({"role": "user", "content": text})
-        answer = client.post(url, json={"model": "m", "messages": messages}).raise_for_status().json()
-        messages.append(answer["choices"][0]["message"])
-    seconds = time.perf_counter() - start
+messages, start = [], time.perf_counter()
+for text in texts:
+    messages.append({"role": "user", "content": text})
+    messages.append({"role": "assistant", "content": ask(messages)})
+seconds = time.perf_counter() - start
 with open("timing.json", "w") as file:
     json.dump({"began": began, "seconds": seconds}, file)
 """
@@ -74,7 +80,7 @@ class Measure(NamedTuple):
     """Of the largest process: the recorder's, or the agent's."""
 
 
-def measure(prefix: list[str], python: str, folder: Path, origin: str) -> Measure:
+def measure(prefix: list[str], python: str, folder: Path, origin: str, client: str = "sdk") -> Measure:
     folder.mkdir(exist_ok=True)
     (folder / "agent.py").write_text(AGENT)
     # Every recorder's upstream is the local model, whichever vendor it takes a request for.
@@ -82,7 +88,7 @@ def measure(prefix: list[str], python: str, folder: Path, origin: str) -> Measur
     environ = dict.fromkeys([*upstreams, "ANTHROPIC_BASE_URL", "GOOGLE_GEMINI_BASE_URL"], origin)
     environ |= {"OPENAI_BASE_URL": f"{origin}/v1", "OPENAI_API_KEY": "made-up-key-4b1d", "HOME": str(folder)}
     environ["PATH"] = os.environ["PATH"]
-    command, launched = [*prefix, python, "agent.py", str(TURNS)], time.time()
+    command, launched = [*prefix, python, "agent.py", str(TURNS), client], time.time()
     with tempfile.TemporaryFile() as output:
         process = subprocess.Popen(
             command, cwd=folder, env=environ, stdin=subprocess.DEVNULL, stdout=output, stderr=output

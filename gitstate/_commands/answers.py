@@ -129,7 +129,7 @@ class Answers:
             record
             for record in self.records
             if record.kept and not record.used and not record.is_uncovered and record not in self._excused
-            if record.is_finished or record.fields.get("protocol") is None
+            if not (record.is_abandoned and record.fields.get("protocol"))
         ]
 
     def _found(self, record: Record) -> Found:
@@ -176,6 +176,8 @@ class Answers:
 
     def _advice(self, call: Call, like: Record) -> str:
         stub = f" --stub-tool {call.name} answers it whatever the arguments." if call.protocol is None else ""
+        if self._unfinished:
+            return f"Or its record may be missing. {self._unfinished}"
         if self.replaying:
             return f"If the change is intended, fork the run with --at {like.label}.{stub}"
         return f"Steps before the fork point must repeat, so for an intended change use --at {like.label}.{stub}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import re
 import shlex
 from collections.abc import Iterable, Sequence
 from typing import Any
@@ -11,6 +12,10 @@ from gitstate._commands.records import Record
 from gitstate._errors import EffectBlocked
 from gitstate._recording.protocols.messages import ToolCall
 from gitstate._values.paths import MISSING, brief
+from gitstate._values.tagged import dumps
+
+_ASKS = re.compile(r""""(tool_?calls?|tool_?use|function_?call)"\s*(:\s*\[?\s*\{|,\s*"(id|name)")""", re.IGNORECASE)
+_NAME = re.compile(r'"name"\s*:\s*"([\w.-]{1,128})"')
 
 
 class Coverage:
@@ -45,6 +50,14 @@ class Coverage:
             call=names[0],
             tools=names,
         )
+
+
+def asked_in_any_shape(response: Any) -> list[ToolCall]:
+    """For an answer in a protocol that gitstate cannot read, such as Ollama's: the tools that it seems to ask for."""
+    text = response if type(response) is str else dumps(response).decode()
+    if not (found := _ASKS.search(text)):
+        return []
+    return [ToolCall("", name, None) for name in _NAME.findall(text, found.start()) or [ALL]]
 
 
 def needs_check(options: Options) -> bool:

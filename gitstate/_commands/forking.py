@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import replace
 from typing import NamedTuple
 
-from gitstate._commands.records import EXIT, Record, read_recording
+from gitstate._commands.records import EXIT, Record, read_recording, taken_up
 from gitstate._errors import BranchExists, InvalidArgument
 from gitstate._format.commits import Commit
 from gitstate._store.authors import author
@@ -47,7 +47,7 @@ def plan_fork(run: Run, at: Snapshot | str, branch: str, *, fresh: bool, agent: 
     if head := history.find_head(branch):
         _check_unfinished(history, head, branch, base, position)
         base = head
-    kept = read_recording(run, base).records
+    kept = taken_up(read_recording(run, base).records, branch)
     own = {record.id for record in kept}
     later = [replace(r, kept=False) for r in recorded if r.commit.number >= target.number and r.id not in own]
     # The two sides share their executions up to the fork point, and the branch's later ones are its own.

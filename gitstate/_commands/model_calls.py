@@ -8,8 +8,9 @@ from dataclasses import dataclass, replace
 from typing import Any
 
 from gitstate._commands.answers import Answers
-from gitstate._commands.consent import needs_check
-from gitstate._commands.delivery import failure_details, forward, send_recorded
+from gitstate._commands.consent import asked_in_any_shape, needs_check
+from gitstate._commands.delivery import forward, send_recorded
+from gitstate._commands.records import failure_details
 from gitstate._commands.server import Exchange
 from gitstate._commands.session import OpenCall, Session
 from gitstate._commands.steps import ANSWER, TOOLS
@@ -26,6 +27,7 @@ from gitstate._values.paths import Path
 from gitstate._values.records import Call
 
 _PARENT = "gitstate-parent"
+_JSON = {"content-type": "application/json"}  # servers take JSON under any name, and `curl -d` gives it another
 _MAY_PASS = (None, 408, 409, 429)
 
 
@@ -77,7 +79,7 @@ class ModelCalls:
         session = self._session
         parent = exchange.headers.pop(_PARENT, None)
         session.keys.learn(exchange.headers, upstream.url(target) or target)
-        body = decoded_request(exchange.headers, exchange.content)
+        body = decoded_request(_JSON if exchange.content.startswith(b"{") else exchange.headers, exchange.content)
         call = self._begin(exchange, target, body, parent)
         if session.options.model and call.ticket.call.name == CHAT and call.found.how != "kept":
             target = self._change_model(call, exchange, target, body, session.options.model)
@@ -85,7 +87,8 @@ class ModelCalls:
         if call.found.answer:
             answer = call.reused()
             self._answered(call, answer)
-            self._check(answer.response)
+            if answer.kind == "model":
+                self._check(answer.response)
             send_recorded(exchange, replace(answer, response=session.workspace.to_agent(answer.response)))
             return
         if not (url := upstream.url(target)):
@@ -100,7 +103,9 @@ class ModelCalls:
             session.temperatures[call.ticket.call.temperature] = None
         call.on_written = lambda written: self._written(call, written)
         guarded = session.answers is not None and needs_check(session.options)
-        forward(exchange, url, call.ticket, session, self._check if guarded else None)
+        forward(
+            exchange, url, call.ticket, session, self._check if guarded and call.ticket.call.kind == "model" else None
+        )
 
     def _begin(self, exchange: Exchange, target: str, body: Any, parent: str | None) -> OpenCall:
         session = self._session
@@ -168,7 +173,9 @@ class ModelCalls:
                 session.turns.answer(conversation, place, id, asked, session.coverage.reported)
 
     def _check(self, response: Any) -> None:
-        self._session.coverage.check(_asked(response), self._session.options)
+        is_understood = type(response) is not str and read_answer(response) is not None
+        asked = _asked(response) if is_understood else asked_in_any_shape(response)
+        self._session.coverage.check(asked, self._session.options)
 
     def _change_model(self, call: OpenCall, exchange: Exchange, target: str, body: Any, model: str) -> str:
         """Send the request to another model. Its record says so, and still matches what the command asks."""

@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 
 from gitstate._errors import InvalidArgument
 from gitstate._format.commits import Commit
+from gitstate._recording.protocols.messages import as_object
 from gitstate._store.call_entries import load_call
 from gitstate._store.call_log import CallLog, slot_for
 from gitstate._store.history import MAIN
@@ -69,6 +70,11 @@ class Record:
     def is_finished(self) -> bool:
         return bool(self.fields.get("complete", True))
 
+    @property
+    def is_abandoned(self) -> bool:
+        """Whether the command, or the upstream, went away before the call had its outcome."""
+        return not self.is_finished or failure_details(self.fields.get("error")).get("reason") == "left"
+
     def load(self) -> Call:
         return load_call(self.log, self.id)
 
@@ -116,7 +122,8 @@ def read_recording(run: Run, head: Commit) -> Recording:
     history, log = history_of(run), call_log_of(run)
     records, ending, execution, counts = [], None, 0, dict[str, int]()
     for commit in reversed(list(history.lineage(head, follow_adopted=True))):
-        execution += commit.kind == "fork"
+        if commit.kind == "fork":
+            records, execution = taken_up(records, history.step(commit).branch), execution + 1
         if not commit.trailer("Position"):
             continue
         step = history.step(commit)
@@ -127,6 +134,16 @@ def read_recording(run: Run, head: Commit) -> Recording:
         elif step.name == EXIT:
             ending = Snapshot(run, commit)
     return Recording(records, ending)
+
+
+def taken_up(records: list[Record], branch: str) -> list[Record]:
+    """A fork that goes on after a stop makes again the calls that the stop cut short."""
+    return [record for record in records if not (record.step.branch == branch and record.is_abandoned)]
+
+
+def failure_details(error: Any) -> dict[str, Any]:
+    """Of a recorded `ModelError`: its `status` and `body`, or the `reason` why there is none."""
+    return as_object(as_object(as_object(error).get("attributes")).get("details"))
 
 
 def read_launch(run: Run) -> Launch:

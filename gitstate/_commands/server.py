@@ -15,6 +15,7 @@ from http.server import BaseHTTPRequestHandler
 from typing import Any
 
 from gitstate._commands.streams import is_readable
+from gitstate._errors import InvalidState
 
 LARGEST_REQUEST = 512 * 1024 * 1024
 
@@ -31,7 +32,7 @@ class Exchange:
     def __init__(self, handler: _Handler, target: str, content: bytes) -> None:
         self._handler = handler
         self.method, self.target, self.content = handler.command, target, content
-        self.headers = {name.lower(): value for name, value in handler.headers.items()}
+        self.headers = {name.lower(): ", ".join(handler.headers.get_all(name, ())) for name in handler.headers}
         self.wants_upgrade = "websocket" in self.headers.get("upgrade", "").lower()
         for name in _OF_ONE_HOP.intersection(self.headers):
             del self.headers[name]
@@ -51,7 +52,10 @@ class Exchange:
         with self._leaving:
             if not self.left.is_set():
                 self.left.set()
-                self._on_leave()
+                with contextlib.suppress(
+                    InvalidState
+                ):  # what the client left cannot be stored, and a replay excuses it
+                    self._on_leave()
 
     def look(self) -> None:
         connection = self._handler.connection

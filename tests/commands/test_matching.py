@@ -231,3 +231,24 @@ def test_a_model_reached_past_the_proxy_is_reported_and_stops_a_replay(recording
     assert "past the proxy" in client.outcome.notices[0] and "--upstream" in client.outcome.notices[0]
     with replaying() as client:
         assert client.route("/adapters", bypass="https://models.test/v1/messages")["action"] == "stop"
+
+
+def test_a_fork_that_is_taken_up_makes_again_the_calls_that_its_stop_cut_short(recording, replaying, forking, store):
+    with recording() as client:
+        client.chat("Start.")
+    with forking("model", run_tools=["slow"]) as client:
+        client.begin("slow", {})
+        assert client.begin("send", {})["action"] == "stop"
+    for execution in (lambda: forking("model", run_tools=["all"]), lambda: replaying("b")):
+        with execution() as client:
+            assert [client.tool("slow", {}, 1), client.tool("send", {}, 2)] == [1, 2]
+        assert client.outcome.error is None
+
+
+@pytest.mark.parametrize("lines", [1, 2])
+def test_a_tool_asked_for_in_an_unknown_protocol_needs_consent_too(recording, replaying, model, lines):
+    answer = json.dumps({"message": {"tool_calls": [{"function": {"name": "send", "arguments": {}}}]}}).encode()
+    model.script(Answer(body=b"\n".join([answer] * lines)))
+    for execution, consent, status in ((recording, [], 200), (replaying, [], 400), (replaying, ["send"], 200)):
+        with execution(run_tools=consent) as client:
+            assert client.post("/api/chat", {"model": "m", "messages": []})[0] == status
