@@ -9,6 +9,7 @@ from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
 from gitstate._errors import CorruptRun
+from gitstate._format.memo import Memo
 from gitstate._format.objects import COMMIT, GitObject, make_object
 from gitstate._format.versions import NEWEST_VERSION, newer_format
 
@@ -49,6 +50,9 @@ class Commit(NamedTuple):
         return "" if self.by_hand else self.message.partition(f"\n{name}: ")[2].partition("\n")[0]
 
 
+_made: Memo[Commit] = Memo()
+
+
 def printable(text: str) -> str:
     """Text on one line with no control characters. Different texts stay different."""
     if text.isprintable() and "\\" not in text and text.strip(" ") == text:
@@ -75,16 +79,22 @@ def make_commit(
         parent_lines += f"parent {parent.id.hex()}\n"
         version = max(version, parent.version)
     depth, number = place_after(parents)
-    stamp = f"{max(int(time.time()), 0)} +0000"
+    now, author = max(int(time.time()), 0), _in_header(agent)
     trailer_lines = "".join([f"{name}: {printable(value)}\n" for name, value in trailers if value])
+    message = (
+        f"{printable(subject)}\n\n{trailer_lines}Gitstate: {version} {number} {depth} {_seal(tree, ids).decode()}\n"
+    )
     text = (
         f"tree {tree.hex()}\n{parent_lines}"
-        f"author {_in_header(agent)} <{_in_header(email) if email else _OWN_ADDRESS}> {stamp}\n"
-        f"committer gitstate <{_OWN_ADDRESS}> {stamp}\n\n"
-        f"{printable(subject)}\n\n{trailer_lines}"
-        f"Gitstate: {version} {number} {depth} {_seal(tree, ids).decode()}\n"
+        f"author {author} <{_in_header(email) if email else _OWN_ADDRESS}> {now} +0000\n"
+        f"committer gitstate <{_OWN_ADDRESS}> {now} +0000\n\n{message}"
     )
-    return make_object(COMMIT, text.encode(), "commit")
+    made = make_object(COMMIT, text.encode(), "commit")
+    if version <= NEWEST_VERSION:  # Its maker reads it next.
+        _made.keep(
+            made.id, Commit(made.id, tree, tuple(ids), depth, number, False, author.strip(), now, message, version)
+        )
+    return made
 
 
 def _in_header(text: str) -> str:
@@ -97,6 +107,8 @@ def place_after(parents: Sequence[Commit]) -> tuple[int, int]:
 
 
 def parse_commit(id: bytes, data: bytes) -> Commit:
+    if made := _made.get(id):
+        return made
     header = _HEADER.match(data)
     if header is None:
         raise CorruptRun(f"Commit {id.hex()} is malformed.", "Run `gitstate verify`.")

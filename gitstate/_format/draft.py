@@ -33,6 +33,7 @@ class Draft:
         self.root = root
         self.written: dict[Path, None] = {}
         self._redact = redact
+        self._held: dict[str, Node] | None = None
 
     def get(self, path: Path) -> Any:
         """A copy of the value at `path`, or MISSING."""
@@ -54,7 +55,23 @@ class Draft:
                 members = {self._clean(path)[-1]: to_plain(value, path, self._redact) for path, value in pairs}
                 self._put_members(self._clean(parent), members)
 
+    def set_and_extend(self, values: Iterable[tuple[Path, Any]], additions: Iterable[tuple[Path, Any]]) -> None:
+        """As `set_each` and then `extend` for each, but the top level is rewritten once."""
+        self._held = {}
+        try:
+            self.set_each(values)
+            for path, items in additions:
+                self.extend(path, items)
+        finally:
+            self._put_held()
+            self._held = None
+
+    def _put_held(self) -> None:
+        if self._held:
+            self.root, self._held = self.tree.with_members(self.root, self._held, _family(())), {}
+
     def _takes_members(self, path: Path) -> bool:
+        self._put_held()
         node = self.tree.at(self.root, path)
         return node is MISSING or self.tree.is_object(node)
 
@@ -149,13 +166,17 @@ class Draft:
 
     def _change(self, path: Path, change: Callable[[Node], Node], within: Sequence[Path] = ()) -> None:
         """`within` lists the paths written, if they are only some of those below `path`."""
-        tree = self.tree
-        chain = [self.root]
-        for key in path:
+        tree, held = self.tree, self._held
+        if held is not None and path and tree.mark(self.root) == "":
+            chain, top = [self.root, held[path[0]] if path[0] in held else tree.child(self.root, path[0])], 1
+        else:
+            self._put_held()
+            chain, top = [self.root], 0
+        for key in path[top:]:
             chain[-1] = {} if chain[-1] is MISSING else tree.opened(chain[-1])
             chain.append(tree.child(chain[-1], key))
         node, written = change(chain.pop()), path
-        for depth in reversed(range(len(path))):
+        for depth in reversed(range(top, len(path))):
             parent, key, family = chain[depth], path[depth], _family(path[:depth])
             if tree.is_object(parent):
                 node = tree.with_members(parent, {key: node}, family)
@@ -168,7 +189,10 @@ class Draft:
                     raise _no_item(path[: depth + 1], end)
                 written = path[:depth] if node is MISSING else written  # the later items all move
                 node = tree.splice(parent, index, index + 1, [] if node is MISSING else [node], family)
-        self.root = node
+        if top and held is not None:
+            held[path[0]] = node
+        else:
+            self.root = node
         self.written.update(dict.fromkeys(within or [written]))
 
     def _clean(self, path: Path) -> Path:

@@ -13,6 +13,7 @@ from gitstate._errors import CorruptRun
 COMMIT, TREE, BLOB = 1, 2, 3
 TYPE_NAMES = {COMMIT: b"commit", TREE: b"tree", BLOB: b"blob"}
 
+_STARTED = {type: hashlib.sha1(name + b" ", usedforsecurity=False) for type, name in TYPE_NAMES.items()}
 _TREE_ENTRY = re.compile(rb"(40000|100644|100755) ([^\0/]+)\0(.{20})", re.DOTALL)
 
 
@@ -30,13 +31,14 @@ class Entry(NamedTuple):
 
 
 def object_id(type: int, data: bytes) -> bytes:
-    digest = hashlib.sha1(b"%s %d\0" % (TYPE_NAMES[type], len(data)), usedforsecurity=False)
-    digest.update(data)
-    return digest.digest()
+    return make_object(type, data).id
 
 
 def make_object(type: int, data: bytes, family: str = "") -> GitObject:
-    return GitObject(object_id(type, data), type, data, family)
+    digest = _STARTED[type].copy()  # which takes half the time of making one
+    digest.update(b"%d\0" % len(data))
+    digest.update(data)
+    return tuple.__new__(GitObject, (digest.digest(), type, data, family))
 
 
 def encode_tree(entries: Mapping[str, tuple[bytes, bool]]) -> bytes:

@@ -7,6 +7,7 @@ import struct
 _MAX_COPY = 0xFFFFFF
 _MAX_INSERT = 0x7F
 _MIN_SHARED = 32
+_TAIL = 8
 
 
 def make_delta(base: bytes, target: bytes) -> bytes | None:
@@ -27,7 +28,8 @@ def make_delta(base: bytes, target: bytes) -> bytes | None:
 
 
 def _shared_prefix(base: bytes, target: bytes, high: int) -> int:
-    low = 0
+    # A page that has grown differs from its last version only at its very end.
+    low = high - _TAIL if high > _TAIL and base.startswith(target[: high - _TAIL]) else 0
     while high - low > 256:
         middle = (low + high) // 2
         if base.startswith(target[low:middle], low):

@@ -31,7 +31,7 @@ NAME = "gitstate-journal"
 
 # These bound the pause of a checkpoint, and the number of live packs.
 FULL_BYTES = 2 << 20
-FULL_RECORDS = 100
+FULL_RECORDS = 128
 _OBJECTS_WORTH_A_RECORD = 20
 
 START = 512
@@ -97,7 +97,7 @@ class Journal:
         """A run that is still staged has its folder synced when it is installed."""
         journal = Journal(disk.create(f"{root}/{NAME}"))
         try:
-            journal._reserve(_FIRST_SIZE // 2)
+            journal._reserve(_FIRST_SIZE // 4)
             reach(Point.JOURNAL_CREATED)
             if not is_staged:
                 # The run's own name too, if its creator may not have lived to sync it.
@@ -199,7 +199,7 @@ class Journal:
 
     def _reserve(self, needed: int) -> None:
         if needed > self._size:
-            size = max(needed, min(2 * needed, FULL_BYTES + _FIRST_SIZE))
+            size = max(needed, min(4 * needed, FULL_BYTES + _FIRST_SIZE))
             disk.write_at(self._fd, bytes(size - self._size), self._size)
             self._size = size
 
@@ -320,16 +320,17 @@ def _encode(record: Record) -> bytes:
 
 def _decode(body: bytes) -> Record:
     objects = [
-        GitObject(id, type, body[start:end], family.decode()) for id, type, family, start, end in _locate_objects(body)
+        tuple.__new__(GitObject, (id, type, body[start:end], family.decode()))
+        for id, type, family, start, end in _locate_objects(body)
     ]
-    return _decode_move(body)._replace(objects=objects)
+    return Record(*_decode_move(body)[:5], objects)
 
 
 def _decode_move(body: bytes) -> Record:
-    *ids, length = _MOVE.unpack_from(body)
-    old, packed, _, pack = [None if id == _NO_ID else id for id in ids]
+    old, packed, new, pack, length = _MOVE.unpack_from(body)
     ref = os.fsdecode(body[_MOVE.size : _MOVE.size + length])
-    return Record(ref, old, packed, ids[2], f"pack-{pack.hex()}" if pack else None, ())
+    name = None if pack == _NO_ID else f"pack-{pack.hex()}"
+    return Record(ref, None if old == _NO_ID else old, None if packed == _NO_ID else packed, new, name, ())
 
 
 def _locate_objects(body: bytes) -> Iterator[tuple[bytes, int, bytes, int, int]]:

@@ -14,18 +14,22 @@ from typing import NamedTuple
 from gitstate._format.objects import GitObject
 from gitstate._storage import disk
 from gitstate._storage.failpoints import Point, reach
-from gitstate._storage.packfile import uncompressed_pack
+from gitstate._storage.packfile import encode_index, uncompressed_pack
 
 
 class LivePack(NamedTuple):
     name: str
     data: bytes
-    index_data: bytes
+    entries: dict[bytes, tuple[int, int]]
+
+    def index_data(self) -> bytes:
+        return encode_index(self.entries, self.data[-20:])
 
 
 def build(objects: Sequence[GitObject]) -> LivePack:
     """The same objects always give the same bytes, so a lost pack can be made again from its record."""
-    return LivePack(*uncompressed_pack(objects))
+    data, entries = uncompressed_pack(objects)
+    return LivePack(f"pack-{data[-20:].hex()}", data, entries)
 
 
 def exists(root: str, name: str) -> bool:
@@ -42,7 +46,7 @@ class Publication:
 
     def prepare(self) -> None:
         """Makes nothing that a crash could leave in Git's way, so it need not wait for the journal's sync."""
-        disk.write(f"{self._scratch}.idx", self._pack.index_data, mode=0o444)
+        disk.write(f"{self._scratch}.idx", self._pack.index_data(), mode=0o444)
 
     def finish(self) -> None:
         try:
@@ -79,5 +83,5 @@ def restore(root: str, objects: Iterable[Sequence[GitObject]]) -> None:
     """Publish again the packs that are missing or torn."""
     for pack in map(build, filter(None, objects)):
         path = f"{root}/objects/pack/{pack.name}"
-        if disk.read(f"{path}.pack") != pack.data or disk.read(f"{path}.idx") != pack.index_data:
+        if disk.read(f"{path}.pack") != pack.data or disk.read(f"{path}.idx") != pack.index_data():
             publish(root, pack)

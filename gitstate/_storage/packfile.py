@@ -28,6 +28,7 @@ _PACK_MAGIC = b"PACK\0\0\0\2"
 _INDEX_MAGIC = b"\xfftOc\0\0\0\2"
 _IDS_START = len(_INDEX_MAGIC) + 256 * 4
 _LARGE_OFFSET = 1 << 31
+_SHA1 = hashlib.sha1(usedforsecurity=False)
 
 
 class DamagedPack(Exception):
@@ -172,21 +173,21 @@ class PackWriter:
         checksum = _sha1_of_file(self._file, self._offset)
         self._file.write(checksum)
         self._file.flush()
-        return f"pack-{checksum.hex()}", _encode_index(self.entries, checksum)
+        return f"pack-{checksum.hex()}", encode_index(self.entries, checksum)
 
     def _append(self, id: bytes, entry: bytes) -> None:
         self.entries[id] = self._offset, zlib.crc32(entry)
         self._offset += self._file.write(entry)
 
 
-def uncompressed_pack(objects: Iterable[GitObject]) -> tuple[str, bytes, bytes]:
-    """The name, the contents and the index of a pack that is as cheap to make as can be."""
+def uncompressed_pack(objects: Iterable[GitObject]) -> tuple[bytes, dict[bytes, tuple[int, int]]]:
+    """A pack that is as cheap to make as can be, and the entries for its index."""
     entries: dict[bytes, tuple[int, int]] = {}
     parts, offset = [b""], len(_PACK_MAGIC) + 4
     for id, type, data, _ in objects:
         if id not in entries:
-            if len(data) <= _BLOCK:
-                entry = b"".join((_stored_header(type, len(data)), data, zlib.adler32(data).to_bytes(4)))
+            if (size := len(data)) <= _BLOCK:
+                entry = b"".join((_stored_header(type, size), data, zlib.adler32(data).to_bytes(4)))
             else:
                 entry = _entry_header(type, len(data)) + _store(data)
             entries[id] = offset, zlib.crc32(entry)
@@ -194,8 +195,7 @@ def uncompressed_pack(objects: Iterable[GitObject]) -> tuple[str, bytes, bytes]:
             parts.append(entry)
     parts[0] = _PACK_MAGIC + len(entries).to_bytes(4)
     data = b"".join(parts)
-    checksum = _sha1(data)
-    return f"pack-{checksum.hex()}", data + checksum, _encode_index(entries, checksum)
+    return data + _sha1(data), entries
 
 
 @functools.lru_cache(maxsize=1024)
@@ -210,7 +210,7 @@ def matches_checksum(file: BinaryIO) -> bool:
     return _sha1_of_file(file, size - 20) == file.read()
 
 
-def _encode_index(entries: dict[bytes, tuple[int, int]], pack_checksum: bytes) -> bytes:
+def encode_index(entries: dict[bytes, tuple[int, int]], pack_checksum: bytes) -> bytes:
     ids = sorted(entries)
     fan_out, offsets, crcs, first_byte = [], [], [], 0
     large: list[bytes] = []
@@ -273,7 +273,9 @@ def _store(data: bytes) -> bytes:
 
 
 def _sha1(data: bytes) -> bytes:
-    return hashlib.sha1(data, usedforsecurity=False).digest()
+    digest = _SHA1.copy()
+    digest.update(data)
+    return digest.digest()
 
 
 def _sha1_of_file(file: BinaryIO, size: int) -> bytes:

@@ -40,6 +40,7 @@ class Refs:
     def __init__(self, root: str, *, ignores_case: bool = False) -> None:
         self._root = root
         self._folder = f"{root}/refs/heads"
+        self._scratch = f"{root}/{disk.SCRATCH}"
         self._ignores_case = ignores_case
         self._packed = _NOTHING_PACKED
         self.earlier_times: dict[str, int] = {}
@@ -84,9 +85,15 @@ class Refs:
 
     def write(self, ref: str, id: bytes) -> None:
         """Move a locked ref, unsynced."""
-        scratch = f"{self._root}/{disk.SCRATCH}"
-        disk.write(scratch, id.hex().encode() + b"\n")
-        disk.replace_unsynced(scratch, f"{self._folder}/{ref}")
+        self.prepare(id)
+        self.finish(ref)
+
+    def prepare(self, id: bytes) -> None:
+        """The first half of `write`, which nobody can see."""
+        disk.write(self._scratch, id.hex().encode() + b"\n")
+
+    def finish(self, ref: str) -> None:
+        disk.replace_unsynced(self._scratch, f"{self._folder}/{ref}")
 
     def lock_branch(self, ref: str, beside: Collection[str] = ()) -> bytes | None:
         """Take Git's lock on a branch that may be new, and give its head. `beside` are about to be written too."""

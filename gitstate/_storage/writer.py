@@ -70,20 +70,27 @@ class Writer:
         if _exceeds(objects, SEARCH_OBJECTS, SEARCH_BYTES):
             objects = self._pack_if_large(objects)
         pack = live.build(objects) if objects else None
-        records = [Record(ref, old, self._refs.read_packed(ref), new, None, ()) for ref, old, new in moves]
-        if pack:
-            records[0] = Record(*records[0][:4], pack.name, objects)
+        records: list[Record] = []
+        for ref, old, new in moves:
+            # While a ref is where the journal left it, whatever Git has packed is a value that the journal knows.
+            packed = None if old and old == self._tips.by_ref.get(ref) else self._refs.read_packed(ref)
+            brings = (pack.name, objects) if pack and not records else (None, ())
+            records.append(Record(ref, old, packed, new, *brings))
         publication = live.Publication(self._root, pack) if pack else None
         made = 0
         try:
             journal.append(records)
+            # While the disk is busy with the journal.
+            self._refs.prepare(moves[0].new)
             if publication:
-                publication.prepare()  # while the disk is busy with the journal
+                publication.prepare()
             journal.sync()
             if publication:
                 publication.finish()
             for ref, _, new in moves:
-                self._refs.write(ref, new)
+                if made:
+                    self._refs.prepare(new)
+                self._refs.finish(ref)
                 made += 1
                 reach(Point.REF_PUBLISHED)
         except BaseException as error:
@@ -169,8 +176,9 @@ class Writer:
             # A call that fails has moved nothing, but an interrupt may come just after one that did.
             if not isinstance(error, OSError) and made < len(moves):
                 made += self._refs.read(moves[made].ref) == moves[made].new
-            if publication and not made:
-                with suppress(OSError):
+            with suppress(OSError):
+                disk.remove(f"{self._root}/{disk.SCRATCH}")
+                if publication and not made:
                     publication.withdraw()
             journal.revoke(keep=made)
         except (OSError, GitStateError) as failure:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Iterator, Mapping
 from typing import Any
 
@@ -23,7 +24,7 @@ def apply_edits(
     state: Any = None,
 ) -> list[str]:
     """Change the draft, and give the paths written."""
-    by_path = any(edit is not None for edit in (set, append, extend, delete))
+    by_path = not (set is None and append is None and extend is None and delete is None)
     if by_path + (patch is not None) + (state is not None) > 1:
         raise InvalidArgument(
             "A commit takes one form of change.",
@@ -36,20 +37,19 @@ def apply_edits(
         return History.changed_paths(draft.tree, before, draft.root)
     if patch is not None:
         draft.patch(patch)
-    draft.set_each(_by_path(set, "set"))
-    for path, item in _by_path(append, "append"):
-        draft.extend(path, [item])
-    for path, items in _by_path(extend, "extend"):
-        draft.extend(path, items)
-    for path in parse_paths(() if delete is None else delete, "delete"):
+    appended = ((path, [item]) for path, item in _by_path(append, "append"))
+    draft.set_and_extend(_by_path(set, "set"), itertools.chain(appended, _by_path(extend, "extend")))
+    for path in () if delete is None else parse_paths(delete, "delete"):
         draft.delete(path)
     return [format_path(path) for path in draft.written]
 
 
 def _by_path(edits: Any, option: str) -> Iterator[tuple[Path, Any]]:
-    if not isinstance(edits, Mapping | None):
+    if edits is None:
+        return iter(())
+    if type(edits) is not dict and not isinstance(edits, Mapping):
         raise InvalidArgument(f"{option}= must map paths to values.", f"For example {option}={{'notes': ...}}.")
-    return ((parse_path(path), value) for path, value in (edits or {}).items())
+    return ((parse_path(path), value) for path, value in edits.items())
 
 
 def check_rules(rules: Any, functions: Mapping[str, Any]) -> dict[str, str]:

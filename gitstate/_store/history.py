@@ -347,7 +347,7 @@ class History:
         """
         base = parents[0]
         files = files or NewFiles(self.files_id(base))
-        versions = (self.settings(parent).format if parent.by_hand else parent.version for parent in parents)
+        versions = [self.settings(parent).format if parent.by_hand else parent.version for parent in parents]
         version = max(version_for(step), FILES_VERSION if files.id else 1, *versions)
         if settings or version > base.version:
             settings = settings or self.settings(base)

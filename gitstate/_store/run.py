@@ -159,8 +159,9 @@ class Run:
         writes = apply_edits(draft, set=set, append=append, extend=extend, delete=delete, patch=patch, state=state)
         read = history.plain([format_path(path) for path in parse_paths(reads, "reads")]) if reads != () else []
         with history.batch() if calls else contextlib.nullcontext():
-            summaries = self._record_calls(base._commit, record, calls, creative)
-            record = replace(record, reads=read, writes=writes, calls=summaries, creative=bool(creative))
+            summaries = self._record_calls(base._commit, record, calls, creative) if calls != () else []
+            # Nobody else has seen the record yet, and `replace` is slow.
+            vars(record).update(reads=read, writes=writes, calls=summaries, creative=bool(creative))
             return Snapshot(self, history.write(draft.tree, [base._commit], draft.root, record), record.branch)
 
     def branch(self, name: str, base: Snapshot | str = MAIN) -> Snapshot:

@@ -30,6 +30,9 @@ def to_plain(value: Any, path: Path = (), redact: Callable[[str], str] | None = 
         _check_key(key, [])
     if len(path) > MAX_DEPTH:
         raise _too_deep(list(path))
+    kind = type(value)
+    if (kind is int and value.bit_length() < 64) or (kind is str and not redact and len(value) < MAX_KEY_BYTES):
+        return value
     return _Copier(list(path), redact).copy(value, False)
 
 

@@ -14,7 +14,7 @@ from gitstate._format.draft import Draft
 from gitstate._format.nodes import Objects
 from gitstate._format.tree import Tree
 from gitstate._values.tagged import dumps, dumps_indented, loads, tag
-from support.values import assert_same, random_value, shrink_thresholds, values
+from support.values import assert_same, keys, random_key, random_value, shrink_thresholds, values
 
 
 @settings(max_examples=150, derandomize=True, deadline=None)
@@ -57,10 +57,19 @@ def test_appending_and_setting_reach_the_tree_that_writing_afresh_gives(seed, mo
         state["z"]["log"] += items
         state["n"] = state["z"]["n"] = random_value(rng, 1)
         draft = Draft(tree, root)
-        draft.set_each([(("n",), state["n"]), (("z", "n"), state["n"])])
-        draft.extend(("z", "log"), items)
+        state[key := random_key(rng) + "!"] = [1, 2]
+        values = [((key,), [1]), (("z", "n"), state["n"]), (("n",), state["n"])]
+        draft.set_and_extend(values[:: rng.choice([1, -1])], [(("z", "log"), items), ((key,), [2])])
         root = tree.store(draft.root)
         assert root == Tree(None).store(state)
+
+
+@settings(max_examples=100, derandomize=True, deadline=None)
+@given(keys, keys, keys)
+def test_a_commit_just_made_is_what_parsing_it_gives(subject, agent, value):
+    made = commits.make_commit(bytes(20), [], subject, agent, [("Branch", value)], email=value)
+    remembered = commits._made.pop(made.id)
+    assert remembered == commits.parse_commit(made.id, made.data)
 
 
 def test_a_name_that_ends_in_another_files_entry_is_not_taken_for_it():

@@ -94,5 +94,5 @@ def test_the_merge_policy_bounds_both_the_count_and_the_copying(sizes):
 
 def test_offsets_past_two_gigabytes_round_trip():
     entries = {bytes([n]) * 20: (offset, n) for n, offset in enumerate([12, 2**31, 2**33])}
-    index = packfile.Index(packfile._encode_index(entries, bytes(20)))
+    index = packfile.Index(packfile.encode_index(entries, bytes(20)))
     assert index.entries() == [(offset, id, crc) for id, (offset, crc) in entries.items()]
