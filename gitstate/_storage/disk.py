@@ -6,6 +6,7 @@ import errno
 import fcntl
 import functools
 import os
+import struct
 import sys
 import time
 from collections.abc import Callable, Iterable, Iterator
@@ -19,6 +20,7 @@ SCRATCH = "gitstate-tmp"
 _AT_FDCWD, _RENAME_EXCHANGE, _SYNC_FILE_RANGE_WRITE = -100, 2, 2
 _FIRST_READ = 4096
 _PUNCH_HOLE_KEEP_SIZE = 3
+_GET_FLAGS, _SET_FLAGS, _TOP_FOLDER = 0x80086601, 0x40086602, 0x20000
 
 _FIXES = {
     errno.ENOSPC: "Free some space on that disk, then try again.",
@@ -216,6 +218,22 @@ def replace_unsynced(source: str, target: str) -> None:
             return
     else:
         os.rename(source, target)
+
+
+def spread_subfolders(folder: str) -> None:
+    """Tell ext4, as `chattr +T` does, that the folders to be made here are unrelated and belong far apart.
+
+    Without a journal of its own, it makes a file only after looking at each inode nearby that was freed in the last
+    minutes. Runs that lay together would each pay for the live packs that all the others have deleted.
+    """
+    if sys.platform == "linux" and os.uname().machine in ("x86_64", "aarch64"):  # The numbers differ elsewhere.
+        with suppress(OSError):
+            fd = os.open(folder, os.O_RDONLY)
+            try:
+                [flags] = struct.unpack("I4x", fcntl.ioctl(fd, _GET_FLAGS, bytes(8)))
+                fcntl.ioctl(fd, _SET_FLAGS, struct.pack("I4x", flags | _TOP_FOLDER))
+            finally:
+                os.close(fd)
 
 
 def can_punch_holes() -> bool:

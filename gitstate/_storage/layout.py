@@ -244,6 +244,7 @@ def _new_locked_folder(area: str) -> FileLock:
         path = f"{area}/{os.urandom(8).hex()}"
         with suppress(FileExistsError):
             os.mkdir(area)
+            disk.spread_subfolders(area)
         with suppress(FileNotFoundError), ExitStack() as undo:
             undo.callback(disk.remove_if_empty, area)
             os.mkdir(path)
