@@ -138,11 +138,9 @@ class Wire:
             )
             async with asyncio.timeout(deadline):
                 response = await shared_client().send(request, stream=True, follow_redirects=self._follow_redirects)
-                self._response, self.status, self.headers = response, response.status_code, response.headers
+                self._response = response
                 self._chunks = cast("AsyncGenerator[bytes]", response.aiter_bytes())
-                kind = self.headers.get("content-type", "")
-                self.is_array = self._streams_array and "json" in kind
-                self.streaming = response.is_success and (self.is_array or "text/event-stream" in kind)
+                self._begin(response.status_code, response.headers)
                 parts = []
                 while not self.streaming and (part := await self._read()):
                     parts.append(part)
@@ -150,18 +148,30 @@ class Wire:
         if self._closed:
             await self._release(False)
 
+    def _begin(self, status: int, headers: Mapping[str, str]) -> None:
+        self.status, self.headers, kind = status, headers, headers.get("content-type", "")
+        self.is_array = self._streams_array and "json" in kind
+        self.streaming = 200 <= status < 300 and (self.is_array or "text/event-stream" in kind)
+
+    def _counted(self, data: bytes) -> bytes:
+        self._received += len(data)
+        if self._received > MAX_VALUE_BYTES:
+            raise ModelError("The model server's answer is larger than 64 MiB.", "Set max_tokens.")
+        return data
+
+    def _lost(self, error: Exception) -> ModelError:
+        cause = self.clean(str(error)).rstrip(".") or type(error).__name__
+        hint = "Check that it is running, and that the base URL (OPENAI_BASE_URL) is right."
+        return ModelError(f"The connection to the model server failed: {cause}.", hint, reason="connection")
+
     async def _read(self) -> bytes:
         assert self._chunks is not None
         try:
             with self._explained():
-                data = await anext(self._chunks, b"")
-            self._received += len(data)
-            if self._received > MAX_VALUE_BYTES:
-                raise ModelError("The model server's answer is larger than 64 MiB.", "Set max_tokens.")
+                return self._counted(await anext(self._chunks, b""))
         except BaseException:
             await self._release(False)
             raise
-        return data
 
     async def _release(self, drain: bool) -> None:
         assert self._chunks is not None and self._response is not None
@@ -185,10 +195,7 @@ class Wire:
             hint = "Check the base URL, the key and the headers for stray characters."
             raise ModelError("The request to the model server is not valid HTTP.", hint) from None
         except (httpx.HTTPError, OSError) as error:
-            cause = self.clean(str(error)).rstrip(".") or type(error).__name__
-            hint = "Check that it is running, and that the base URL (OPENAI_BASE_URL) is right."
-            message = f"The connection to the model server failed: {cause}."
-            raise ModelError(message, hint, reason="connection") from None
+            raise self._lost(error) from None
 
 
 def server_message(body: str) -> str:
