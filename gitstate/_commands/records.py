@@ -120,7 +120,7 @@ def read_recording(run: Run, head: Commit) -> Recording:
             "Give the workflow's file in place of `-- COMMAND`, or record the command with `gitstate record`.",
         )
     history, log = history_of(run), call_log_of(run)
-    records, ending, execution, counts = [], None, 0, dict[str, int]()
+    records, ending, execution, counts = list[Record](), None, 0, dict[str, int]()
     for commit in reversed(list(history.lineage(head, follow_adopted=True))):
         if commit.kind == "fork":
             records, execution = taken_up(records, history.step(commit).branch), execution + 1

@@ -72,7 +72,7 @@ def assert_replays(tmp_path: pathlib.Path) -> Callable[..., Replay]:
                 return replay_run(workflow, recording, branch, deps, None)
             stubs = stub_tools if isinstance(stub_tools, Mapping) else dict.fromkeys(_several(stub_tools), MISSING)
             return _replay_command(
-                shlex.split(workflow) if isinstance(workflow, str) else list(map(os.fspath, workflow)),
+                shlex.split(workflow) if isinstance(workflow, str) else [os.fspath(word) for word in workflow],
                 recording,
                 branch,
                 run_tools=_several(run_tools),
