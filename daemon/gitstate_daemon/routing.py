@@ -21,10 +21,10 @@ from gitstate._values.paths import brief
 from gitstate_daemon.failures import Refusal
 from gitstate_daemon.workers import expected_uuid
 
-_LARGEST_PARSED_AT_ONCE = 64 * 1024
+LARGEST_PARSED_AT_ONCE = 64 * 1024
 
 
-def _text(escaped: str) -> str:
+def unescaped(escaped: str) -> str:
     try:
         return unquote_to_bytes(escaped.encode("latin-1")).decode(errors="surrogatepass")
     except UnicodeError:
@@ -35,10 +35,10 @@ def _not_utf8(part: object) -> InvalidArgument:
     return InvalidArgument(f"{brief(part)} in the URL is not UTF-8.", "Encode it as UTF-8, then with percent signs.")
 
 
-RunName = Annotated[str, Path(description="A run's name, percent-encoded."), AfterValidator(_text)]
-BranchName = Annotated[str, Path(description="A branch's name, percent-encoded."), AfterValidator(_text)]
+RunName = Annotated[str, Path(description="A run's name, percent-encoded."), AfterValidator(unescaped)]
+BranchName = Annotated[str, Path(description="A branch's name, percent-encoded."), AfterValidator(unescaped)]
 Revision = Annotated[
-    str, Path(description="A hash, a branch, a step's name or a number, percent-encoded."), AfterValidator(_text)
+    str, Path(description="A hash, a branch, a step's name or a number, percent-encoded."), AfterValidator(unescaped)
 ]
 
 
@@ -71,7 +71,7 @@ class _ExactRequest(Request):
                     raise Refusal(413, too_large())
             read = functools.partial(read_json, b"".join(chunks), "The request's body")
             chunks.clear()
-            self.parsed = await asyncio.to_thread(read) if size > _LARGEST_PARSED_AT_ONCE else read()
+            self.parsed = await asyncio.to_thread(read) if size > LARGEST_PARSED_AT_ONCE else read()
         except ClientDisconnect:
             raise InvalidArgument("The request was cut short.", "Send it again.") from None
         except InvalidState as error:

@@ -17,6 +17,7 @@ from gitstate._store.store import Store
 from gitstate_daemon import sockets
 from gitstate_daemon.app import make_app
 from gitstate_daemon.auth import Guard
+from gitstate_daemon.quick_commits import QuickCommits
 from gitstate_daemon.service import Service
 
 _SECONDS_TO_FINISH = 3
@@ -33,6 +34,7 @@ class Daemon:
         self._token: str | None = None
         self._closing = contextlib.ExitStack()
         self._server: _Server | None = None
+        self._has_api = api
         self.app = make_app(self._service, api=api)
 
     def __enter__(self) -> Self:
@@ -54,7 +56,7 @@ class Daemon:
     def run(self, on_ready: Callable[[], None], *, public: Collection[str] = ()) -> None:
         """Serve until `stop`, or on the main thread until a signal to end. `public` paths need no token."""
         config = uvicorn.Config(
-            Guard(self.app, self._token, public),
+            Guard(QuickCommits(self.app, self._service) if self._has_api else self.app, self._token, public),
             http="httptools",
             ws="none",
             lifespan="on",

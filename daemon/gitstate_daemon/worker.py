@@ -8,6 +8,7 @@ import signal
 import struct
 import sys
 import traceback
+import weakref
 from typing import Any
 from urllib.parse import unquote
 
@@ -16,13 +17,16 @@ from gitstate._errors import GitStateError, RunNotFound
 from gitstate._storage import cache
 from gitstate._store.interface import pack_oldest
 from gitstate._store.run import Run
-from gitstate._store.store import Store
+from gitstate._store.store import MOST_RUNS_UNPACKED, Store
 from gitstate_daemon import operations
 
 LENGTH = struct.Struct("!Q")
-_MOST_RUNS_UNPACKED = 256
+_MOST_RUNS_UNPACKED = MOST_RUNS_UNPACKED - 1
+"""So that a run is packed after an answer has been sent, and not inside the next write."""
 _CACHE_BYTES = 10 << 20
 """Less than a lone process keeps, since every worker has a cache of its own."""
+
+_uuids = weakref.WeakKeyDictionary[Run, str]()
 
 
 def unexpected(error: BaseException) -> GitStateError:
@@ -39,7 +43,7 @@ class _Store(Store):
 
     def open(self, name: str) -> Run:
         run, (wanted, uuid) = super().open(name), self.expected
-        if uuid and name == wanted and run.uuid != uuid:
+        if uuid and name == wanted and (_uuids.get(run) or _uuids.setdefault(run, run.uuid)) != uuid:
             hint = "Another run has its name now. Open that one if you mean it."
             raise RunNotFound(f"The run {name!r} that was opened has been removed.", hint, run=name)
         return run

@@ -5,6 +5,7 @@ from __future__ import annotations
 import copy
 import functools
 import os
+import re
 import socket
 import time
 from collections.abc import Iterator, Mapping
@@ -14,13 +15,15 @@ from urllib.parse import quote
 
 import httpx
 
+from gitstate._client.local_http import Answer, LocalHttp
 from gitstate._client.wire import HEARTBEAT_SECONDS, MAX_BODY_BYTES, RUN_HEADER, error_from, too_large
 from gitstate._errors import DaemonUnavailable, GitStateError, InvalidArgument
 from gitstate._storage.locks import ThreadLock
 from gitstate._values.tagged import dumps, loads
 
-_url = functools.lru_cache(maxsize=256)(httpx.URL)  # parsing one is a tenth of a commit's cost in the client
+_url = functools.lru_cache(maxsize=256)(httpx.URL)  # parsing one is slow
 
+_PLAIN_ROUTE = re.compile(r"[A-Za-z0-9/%?&=_.~-]{0,2000}")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.02, 0.5
 # A write may wait long for its run's lock, and a dead daemon closes its connections: only streams time out.
 _REQUEST_LIMITS = {"connect": 10}
@@ -67,6 +70,7 @@ class Connection:
         self._timeout = timeout
         self._lock = ThreadLock()
         self._transports: dict[int, httpx.HTTPTransport] = {}
+        self._locals: dict[int, LocalHttp] = {}
 
     def for_run(self, uuid: str) -> Connection:
         """The same connections, for requests that must not reach a later run of the same name."""
@@ -87,20 +91,22 @@ class Connection:
     def request(
         self, method: str, route: str, fields: Mapping[str, Any] | None = None, timeout: float | None = None
     ) -> Any:
-        request, retries = self._request(method, route, fields, _REQUEST_LIMITS), self.retries(timeout)
+        body, retries = _encoded(fields), self.retries(timeout)
         while True:
             try:
-                with closing(self._send(request)) as response:
-                    return self._parse(response)
+                if self._socket and self._is_plain(route):
+                    return self._parse(self._local().send(method, f"/v1{route}", self._headers, body or b""))
+                with closing(self._send(self._request(method, route, body, _REQUEST_LIMITS))) as response:
+                    return self._parse(_answer(response))
             except (httpx.TransportError, DaemonUnavailable) as error:
                 retries.pause(error, {name: fields[name] for name in ["request_id"] if fields and name in fields})
 
     def events(self, route: str, fields: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
         """One stream's events. Raises `DaemonUnavailable` where it breaks off."""
         try:
-            with closing(self._send(self._request("POST", route, fields, _STREAM_LIMITS))) as response:
+            with closing(self._send(self._request("POST", route, _encoded(fields), _STREAM_LIMITS))) as response:
                 if response.status_code != httpx.codes.OK:
-                    self._parse(response)
+                    self._parse(_answer(response))
                 yield from _events(response.iter_bytes())
         except httpx.TransportError as error:
             raise DaemonUnavailable(str(error) or type(error).__name__) from None
@@ -112,16 +118,19 @@ class Connection:
     def close(self) -> None:
         if transport := self._transports.pop(os.getpid(), None):
             transport.close()
+        if local := self._locals.pop(os.getpid(), None):
+            local.close()
 
-    def _request(
-        self, method: str, route: str, fields: Mapping[str, Any] | None, limits: dict[str, Any]
-    ) -> httpx.Request:
-        try:
-            body = None if fields is None else dumps({key: item for key, item in fields.items() if item is not None})
-        except (TypeError, RecursionError) as error:
-            raise InvalidArgument(f"An argument cannot be sent: {error}.", "Check the arguments' types.") from None
-        if body and len(body) > MAX_BODY_BYTES:
-            raise too_large()
+    def _is_plain(self, route: str) -> bool:
+        """Whether httpx has nothing to check, and no tracer or mock of the program's is waiting to see the request."""
+        handler = httpx.HTTPTransport.handle_request
+        is_watched = hasattr(handler, "__wrapped__") or not getattr(handler, "__module__", "").startswith("httpx.")
+        return not is_watched and "authorization" not in self._headers and _PLAIN_ROUTE.fullmatch(route) is not None
+
+    def _local(self) -> LocalHttp:
+        return self._locals.get(os.getpid()) or self._locals.setdefault(os.getpid(), LocalHttp(self.where))
+
+    def _request(self, method: str, route: str, body: bytes | None, limits: dict[str, Any]) -> httpx.Request:
         try:
             url, extensions = _url(f"{self._base}/v1{route}"), {"timeout": limits, "trace": _probe_socket}
             return httpx.Request(method, url, content=body, headers=self._headers, extensions=extensions)
@@ -141,20 +150,35 @@ class Connection:
                 self._transports[os.getpid()] = transport
         return transport.handle_request(request)
 
-    def _parse(self, response: httpx.Response) -> Any:
-        if response.is_success and response.headers.get("content-type") == "application/octet-stream":
-            return response.read()
+    def _parse(self, answer: Answer) -> Any:
+        is_success = 200 <= answer.status < 300
+        if is_success and answer.content_type == "application/octet-stream":
+            return answer.body
         try:
-            data = loads(response.read())
-            if response.is_success:
+            data = loads(answer.body)
+            if is_success:
                 return data
             error = error_from(data)
         except (ValueError, TypeError, KeyError):
             raise InvalidArgument(
-                f"What answers at {self.where} is not a gitstate daemon (HTTP {response.status_code}).",
+                f"What answers at {self.where} is not a gitstate daemon (HTTP {answer.status}).",
                 "Give the socket or the URL that `gitstate serve` printed.",
             ) from None
         raise error
+
+
+def _encoded(fields: Mapping[str, Any] | None) -> bytes | None:
+    try:
+        body = None if fields is None else dumps({key: item for key, item in fields.items() if item is not None})
+    except (TypeError, RecursionError) as error:
+        raise InvalidArgument(f"An argument cannot be sent: {error}.", "Check the arguments' types.") from None
+    if body and len(body) > MAX_BODY_BYTES:
+        raise too_large()
+    return body
+
+
+def _answer(response: httpx.Response) -> Answer:
+    return Answer(response.status_code, response.headers.get("content-type", ""), response.read())
 
 
 def _probe_socket(event: str, details: Mapping[str, Any]) -> None:
