@@ -11,6 +11,7 @@ import httpx
 import pytest
 
 import gitstate
+from gitstate._client.local_http import LocalHttp
 from gitstate._store.answers import inbox
 from support.daemon import Daemon
 from support.git import assert_fsck_clean
@@ -71,7 +72,8 @@ def test_32_clients_commit_through_kills_and_restarts(tmp_path):
         assert heard == [snapshot.id for snapshot in reversed(store.open("shared1").log()[1:-1])]
 
 
-def test_every_write_survives_the_loss_of_its_answer(connected, direct, name, monkeypatch):
+@pytest.mark.parametrize("is_httpx_watched", [False, True])
+def test_every_write_survives_the_loss_of_its_answer(is_httpx_watched, connected, direct, name, monkeypatch):
     send, answered = httpx.HTTPTransport.handle_request, set()
 
     def lose_first_answers(transport, request):
@@ -82,7 +84,17 @@ def test_every_write_survives_the_loss_of_its_answer(connected, direct, name, mo
             raise httpx.ReadError("cut off")
         return response
 
-    monkeypatch.setattr(httpx.HTTPTransport, "handle_request", lose_first_answers)
+    def lose_first_local_answers(local, method, target, headers, body, send=LocalHttp.send):
+        answer = send(local, method, target, headers, body)
+        if method == "POST" and body not in answered:
+            answered.add(body)
+            raise gitstate.DaemonUnavailable("cut off")
+        return answer
+
+    if is_httpx_watched:
+        monkeypatch.setattr(httpx.HTTPTransport, "handle_request", lose_first_answers)
+    else:
+        monkeypatch.setattr(LocalHttp, "send", lose_first_local_answers)
     run = connected.create(name, {"n": 0})
     run.commit(run.branch("side"), "step", set={"n": 1})
     run.commit("step", "step")  # the name means two snapshots by the time of the retry
