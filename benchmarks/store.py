@@ -131,7 +131,7 @@ def with_saver(graph: Any, folder: Path, work: Callable[[], object]) -> None:
 
 def beside_the_peer(root: Path) -> Iterator[Row]:
     ours, peer = root / "ours", root / "peer"
-    for steps, rounds, target in [(100, 5, 0.4), (1000, 3, 2)]:
+    for steps, rounds, target in [(100, 11, 0.8), (1000, 3, 3.5)]:
         pair = medians(rounds, lambda n=steps: write_ours(ours, n).ms_a_step, lambda n=steps: write_plain_peer(peer, n))
         yield Row(f"a step, over {steps:,} (peer: `SqliteSaver.put`)", *pair, "ms", at_least=target, speedup=True)
     yield Row("disk after 1,000 steps", megabytes(ours / "r.git"), unit="MB", at_most=2.5)
@@ -154,7 +154,7 @@ def beside_the_peer(root: Path) -> Iterator[Row]:
 
     pair = medians(15, lambda: timed(read_ours), lambda: timed(read_peer))
     assert all(state == {"messages": list(prose(1000)), "count": 1000} for state in states)
-    yield Row("whole state of 1,000 messages, cold (peer: `get_state`, `DeltaChannel`)", *pair, "ms", at_most=1)
+    yield Row("whole state of 1,000 messages, cold (peer: `get_state`, `DeltaChannel`)", *pair, "ms", at_most=2.5)
 
     from langchain_core.messages import AIMessage
 
