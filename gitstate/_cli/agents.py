@@ -102,9 +102,12 @@ def take_agent(given: dict[str, Any], run: Run | None = None, **only_for_flows: 
         upstreams=chosen["upstreams"],
         model=given.get("model"),
         fresh=given.get("fresh", False),
+        folder=files,
+        files=files is not None,
+        keep=keep,
         agent=given.get("agent"),
     )
-    return Agent("", words, options)
+    return Agent("", words, options, files, keep)
 
 
 def _is_command(words: list[str], run: Run | None) -> bool:

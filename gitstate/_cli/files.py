@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Iterator
+from typing import Any
 
 import click
 
@@ -11,7 +12,7 @@ from gitstate._cli.command import SNAPSHOT, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.snapshots import headline
 from gitstate._cli.terminal import bold, colour, count, indent, line
-from gitstate._values.file_diff import FileChange, file_diff
+from gitstate._values.file_diff import FileChange, as_value, file_diff
 
 _MARKS = {"add": ("+", "green"), "remove": ("-", "red"), "replace": ("~", "yellow")}
 
@@ -32,6 +33,13 @@ def checkout(env: Environment, run: str, folder: str) -> None:
         env.print_json({"run": snapshot.run.name, "snapshot": snapshot.id, "folder": str(path), "files": files})
     else:
         env.print(f"Wrote {count(files, 'file')} of {headline(snapshot)} to {line(str(path))}.")
+
+
+def file_change_document(change: FileChange) -> dict[str, Any]:
+    """Shaped as a change of state is, with `file` and the modes added."""
+    sides = {name: as_value(data) for name, data in (("old", change.old), ("new", change.new)) if data is not None}
+    facts = {"file": change.path, "old_mode": change.old_mode, "new_mode": change.new_mode}
+    return {"op": change.op, "path": f"files/{change.path}", **sides, **facts}
 
 
 def file_change_lines(changes: Iterable[FileChange]) -> Iterator[str]:

@@ -39,6 +39,7 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
         "log": ("log:log", "Show a run's history as a graph."),
         "show": ("show:show", "Show a snapshot, a value, or what the model saw and said."),
         "diff": ("diff:diff", "Show what changed between two snapshots."),
+        "checkout": ("files:checkout", "Write a snapshot's files to a folder."),
         "blame": ("blame:blame", "Name the step that wrote a value or made a decision."),
         "grep": ("grep:grep", "Find text in runs' states, prompts and answers."),
         "usage": ("usage:usage", "Sum tokens and cost, by model, step or label."),

@@ -16,8 +16,11 @@ from gitstate._cli.terminal import colour, count, dim, line, preview, quoted
 from gitstate._commands import running
 from gitstate._commands.child import CommandNotStarted
 from gitstate._commands.options import Options, Outcome
+from gitstate._store.files import trees_of
 from gitstate._store.history import MAIN
+from gitstate._store.interface import commit_of, history_of
 from gitstate._store.run import Run
+from gitstate._store.snapshot import Snapshot
 
 _INTERRUPTED = 130
 _NO_CALLS = (
@@ -29,24 +32,34 @@ _NO_CALLS = (
 
 @command(
     "gitstate record --id refund-17 -- python agent.py",
+    "gitstate record --id fix-bug --files -- python agent.py",
     "gitstate record --label customer=acme --upstream OPENROUTER_BASE_URL -- node agent.mjs",
 )
 @click.option("--id", "name", metavar="RUN", help="The name of the new run. Default: the date and time.")
 @label_option()
+@click.option("--files", is_flag=True, help="Make the current folder part of every snapshot.")
 @upstream_option
 @click.argument("words", nargs=-1, required=True, metavar="-- COMMAND...")
 def record(
-    env: Environment, name: str | None, labels: dict[str, str], upstreams: tuple[str, ...], words: tuple[str, ...]
+    env: Environment,
+    name: str | None,
+    labels: dict[str, str],
+    files: bool,
+    upstreams: tuple[str, ...],
+    words: tuple[str, ...],
 ) -> int:
     """Run any agent unchanged, and keep each of its model calls and tool calls as a step of a new run.
 
     COMMAND keeps its terminal and its signals, and its exit status becomes gitstate's. Its model calls pass through
     a proxy on 127.0.0.1, which stores no key. `replay`, `fork` and `drift` then take the same `-- COMMAND`.
     With --json, what COMMAND prints goes to stderr.
+
+    With --files they run it in a scratch copy of the folder, which is no sandbox. What .gitignore lists is not
+    recorded; nor are .git, the store, .env files and files over 16 MB.
     """
     env.divert_prints()
     try:
-        outcome = running.record(env.store, name, words, Options(upstreams=upstreams), labels=labels)
+        outcome = running.record(env.store, name, words, Options(upstreams=upstreams, files=files), labels=labels)
     except CommandNotStarted as error:
         report(error, as_json=False)
         if env.json:
@@ -76,7 +89,8 @@ def replay_command(env: Environment, run: Run, branch: str, agent: Agent) -> int
         env.print_json({"run": run.name, "branch": branch, "steps": calls + 1, "calls": calls} | _notes(outcome))
     else:
         ran = f" These really ran: {_names(outcome.uncovered)}." if outcome.uncovered else ""
-        fact = f"{_calls(outcome, 'kept')}, and exit status {outcome.exit_code}"
+        files = "the same files, " if _has_files(outcome) else ""
+        fact = f"{_calls(outcome, 'kept')}, {files}and exit status {outcome.exit_code}"
         env.note(f"{colour('✓', 'green')} {line(_named(outcome))} replays exactly: {fact}.{ran}")
     return 0
 
@@ -139,6 +153,8 @@ def _recorded_lines(env: Environment, outcome: Outcome, words: Sequence[str]) ->
     ending = "was interrupted" if outcome.interrupted and outcome.exit_code else f"exited with {outcome.exit_code}"
     failed = f" The command {ending}, so the run is {colour('failed', 'red')}." if outcome.exit_code else ""
     yield f"Recorded {line(name)}: {_calls(outcome, 'made')}{at}.{failed}"
+    if outcome.head and _has_files(outcome):
+        yield _files_line(outcome.head)
     consent = ["--run-tools", ",".join(outcome.uncovered)] if outcome.uncovered else []
     if consent:
         yield f"Not covered, so a replay would really run them: {_names(outcome.uncovered)}."
@@ -153,7 +169,20 @@ def _forked_lines(env: Environment, outcome: Outcome) -> Iterator[str]:
     named, status = _named(outcome), colour("failed", "red") if outcome.exit_code else colour("done", "green")
     kept = f"{count(outcome.calls('kept'), 'step')} kept from before"
     yield f"{line(named)} is {status}: {kept}; {_calls(outcome, 'made')} made, {outcome.calls('reused'):,} reused."
+    if _has_files(outcome):
+        yield f"{dim('Files:  ')} {env.command_line('checkout', named, 'DIR')}"
     yield f"{dim('Compare:')} {env.command_line('compare', outcome.run.name, named)}"
+
+
+def _has_files(outcome: Outcome) -> bool:
+    return bool(outcome.head and history_of(outcome.head).files_id(commit_of(outcome.head)))
+
+
+def _files_line(head: Snapshot) -> str:
+    history = history_of(head)
+    *_, first = history.lineage(commit_of(head))
+    changed = sum(1 for _ in trees_of(history).differences(history.files_id(first), history.files_id(commit_of(head))))
+    return f"It holds {count(len(head.files()), 'file')} and changed {changed:,}. Ignored files and .git are left out."
 
 
 def _calls(outcome: Outcome, how: str) -> str:

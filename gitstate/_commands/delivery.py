@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
@@ -55,6 +56,9 @@ def forward(
             record(ticket, wire.body.decode(errors="replace"), status=wire.status)
         if check:
             check(response)
+        if session.workspace.paths.inward.pattern and (mapped := session.workspace.to_agent(response)) != response:
+            send_recorded(exchange, replace(ticket.call, response=mapped, status=wire.status))
+            return
     else:
         ticket.fail(wire.refusal())
         if 300 <= wire.status < 400:

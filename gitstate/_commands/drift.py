@@ -17,7 +17,13 @@ from gitstate._store.store import Store
 def drift(store: Store, command: Sequence[str], times: int, options: Options, warn: Callable[[str], None]) -> Drift:
     """The first run is an ordinary recording. Later ones ask the model afresh, and reuse its tools' results."""
     series, outcomes, errors = secrets.token_hex(3), list[Outcome](), dict[str, str]()
-    options = replace(options, fresh=True, quiet=True, stdin=whole_input() if options.stdin is None else options.stdin)
+    options = replace(
+        options,
+        fresh=True,
+        quiet=True,
+        in_scratch=True,
+        stdin=whole_input() if options.stdin is None else options.stdin,
+    )
     for name in (f"drift-{series}-{number}" for number in range(1, times + 1)):
         outcome = record(store, name, command, options, source=outcomes[0].head if outcomes else None)
         for notice in outcome.notices:

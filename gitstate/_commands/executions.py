@@ -9,13 +9,14 @@ import contextlib
 import os
 import secrets
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
 from typing import Self
 
 from gitstate._commands.adapters.environment import child_environment
 from gitstate._commands.answers import Answers
 from gitstate._commands.child import Ended
+from gitstate._commands.folders import KEEP, Folders
 from gitstate._commands.forking import plan_fork
 from gitstate._commands.keys import Keys
 from gitstate._commands.masks import read_masks
@@ -26,17 +27,17 @@ from gitstate._commands.session import Session
 from gitstate._commands.steps import FIRST_STATE, Steps
 from gitstate._commands.upstreams import Upstream, added_variables, find_upstreams
 from gitstate._commands.verdicts import failure_of, fork_verdict, replay_verdict, why_unfinished
-from gitstate._errors import RunBusy, RunExists
+from gitstate._errors import GitStateError, RunBusy, RunExists
 from gitstate._format.entries import COMMAND, INPUT
 from gitstate._recording.shapes import Tolerance
 from gitstate._store.history import MAIN, check_branch
-from gitstate._store.interface import commit_of, create_run, history_of, redactor_of
+from gitstate._store.interface import commit_of, history_of, redactor_of
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
 from gitstate._values.ids import supplied_ids
 from gitstate._values.policy import DEFAULT_MAX_TEMPERATURE
-from gitstate._values.records import CURRENT_STEP
+from gitstate._values.records import CURRENT_STEP, StepRecord
 from gitstate._values.redaction import scrub
 
 
@@ -70,7 +71,7 @@ class Execution:
         return self._proxy.server.idle_seconds()
 
     def environment(self) -> dict[str, str]:
-        environ = environ_of(self.session.options)
+        environ = self.session.workspace.environment(environ_of(self.session.options))
         added = child_environment(environ, self.recorder_url, rerun=self.session.answers is not None)
         if any(name.lower() in ("http_proxy", "all_proxy") for name in environ):
             hosts = environ.get("no_proxy") or environ.get("NO_PROXY")
@@ -80,7 +81,7 @@ class Execution:
     def finish(self, ended: Ended) -> Outcome:
         self._close_proxy.close()
         session, steps, answers = self.session, self.session.steps, self.session.answers
-        error, stdout = session.error, scrub(session.keys.redact(ended.stdout))
+        error, stdout = session.error, scrub(session.keys.redact(session.workspace.to_record(ended.stdout)))
         if answers and not (error or ended.interrupted):
             check = replay_verdict if answers.replaying else fork_verdict
             error = check(session, ended, self._recorded_exit)
@@ -106,7 +107,7 @@ class Execution:
             counts=session.counts,
             temperatures=list(session.temperatures),
             uncovered=list(session.uncovered),
-            notices=list(session.notices),
+            notices=[*session.workspace.notices, *session.notices],
             stdout=stdout,
             stderr=scrub(session.keys.redact(ended.stderr)),
         )
@@ -130,13 +131,22 @@ def open_recording(
     keys = Keys(environ_of(options), redactor_of(store))
     words = [scrub(keys.redact(word)) for word in command]
     with contextlib.ExitStack() as held:
-        run = _create(store, name, _title(words), labels)
+        folders = Folders(options, command, held)
+        run = _create(folders.run_maker(store, source), store, name, _title(words), labels)
         history = history_of(run)
         held.enter_context(history.repository.claim(MAIN))
-        steps = Steps(run, MAIN, history.head(MAIN))
+        try:
+            workspace = folders.for_new_run(run, source, answers.records if answers else ())
+        except GitStateError:
+            store.remove(run.name, force=True)
+            raise
+        opening = StepRecord(name=KEEP, branch=MAIN) if options.keep else None
+        steps = Steps(run, MAIN, history.head(MAIN), workspace, opening)
         steps.begin()
         steps.note(COMMAND, COMMAND_SLOT, {"command": words, "variables": added_variables(upstreams)}, {})
-        execution = Execution(Session(run, MAIN, options, keys, steps, answers), upstreams, held.pop_all(), launch)
+        execution = Execution(
+            Session(run, MAIN, options, keys, steps, answers, workspace), upstreams, held.pop_all(), launch
+        )
     execution.is_new_run = True
     return execution
 
@@ -146,8 +156,11 @@ def open_replay(store: Store, run: Run, branch: str, command: Sequence[str], opt
     records, ending = read_recording(run, history.head(branch))
     tolerance = _tolerance(store, options, command, launch)
     answers = Answers(records, options, tolerance, replaying=True, unfinished=why_unfinished(ending))
-    session = Session(run, branch, options, Keys(environ_of(options), history.redact), None, answers)
-    return Execution(session, _upstreams(options, command, launch), contextlib.ExitStack(), launch, ending)
+    upstreams = _upstreams(options, command, launch)
+    with contextlib.ExitStack() as held:
+        workspace = Folders(options, command, held).for_rerun(run, history.head(branch), records, writes=False)
+        session = Session(run, branch, options, Keys(environ_of(options), history.redact), None, answers, workspace)
+        return Execution(session, upstreams, held.pop_all(), launch, ending)
 
 
 def open_fork(
@@ -163,8 +176,9 @@ def open_fork(
             raise RunBusy(message, "Choose another name.", run=run.name, branch=branch) from None
         fork = plan_fork(run, at, branch, fresh=options.fresh, agent=options.agent)
         answers = Answers(fork.records, options, tolerance, fork_point=fork.point)
-        steps = Steps(run, branch, fork.base, fork.opening)
-        session = Session(run, branch, options, Keys(environ_of(options), history.redact), steps, answers)
+        workspace = Folders(options, command, held).for_rerun(run, fork.base, fork.records, writes=True)
+        steps = Steps(run, branch, fork.base, workspace, fork.opening)
+        session = Session(run, branch, options, Keys(environ_of(options), history.redact), steps, answers, workspace)
         return Execution(session, upstreams, held.pop_all(), launch)
 
 
@@ -172,10 +186,12 @@ def environ_of(options: Options) -> Mapping[str, str]:
     return os.environ if options.environ is None else options.environ
 
 
-def _create(store: Store, name: str | None, title: str, labels: Mapping[str, str] | None) -> Run:
+def _create(
+    make: Callable[..., Run], store: Store, name: str | None, title: str, labels: Mapping[str, str] | None
+) -> Run:
     chosen = f"{time.strftime('%Y%m%d-%H%M%S')}-{secrets.token_hex(2)}" if name is None else name
     try:
-        return create_run(
+        return make(
             store,
             chosen,
             FIRST_STATE,
@@ -187,7 +203,7 @@ def _create(store: Store, name: str | None, title: str, labels: Mapping[str, str
         )
     except RunExists as error:
         if name is None:
-            return _create(store, None, title, labels)
+            return _create(make, store, None, title, labels)
         error.hint = "Choose another name, or remove that run."
         raise
 

@@ -32,6 +32,13 @@ class Options:
     environ: Mapping[str, str] | None = None
     """The default is this process's."""
     folder: str | None = None
+    """The user's folder; by default this process's. A run with files is repeated in a scratch copy of it."""
+    files: bool = False
+    """Whether a new recording holds the folder."""
+    in_scratch: bool = False
+    """Whether even that works in a scratch copy."""
+    keep: Sequence[str] = ()
+    """Paths that a scratch copy takes as they are today."""
     stdin: bytes | None = None
     """With None, a command gets this process's input, or else that of the recording."""
     quiet: bool = False

@@ -62,7 +62,14 @@ def _run(execution: Execution, command: Sequence[str]) -> Outcome:
     if stdin is None and options.quiet:
         stdin = b""
     with execution:
-        child = Child(command, execution.environment(), session.workspace.folder, stdin, options.quiet)
+        workspace = session.workspace
+        child = Child(
+            workspace.command(command),
+            execution.environment(),
+            workspace.folder,
+            workspace.to_agent(stdin),
+            options.quiet,
+        )
         session.on_stop = child.stop
         with child, _stopped_if_cancelled(session):
             if session.steps:

@@ -16,7 +16,7 @@ from gitstate._commands.options import Options
 from gitstate._commands.records import Record
 from gitstate._commands.steps import Steps
 from gitstate._commands.turns import Turns
-from gitstate._commands.workspace import Workspace
+from gitstate._commands.workspace import Mark, Workspace
 from gitstate._errors import GitStateError
 from gitstate._recording.recorder import CallPolicy, Recorder
 from gitstate._recording.shapes import outline
@@ -34,12 +34,19 @@ class Session:
     """A first recording has no `answers`, and a replay no `steps`. `executions.py` makes sessions."""
 
     def __init__(
-        self, run: Run, branch: str, options: Options, keys: Keys, steps: Steps | None, answers: Answers | None
+        self,
+        run: Run,
+        branch: str,
+        options: Options,
+        keys: Keys,
+        steps: Steps | None,
+        answers: Answers | None,
+        workspace: Workspace,
     ) -> None:
         self.run, self.branch, self.options, self.keys = run, branch, options, keys
         self.steps, self.answers = steps, answers
         records = answers.records if answers else ()
-        self.workspace = Workspace(options.folder)
+        self.workspace = workspace
         self.coverage = Coverage(records)
         self.turns = Turns()
         self.lock = threading.RLock()
@@ -70,7 +77,8 @@ class Session:
             if record.log is not call_log_of(self.run):
                 kept = {name: record.fields[name] for name in _CARRIED if name in record.fields}
                 call = self.steps.write(_as_reused(call), reused=True, **kept)
-            self.steps.commit(call, record.step.meta, reused=True)
+            meta = cast(StepMeta, {key: value for key, value in record.step.meta.items() if key != "git"})
+            self.steps.commit(call, meta, reused=True)
 
 
 _CARRIED = ("key", "items", "python", "called", "reported", "asked")
@@ -100,11 +108,15 @@ class OpenCall(CallSource):
         """What its entry in the call log holds beside the call."""
         self.sent: dict[str, Any] = {}
         """The fields of the call that a fork has changed on the way to the model."""
+        self.files: dict[str, Any] | None = None
+        """What a covered tool found and left."""
+        self.mark: Mark | None = None
         self.on_written: Callable[[Call], None] = self.commit
         # Temperatures are the command's own affair, which the policy expresses as a creative step.
         redact = None if session.keys.leaves_alone(content) else session.keys.redact
         policy = CallPolicy(step=call.name, creative=True, max_temperature=0, model=None, redact=redact)
         self.recorder = Recorder(self, policy, lambda kind, data: None, lambda: False)
+        self.recorder.to_agent = session.workspace.paths.inward
         self.ticket = self.recorder.announce(replace(call, request=session.workspace.to_record(call.request)))
 
     def answer(self, call: Call, key: str) -> Call | None:
@@ -128,6 +140,8 @@ class OpenCall(CallSource):
             self.on_written(call)
             return call
         call, is_told = replace(call, **self.sent), False
+        if self._session.workspace.paths.outward.pattern:
+            call = replace(call, response=self._session.workspace.to_record(call.response))
         with self._session.lock:
             with steps.together():
                 call, is_told = steps.write(call, key=key, **self.fields), True
@@ -140,7 +154,9 @@ class OpenCall(CallSource):
         """Record what a tool gave."""
         result, error = self.recorder.plain(self._session.workspace.to_record([result, error]))
         seconds = round(time.monotonic() - self._began, 3)
-        ended = replace(self.ticket.call, response=result, error=error, seconds=seconds, complete=complete)
+        ended = replace(
+            self.ticket.call, response=result, error=error, seconds=seconds, complete=complete, files=self.files
+        )
         self.recorder.write(ended, self.key)
 
     def reused(self) -> Call:
@@ -148,6 +164,8 @@ class OpenCall(CallSource):
         session, found = self._session, self.found
         assert found.answer
         call = replace(found.answer, **{"request": self.ticket.call.request, **self.sent})
+        if found_files := self.ticket.call.files:  # a stub's record may have found others
+            call = replace(call, files={**(call.files or found_files), "digest": found_files["digest"]})
         if found.how == "kept" or not session.steps:
             return call
         is_own = found.record is not None and found.record.log is call_log_of(session.run)
@@ -158,7 +176,9 @@ class OpenCall(CallSource):
 
     def commit(self, call: Call) -> None:
         if (steps := self._session.steps) and self.found.how != "kept":
-            steps.commit(call, cast(StepMeta, self.meta), self._reads, reused=self.found.how == "reused")
+            steps.commit(
+                call, cast(StepMeta, self.meta), self._reads, reused=self.found.how == "reused", mark=self.mark
+            )
 
 
 def _as_reused(call: Call) -> Call:

@@ -12,8 +12,10 @@ from gitstate._commands.mismatch import divergence
 from gitstate._commands.session import OpenCall, Session
 from gitstate._commands.steps import ANSWER
 from gitstate._commands.turns import Arrival, Ask
-from gitstate._errors import EffectBlocked, GitStateError, InvalidArgument, InvalidState
+from gitstate._commands.workspace import Mark
+from gitstate._errors import EffectBlocked, GitStateError, InvalidArgument, InvalidState, ReplayDivergence
 from gitstate._format.names import check_name
+from gitstate._recording.files import Begun
 from gitstate._values.records import Call
 
 _BEGIN = 'Send {"name": TEXT, "arguments": JSON}.'
@@ -27,6 +29,7 @@ class _Running:
     token: str
     """What the steps of its inner calls name it by."""
     is_from_mcp: bool
+    begun: Begun | None
 
 
 class ToolCalls:
@@ -63,6 +66,7 @@ class ToolCalls:
             if not (running := self._running.pop(str(body.get("id")), None)):
                 raise InvalidArgument("No running tool call has that id.", _END)
             call = running.call
+            self._note_files(running)
             try:
                 if body.get("python") is not None:
                     call.fields["python"] = call.recorder.plain(session.workspace.to_record(body["python"]))
@@ -114,6 +118,7 @@ class ToolCalls:
                 call = OpenCall(session, Call(name=name, request=ask.call.arguments), Answers.for_uncovered, [ANSWER])
                 call.meta = {"conversation": ask.turn.conversation, **ask.turn.place, "uncovered": True}
                 self._in_turn(call, ask)
+                call.mark = self._mark(call)
                 error = {"type": "Error", "message": str(result.content)} if result.is_error else None
                 call.end(None if error else result.content, error)
         if arrival.turn:
@@ -126,12 +131,18 @@ class ToolCalls:
             running, self._running = list(self._running.values()), {}
             for tool in reversed(running):
                 error = {"type": "Unfinished", "message": "The command ended while this tool ran."}
+                self._note_files(tool)
                 tool.call.end(None, error, complete=False)
             self._session.turns.release()
 
     def _begin(self, name: str, arguments: Any, call_id: str | None, body: dict[str, Any]) -> dict[str, Any]:
         session = self._session
-        call = OpenCall(session, Call(name=name, request=arguments), Answers.for_tool, [ANSWER])
+        workspace, is_inner = session.workspace, str(body.get("parent")) in self._running
+        asked = workspace.describe(Call(name=name, request=workspace.to_record(arguments)), is_inner=is_inner)
+        try:
+            call = OpenCall(session, asked, Answers.for_tool, [ANSWER])
+        except (EffectBlocked, ReplayDivergence) as refusal:
+            raise (refusal if refusal is session.error else workspace.explained(refusal, asked)) from None
         ask = session.turns.claim(name, session.workspace.to_record(arguments), call_id)
         call.meta = {"conversation": ask.turn.conversation, **ask.turn.place} if ask else {}
         call.meta |= self.place(body.get("parent"), guess=False)
@@ -145,17 +156,28 @@ class ToolCalls:
             call.meta["encloses"] = token
         if not found.answer:
             id = secrets.token_hex(8)
-            self._running[id] = _Running(call, ask, token or id[:8], body.get("via") == "mcp")
+            begun = workspace.begin(asked, is_inner=is_inner)
+            self._running[id] = _Running(call, ask, token or id[:8], body.get("via") == "mcp", begun)
             self._in_turn(call, ask)
             return {"action": "run", "id": id}
         if session.answers and found.record:
             session.carry(session.answers.pass_over_inner(found.record))
         reused = call.reused()
+        workspace.apply(reused)
+        call.mark = self._mark(call)
         session.turns.finish(ask, lambda: call.commit(reused))
         answer = {"action": "raise", "error": reused.error} if reused.error else {"action": "return"}
         answer |= {} if reused.error else {"result": reused.response}
         answer |= {} if found.python is None else {"python": found.python}
         return dict(session.workspace.to_agent(answer))
+
+    def _note_files(self, running: _Running) -> None:
+        running.call.files = self._session.workspace.end(running.begun)
+        running.call.mark = self._mark(running.call)
+
+    def _mark(self, call: OpenCall) -> Mark | None:
+        """A tool's step may have to wait for those of earlier ones, so its files are noted as it ends."""
+        return self._session.workspace.mark() if self._session.steps and call.found.how != "kept" else None
 
     def _in_turn(self, call: OpenCall, ask: Ask | None) -> None:
         call.on_written = lambda written: self._session.turns.finish(ask, lambda: call.commit(written))

@@ -7,7 +7,9 @@ from gitstate._commands.mismatch import divergence
 from gitstate._commands.records import Record
 from gitstate._commands.session import Session
 from gitstate._commands.steps import EXIT_CODE
+from gitstate._commands.workspace import VOLATILE
 from gitstate._errors import GitStateError, ReplayDivergence
+from gitstate._store.interface import commit_of, history_of
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.records import ErrorRecord
 
@@ -33,6 +35,9 @@ def replay_verdict(session: Session, ended: Ended, ending: Snapshot | None) -> R
     if (recorded := ending.get(EXIT_CODE)) != ended.exit_code:
         message = f"The command exits with {ended.exit_code}, and was recorded to exit with {recorded}."
         return divergence(None, message, why_unfinished(ending) or _CHANGED)
+    if diff := session.workspace.difference_from(history_of(ending).files_id(commit_of(ending))):
+        hint = f"{VOLATILE} With --keep PATH it is not compared."
+        return divergence(None, "The command leaves other files than were recorded.", hint, diff)
     return None
 
 

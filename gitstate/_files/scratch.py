@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gitstate._errors import InvalidArgument
@@ -18,10 +19,12 @@ from gitstate._files.today import Today
 from gitstate._files.unrecorded import editable_paths
 from gitstate._files.workdir import Workdir, select, store_folder
 from gitstate._format.commits import Commit
-from gitstate._format.file_trees import FileDifference
+from gitstate._format.file_trees import FileDifference, FileEntry
 from gitstate._storage.disk import explained
 from gitstate._store.files import find_file, trees_of
-from gitstate._store.history import History
+from gitstate._store.history import MAIN, History
+from gitstate._store.interface import commit_of, history_of
+from gitstate._store.snapshot import Snapshot
 from gitstate._values.records import GitState
 
 
@@ -29,7 +32,8 @@ class Scratch(Workdir):
     """A copy of one snapshot's files, which `close` removes. It is no sandbox. No file is written until it is needed.
 
     `today` is the user's folder, from which come the ignored files, the repository's objects, and the paths in `keep`.
-    Given `latest`, the run's last snapshot, `notify` is told which files the user has changed since.
+    `kept_before` is what a fork that is now repeated had kept. `ending` is the recording's last snapshot, by default
+    the head of main. If the copy `tells`, `notify` learns which files the user has changed since.
     """
 
     def __init__(
@@ -39,7 +43,9 @@ class Scratch(Workdir):
         today: Place | None,
         *,
         keep: Sequence[object] = (),
-        latest: Commit | None = None,
+        kept_before: Sequence[FileDifference] = (),
+        ending: Snapshot | None = None,
+        tells: bool = False,
         notify: Notify = lambda notice: None,
     ) -> None:
         self._history, self._commit, self._place = history, commit, recorded_place(history, commit)
@@ -48,14 +54,20 @@ class Scratch(Workdir):
         if keep and not today:
             raise InvalidArgument("There is no folder to keep files from.", "Name it with files= or --files.")
         self.trees, self.notify = trees_of(history), notify
-        self._today = self._survey(keep, compare=latest is not None) if keep or latest else None
+        self._today = self._survey(keep, compare=tells) if keep or tells else None
         self._surroundings: Surroundings | None = None
         self._is_filled = self._is_closed = False
         self._taken_over: list[Any] = []
-        self.kept = (
-            [found for found in self._today.differences if self._today.is_kept(found.path)] if self._today else []
-        )
-        """The files that are as they are today: `old` is the recorded one."""
+        self._ending = (history_of(ending), commit_of(ending)) if ending else None
+        kept_now = self._today.kept() if self._today else []
+        earlier = {path: FileDifference(path, self.trees.find(self._tree, path), new) for path, _, new in kept_before}
+        self.kept = list((earlier | {found.path: found for found in kept_now}).values())
+        """The files that are not as recorded: `old` is the recorded one."""
+        fresh = {found.path for found in kept_now}
+        # A file that the recorded agent changed is its work, not its code, and no record may pass for a newer one.
+        self._hidden = [
+            found for found in self.kept if found.path not in fresh or self._at_end(found.path) == found.old
+        ]
 
         self._area = Area()
         self._names = [*self._place.names, *(today.names if today else ())]
@@ -63,8 +75,8 @@ class Scratch(Workdir):
         paths = PathMap(self._in_calls.inward._replace(replacement=self._lead_here), self._in_calls.outward)
         super().__init__(self._area.path + self._place.names[0], paths, self.trees, notify)
         self._tree = self.with_kept(self._tree)
-        if self._today and latest:
-            self._tell_differences(self._today, history.files_id(latest))
+        if self._today and tells:
+            self._tell_differences(self._today)
 
     @property
     def path(self) -> str:
@@ -82,7 +94,7 @@ class Scratch(Workdir):
             self._tree = tree
 
     def as_recorded(self, tree: bytes) -> bytes:
-        return self._swap(tree, [FileDifference(path, new, old) for path, old, new in self.kept])
+        return self._swap(tree, [FileDifference(path, new, old) for path, old, new in self._hidden])
 
     def with_kept(self, tree: bytes) -> bytes:
         return self._swap(tree, self.kept)
@@ -141,11 +153,16 @@ class Scratch(Workdir):
                 self._today_place = None
         return None
 
-    def _tell_differences(self, today: Today, latest: bytes | None) -> None:
+    def _tell_differences(self, today: Today) -> None:
         """What the recorded agent changed itself is no news."""
-        paths = (path for path, _, now in today.differences if now != self.trees.find(latest, path))
+        paths = (path for path, _, now in today.differences if now != self._at_end(path))
         if changed := [path for path in paths if not today.is_kept(path)]:
             self.notify(f"Taken as recorded, though they differ today: {listed(changed)}. --keep PATH takes today's.")
+
+    @functools.cached_property
+    def _at_end(self) -> Callable[[str], FileEntry | None]:
+        history, commit = self._ending or (self._history, self._history.head(MAIN))
+        return functools.partial(trees_of(history).find, history.files_id(commit))
 
     def _swap(self, tree: bytes, changes: list[FileDifference]) -> bytes:
         with self.lock:

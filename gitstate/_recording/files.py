@@ -41,6 +41,8 @@ class CallFiles:
     def __init__(self, workdir: Workdir, log: CallLog | None, lender: History | None = None) -> None:
         """`lender` is another run whose records may be reused."""
         self.workdir, self._log, self._lender = workdir, log, lender
+        self.hides_kept = True
+        """Whether files that were kept from today count as the recorded ones."""
         self._running: list[Begun] = []
         self._latest = b""
         self._applied: bytes | None = None
@@ -49,6 +51,11 @@ class CallFiles:
         """By name, the request and digest of each call that ran beside a reused one, and is yet to be asked for."""
         self._met: set[str] = set()
         self._superseded: set[str] = set()
+
+    def digest(self, *, hides_kept: bool) -> str:
+        with self.workdir.lock:
+            tree = self.workdir.snapshot()
+            return self.workdir.trees.digest(self.workdir.as_recorded(tree) if hides_kept else tree).hex()
 
     def describe(self, call: Call, *, is_inner: bool = False) -> Call:
         """The call, with the files that it finds. Its request must be as it is recorded."""
@@ -124,7 +131,7 @@ class CallFiles:
                 self._find(tree, now, recorded)
             if trees.digest(now) != trees.digest(before):  # another call is writing
                 after = trees.edit(now, {path: new for path, _, new in trees.differences(before, after)})
-            workdir.restore(workdir.with_kept(after))
+            workdir.restore(workdir.with_kept(after) if self.hides_kept else after)
             now = after
         self._latest = self._applied = now
 
@@ -139,7 +146,8 @@ class CallFiles:
             self._store(tree)
 
     def _now(self) -> bytes:
-        return self.workdir.as_recorded(self.workdir.snapshot())
+        tree = self.workdir.snapshot()
+        return self.workdir.as_recorded(tree) if self.hides_kept else tree
 
     def _store(self, tree: bytes) -> None:
         def write(files: NewFiles) -> None:

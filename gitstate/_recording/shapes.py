@@ -43,7 +43,8 @@ class Tolerance(NamedTuple):
 
     def shape(self, call: Call) -> Shape:
         request, ids = self.split(call)
-        return Shape(hashlib.sha256(fingerprint([call.kind, call.name, request]).encode()).hexdigest(), ids)
+        files = [call.files.get("digest")] if call.files else []
+        return Shape(hashlib.sha256(fingerprint([call.kind, call.name, request, *files]).encode()).hexdigest(), ids)
 
     def _masked(self, value: Any) -> Any:
         if type(value) is str:

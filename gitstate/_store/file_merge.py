@@ -11,6 +11,7 @@ from gitstate._format.file_trees import PLAIN, FileEntry, FileTrees, NewFiles
 from gitstate._format.nodes import FILES
 from gitstate._store.ancestry import Ancestry
 from gitstate._store.history import History
+from gitstate._values.file_diff import as_value
 from gitstate._values.paths import MISSING, Path, brief, format_path
 from gitstate._values.plain import utf8
 from gitstate._values.records import Conflict
@@ -80,16 +81,12 @@ class FileMerge:
         return Conflict(named, self._value(before), values, FILE_CONFLICT)
 
     def _value(self, entry: FileEntry | None) -> Any:
-        """Text where the file is UTF-8, else bytes; a folder's names."""
+        """For a folder, its names."""
         if entry is None:
             return MISSING
         if entry.is_folder:
             return sorted(self._trees.folder(entry.id))
-        data = self._trees.content(entry)
-        try:
-            return data.decode()
-        except UnicodeDecodeError:
-            return data
+        return as_value(self._trees.content(entry))
 
 
 def _key(commits: Sequence[Commit]) -> tuple[bytes, ...]:

@@ -31,6 +31,14 @@ def is_binary(data: bytes) -> bool:
     return b"\0" in data[:8000]
 
 
+def as_value(data: bytes) -> str | bytes:
+    """Text where a file is UTF-8, else its bytes."""
+    try:
+        return data if is_binary(data) else data.decode()
+    except UnicodeDecodeError:
+        return data
+
+
 def file_text(data: bytes) -> str | None:
     return None if is_binary(data) else data.decode(errors="backslashreplace")
 

@@ -22,7 +22,7 @@ from gitstate._format.file_trees import NewFiles
 from gitstate._storage.disk import explained
 from gitstate._storage.locks import FileLock
 from gitstate._store.files import find_file, trees_of
-from gitstate._store.history import MAIN, History
+from gitstate._store.history import History
 from gitstate._values.records import StepRecord
 from gitstate._workflows.events import Event
 
@@ -114,9 +114,8 @@ class Folders:
         """Today's folder is compared, once, with the snapshot at which a replay or a fork first needs files."""
         with self._lock:
             if self._survey is None and ((self.options.keep and self.keeps_on_branches) or self._tells):
-                latest = self.history.head(MAIN) if self._tells else None
                 self._survey = Scratch(
-                    self.history, commit, self.today, keep=self.options.keep, latest=latest, notify=self.notify
+                    self.history, commit, self.today, keep=self.options.keep, tells=self._tells, notify=self.notify
                 )
             return self._survey
 
