@@ -8,8 +8,9 @@ from typing import TypeAlias
 
 from gitstate._analysis.alignment import align
 from gitstate._analysis.steps import Lane, Source, Step, merged_branches, same_at
+from gitstate._store.ancestry import Ancestry
 from gitstate._store.interface import commit_of, history_of
-from gitstate._store.lanes import lanes_of
+from gitstate._store.lanes import AdoptedHistory, lanes_of
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.ids import blank_ids
 from gitstate._values.positions import position_numbers
@@ -47,21 +48,41 @@ def attempts(snapshot: Snapshot, order: Sequence[str] = ()) -> list[Step]:
     return _steps(snapshot, [commit_of(snapshot).id, *unfinished], branches) if unfinished else steps
 
 
+def brought_by(step: Step) -> list[Step]:
+    """What a step's timeline has between its first parent's timeline and the step itself."""
+    if len(step.commit.parents) < 2:
+        return []
+    history = AdoptedHistory(step.source.history)
+    unshared = Ancestry(history, list(map(history.commit, step.commit.parents))).unshared()
+    new = {step.commit.id, *(commit.id for commit, sides in unshared if not sides & 1)}
+
+    def parents(later: Step) -> list[Step]:
+        return [parent for parent in _parents(later, later.commit.parents[1:]) if parent.commit.id in new]
+
+    return list(oldest_first([step], parents, lambda step: step.commit.id))[:-1]
+
+
+def step_at(source: Source, id: bytes, lane: Lane = ()) -> Step:
+    """An adoption stands for the head that it adopted."""
+    while (commit := source.commit(id)).kind == "adopt":
+        id = commit.parents[-1]
+    return Step(source, commit, lane)
+
+
+def _parents(step: Step, branches: Sequence[bytes]) -> list[Step]:
+    inner = (step_at(step.source, id, (*step.merged_within, number)) for number, id in enumerate(branches, 1))
+    return [*(step_at(step.source, id, step.merged_within) for id in step.commit.parents[:1]), *inner]
+
+
 def _steps(snapshot: Snapshot, tips: list[bytes], branches: Callable[[Step], Sequence[bytes]]) -> list[Step]:
     source = Source(snapshot)
 
-    def step_at(id: bytes, lane: Lane = ()) -> Step:
-        while (commit := source.commit(id)).kind == "adopt":
-            id = commit.parents[-1]
-        return Step(source, commit, lane)
-
     def parents(step: Step) -> list[Step]:
         if len(step.commit.parents) == 1 and not step.fanned_out:
-            return [step_at(step.commit.parents[0], step.merged_within)]
-        inner = (step_at(id, (*step.merged_within, number)) for number, id in enumerate(branches(step), 1))
-        return [*(step_at(id, step.merged_within) for id in step.commit.parents[:1]), *inner]
+            return [step_at(source, step.commit.parents[0], step.merged_within)]
+        return _parents(step, branches(step))
 
-    return list(oldest_first(map(step_at, tips), parents, lambda step: step.commit.id))
+    return list(oldest_first((step_at(source, id) for id in tips), parents, lambda step: step.commit.id))
 
 
 def _unfinished_branches(snapshot: Snapshot, steps: list[Step]) -> list[bytes]:

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Container
 
 from gitstate._format import lists
 from gitstate._format.commits import Commit
@@ -19,12 +18,12 @@ _WRITES = re.compile(r"^Writes: (.*)$", re.MULTILINE)
 _MOST_LISTED, _LONGEST_LISTED = 8, 200
 
 
-def skip_unchanged(history: History, commit: Commit, path: Path, stops: Container[tuple[bytes, Path]]) -> Commit:
-    """The newest commit from `commit` back that is in `stops`, or may have written or moved the value at `path`."""
+def skip_unchanged(history: History, commit: Commit, path: Path) -> Commit:
+    """The newest commit from `commit` back that may have written or moved the value at `path`."""
     if commit.by_hand or not path:
         return commit
     route, text = _route(history, commit, path), format_path(path)
-    while len(commit.parents) == 1 and commit.kind == "step" and (commit.id, path) not in stops:
+    while len(commit.parents) == 1 and commit.kind == "step":
         writes = _listed_writes(commit)
         if writes is None or any(written == text or written.startswith(f"{text}/") for written in writes):
             break

@@ -7,7 +7,6 @@ import uuid
 import pytest
 
 import gitstate
-from gitstate._analysis.blame import Blamer
 from gitstate._analysis.outcomes import first_departure
 from gitstate._analysis.reach import reaching
 from gitstate._analysis.timeline import steps_of
@@ -151,7 +150,7 @@ def test_two_langgraph_threads_are_equal_whatever_their_ids(store):
     cli(store, "diff", "a", "b", "--ignore-ids")
 
 
-def test_blame_of_every_step_in_one_pass_names_the_step_that_appended(store):
+def test_blame_of_every_item_names_the_step_that_appended(store):
     run, chance, writers = store.create("r"), random.Random(1), []
     snapshots = [run.head()]
     for _ in range(40):
@@ -159,5 +158,3 @@ def test_blame_of_every_step_in_one_pass_names_the_step_that_appended(store):
         snapshots.append(run.commit(snapshots[-1], "s", extend={"log": items} if items else {}))
         writers += [snapshots[-1].id] * len(items)
     assert [gitstate.blame(run, ("log", n)).step.snapshot for n in range(len(writers))] == writers
-    blamer = Blamer(run.head())
-    assert {blamer.blame(snapshot, "log/0").step.snapshot for snapshot in snapshots[5:]} == {writers[0]}
