@@ -42,11 +42,11 @@ class OpenPacks:
         self._handles: OrderedDict[str, _Handle] = OrderedDict()
         self._bytes_read = 0
 
-    def read_if_open(self, root: str, id: bytes) -> tuple[int, bytes] | None:
+    def read_if_open(self, root: str, id: bytes, version: object) -> tuple[int, bytes] | None:
         """The quick way: from the packs that the run's handle knows of, with a hash that is faster than libgit2's."""
         with self._lock:
             handle = self._handles.get(root)
-            if handle is None:
+            if handle is None or handle.version != version:
                 return None
             pygit2 = sys.modules["pygit2"]
             try:

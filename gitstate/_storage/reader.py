@@ -16,10 +16,12 @@ class Reader:
     def __init__(self, root: str) -> None:
         self._root = root
         self._contents = Contents()
+        self._version: object = object()
+        """Of the packs, as last seen. A handle from before may hold packs that are gone, or those of an earlier run."""
 
     def read(self, id: bytes, on_unpublished: Callable[[], None]) -> tuple[int, bytes] | None:
         """`on_unpublished` is called if the object is in the journal, but plain Git may not find it."""
-        if id not in self._contents and (typed_data := open_packs.read_if_open(self._root, id)):
+        if id not in self._contents and (typed_data := open_packs.read_if_open(self._root, id, self._version)):
             return typed_data
         # Then the journal, so that libgit2 need not keep up with a new live pack for each commit.
         # A checkpoint writes its pack before it resets the journal, so nothing falls between the two.
@@ -41,6 +43,7 @@ class Reader:
             # libgit2 turns to the loose file if no pack has the object, and can spin on a truncated one.
             if typed_data or not Packs(self._root).ids(id.hex()):
                 return typed_data
+        self._version = version
         return open_packs.read(self._root, id, version, live_packs)
 
     def read_pages(self, ids: Collection[bytes]) -> dict[bytes, bytes]:

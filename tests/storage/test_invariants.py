@@ -287,3 +287,66 @@ def test_15_a_file_by_file_copy_of_a_live_run_can_lose_steps_and_verify_says_so(
     assert "missing" in gitstate.Store(copy.parent).verify("r").problems[0]
     manual = (Path(__file__).parents[2] / "docs/durability.md").read_text()
     assert "`cp -r`" in manual and "gitstate export" in manual
+
+
+def test_16_a_file_is_synced_again_unless_its_time_says_that_we_did(run, store, store_path, tmp_path):
+    def syncs_of_one_step(folder):
+        with SimulatedDisk(folder) as simulated:
+            step(gitstate.Store(folder).open("r"), os.urandom(4).hex())
+        return simulated.syncs
+
+    step(run, "one")
+    store.close()
+    copy = shutil.copytree(store_path, tmp_path / "copy")
+    assert syncs_of_one_step(store_path) == 2  # the new journal's name, and the step
+    assert syncs_of_one_step(copy) == 8  # also the run's name; the pack, its index and folder; the ref and its folder
+
+
+def test_17_a_journal_that_comes_back_after_a_close_changes_nothing(run, store, store_path, reboot):
+    receipts = [receipt(run, "one"), receipt(run, "two", "side")]
+    kept = (run.path / journal.NAME).read_bytes()
+    store.close()
+    branches = run.branches()
+    (run.path / journal.NAME).write_bytes(kept)
+    reboot()
+    assert gitstate.Store(store_path).open("r").branches() == branches
+    assert_recovers(store_path, receipts)
+
+
+def test_17_nor_can_it_come_back_once_something_has_been_dropped(run, store, store_path, tmp_path):
+    step(run, "one", calls=[{"name": "tool"}])
+    with SimulatedDisk(store_path) as simulated:
+        store.close()
+        gitstate.drop_calls(run)
+        image = simulated.cut(tmp_path / "cut")
+    assert Repository(image / "r.git").heads().keys() == {"main"}
+
+
+def test_18_a_closed_run_needs_nothing_after_a_power_cut(store_path, tmp_path):
+    store_path.parent.mkdir()
+    with SimulatedDisk(store_path.parent) as simulated:
+        with gitstate.Store(store_path) as store:
+            head = step(store.create("r", {"log": []}), "one", calls=[{"name": "tool"}])
+        images = [simulated.cut(tmp_path / f"cut-{seed}", seed and Random(seed)) for seed in range(6)]
+    for image in images:
+        path = image / "store/r.git"
+        assert_fsck_clean(path)
+        assert git(path, "rev-parse", "main").strip() == head.id
+        for name in ("config", "HEAD", "hooks/reference-transaction", "refs/heads/gitstate-calls"):
+            assert (path / name).read_bytes() == (store_path / "r.git" / name).read_bytes()
+
+
+def test_a_new_handle_never_reads_from_the_packs_of_a_run_that_had_its_name(run, store, store_path):
+    old = step(run, "one")
+    store.close()
+    holder = gitstate.Store(store_path).open("r")
+    assert holder.head().get("log") == ["one"]
+
+    def work(report):
+        with gitstate.Store(store_path) as other:
+            other.remove("r")
+            other.create("r")
+
+    Child(work).wait()
+    with pytest.raises(gitstate.RevisionNotFound):
+        gitstate.Store(store_path).open("r").at(old.id)
