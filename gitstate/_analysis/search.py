@@ -143,7 +143,7 @@ class _Search:
         tree, fields, is_call = self._history.tree(), self._log.fields(entry), entry.kind == CALL.name
         values = {"name": fields.get("name") if fields.get("kind") != "model" else None, "error": fields.get("error")}
         for name, node in tree.objects.folder(entry.tree).items():
-            if name != "entry" and self._holds_new_text(node):
+            if name not in ("entry", "files") and self._holds_new_text(node):
                 values[name] = tree.load(node)
         for name, value in values.items():
             for found in self._in_value(value, (name,) if is_call else (entry.kind, name)):

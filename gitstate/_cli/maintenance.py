@@ -68,7 +68,7 @@ def gc(env: Environment, run: str | None) -> int:
 @click.argument("run", type=RUN, required=False)
 @click.option("--depth", type=click.IntRange(0, 100), default=2, help="List paths of up to this many keys.")
 def du(env: Environment, run: str | None, depth: int) -> None:
-    """Show the disk that each run takes, or one run's by state path.
+    """Show the disk that each run takes, or one run's by state path and by file.
 
     Sizes are after compression, and cover the whole history.
     """
@@ -84,8 +84,11 @@ def du(env: Environment, run: str | None, depth: int) -> None:
     if env.json:
         env.print_json({"name": run, **asdict(usage)})
         return
-    rest = max(0, usage.total - usage.state - usage.calls - usage.steps)
+    rest = max(0, usage.total - usage.state - usage.calls - usage.steps - usage.files)
     paths = [(f"  {path}", usage.paths[path]) for path in sorted(usage.paths, key=_largest_first(usage.paths))]
+    if usage.files:
+        heaviest = sorted(list(usage.file_paths)[:_MOST_LINES], key=_largest_first(usage.file_paths))
+        paths += [("files", usage.files), *((f"  {path}", usage.file_paths[path]) for path in heaviest)]
     parts = [("calls", usage.calls), ("steps", usage.steps), ("indexes and other files", rest)]
     _print_sizes(env, "PART", [("state", usage.state), *paths, *parts, ("total", usage.total)])
 

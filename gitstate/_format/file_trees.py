@@ -10,8 +10,8 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import NamedTuple
 
 from gitstate._errors import CorruptRun
-from gitstate._format.nodes import Reader
-from gitstate._format.objects import BLOB, TREE, GitObject, make_object
+from gitstate._format.nodes import FILES, Reader
+from gitstate._format.objects import BLOB, TREE, GitObject, decode_tree, make_object
 
 PLAIN, EXECUTABLE, LINK, FOLDER_MODE = 0o100644, 0o100755, 0o120000, 0o40000
 EMPTY_TREE = make_object(TREE, b"", "files/")
@@ -63,6 +63,19 @@ def decode_folder(data: bytes) -> dict[str, FileEntry]:
         entries[name] = FileEntry(int(match[1], 8), match[3])
         offset = match.end()
     return entries
+
+
+def members(data: bytes, *, in_files: bool) -> Mapping[str, tuple[bytes, bool]]:
+    """Each id, and whether it is a folder's, in any tree of a run. Only within files/ may there be links."""
+    if in_files:
+        return {name: (entry.id, entry.is_folder) for name, entry in decode_folder(data).items()}
+    return decode_tree(data)
+
+
+def files_in(read: Reader, root: bytes) -> bytes | None:
+    """The files/ of a commit's tree: a snapshot's, or that of an entry in the call log."""
+    entry = decode_tree(read(root, TREE)).get(FILES)
+    return entry.id if entry and entry.is_folder else None
 
 
 def encode_folder(entries: Mapping[str, FileEntry]) -> bytes:

@@ -6,8 +6,9 @@ itself too, so a tree may unfold to a fixed allowance plus a multiple of its dis
 
 from __future__ import annotations
 
-from gitstate._format.nodes import Reader, inside, malformed
-from gitstate._format.objects import BLOB, TREE, decode_tree
+from gitstate._format.file_trees import members
+from gitstate._format.nodes import FILES, Reader, inside, malformed
+from gitstate._format.objects import BLOB, TREE
 from gitstate._values.plain import MAX_DEPTH
 
 ENTRY_WEIGHT = 1024
@@ -27,17 +28,17 @@ class Unfolding:
         """By how many bytes the tree passes the multiple of all the distinct bytes seen so far."""
         return max(self._size(tree, True, 0) - _FACTOR * self.distinct, 0)
 
-    def _size(self, id: bytes, is_folder: bool, depth: int) -> int:
+    def _size(self, id: bytes, is_folder: bool, depth: int, in_files: bool = False) -> int:
         if id not in self.sizes:
             if depth > _DEEPEST_FOLDER:
                 raise malformed("", "is nested too deep")
             data = self._read(id, TREE if is_folder else BLOB)
             size = len(data)
             self.distinct += ENTRY_WEIGHT + size
-            for name, entry in decode_tree(data).items() if is_folder else ():
-                if entry.id not in self.sizes:
+            for name, (inner, is_inner_folder) in members(data, in_files=in_files).items() if is_folder else ():
+                if inner not in self.sizes:
                     with inside(name):
-                        self._size(*entry, depth + 1)
-                size += ENTRY_WEIGHT + self.sizes[entry.id]
+                        self._size(inner, is_inner_folder, depth + 1, in_files or (depth, name) == (0, FILES))
+                size += ENTRY_WEIGHT + self.sizes[inner]
             self.sizes[id] = size
         return self.sizes[id]

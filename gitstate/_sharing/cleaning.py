@@ -12,9 +12,10 @@ from typing import Any
 from gitstate._errors import CorruptRun, EffectBlocked, InvalidArgument, InvalidState, RunExists
 from gitstate._format.commits import Commit, parse_commit
 from gitstate._format.entries import entry_kind
+from gitstate._format.file_trees import files_in
 from gitstate._format.metadata import Settings, encode_settings, encode_step, step_subject, step_trailers
 from gitstate._format.names import check_name
-from gitstate._format.nodes import FOLDER, JSON, Stored
+from gitstate._format.nodes import FILES, FOLDER, JSON, Stored
 from gitstate._format.objects import GitObject
 from gitstate._format.tree import Tree
 from gitstate._sharing.credentials import masked
@@ -22,12 +23,14 @@ from gitstate._sharing.install import install
 from gitstate._sharing.local import require_local
 from gitstate._sharing.recommit import recommit, subject_of
 from gitstate._sharing.redacting import Redacting, redacted
+from gitstate._sharing.redacting_files import RedactingFiles
 from gitstate._sharing.retention import open_effects
 from gitstate._sharing.scan import named_credentials
 from gitstate._sharing.validate import check_history
 from gitstate._sharing.workspace import Heads, heads_of, staged_workspace
 from gitstate._storage.packs import Packs
 from gitstate._store.call_log import slot_for
+from gitstate._store.files import trees_of
 from gitstate._store.history import CALLS_BRANCH, MAIN, state_folder
 from gitstate._store.interface import history_of, redactor_of
 from gitstate._store.run import Run
@@ -43,6 +46,7 @@ _OWN_ENDING = re.compile(r"(.*?)((?:-[0-9a-f]{7})?(?:\.[0-9]+\.[0-9]+)*)", re.DO
 
 # Redacting digits that happen to occur in an id would break the link that it makes.
 _ID, _BRANCH = object(), object()
+_FILE_IDS = dict.fromkeys(("digest", "before", "after", "name", "beside"), _ID)
 _STEP_IDS = {
     **dict.fromkeys(("kind", "position", "args_digest", "code"), _ID),
     "branch": _BRANCH,
@@ -71,7 +75,7 @@ def clean_copy(
     """Copy `run` to a new run called `name`, with a UUID and hashes of its own.
 
     `redact`, the store's own redactions and, with `credentials`, all that `find_secrets` reports are taken out of
-    every snapshot, record and call. `without_history` keeps only the state at the head of main.
+    every snapshot, file, record and call. `without_history` keeps only the state and files at the head of main.
     """
     require_local(store, Store)
     source = store.open(run)
@@ -103,6 +107,7 @@ class _Copier:
         self._uuid = str(uuid.uuid4())
         self._states = Redacting(self._history.tree(), self._redact)
         self._calls = Redacting(Tree(self._history.repository.read, cut_text=True), self._redact)
+        self._files = RedactingFiles(trees_of(self._history), self._redact)
         self._copies: dict[bytes, Commit] = {}
         self._hashes: dict[str, str] = {}
         self._slots: dict[str, str] = {}
@@ -131,6 +136,8 @@ class _Copier:
         if len(copied) < len(heads) or MAIN not in copied:
             raise InvalidArgument("Redacting would rename main, or give two branches one name.", "Redact less.")
         self._slots |= {slot_for("status", branch): slot_for("status", self._branch(branch)) for branch in heads}
+        for entry in entries:
+            self._copy_files(files_in(self._history.repository.read, entry.tree))
         for entry in entries:
             self._note_key(entry)
         for entry in entries:
@@ -198,8 +205,11 @@ class _Copier:
     def _snapshot(self, old: Commit, parents: list[Commit], step: StepRecord, *, is_whole: bool) -> Commit:
         tree = self._states.tree
         state = state_folder(tree, self._history.state(old))
+        settings = self._settings(old, is_whole)
+        settings = replace(settings, format=max([settings.format, *(parent.version for parent in parents)]))
         files = {
-            "run": tree.objects.add_file(JSON, encode_settings(self._settings(old, is_whole)), "run"),
+            **self._copy_files(self._history.files_id(old)),
+            "run": tree.objects.add_file(JSON, encode_settings(settings), "run"),
             "step": tree.objects.add_file(JSON, encode_step(step), "step"),
             "state": self._states.node(state, "state") if tree.members(state) else state,
         }
@@ -211,9 +221,20 @@ class _Copier:
             step_subject(step),
             step_trailers(step),
             step.agent,
+            settings.format,
             email=str(step.meta.get("email", "")),
         )
         return self._keep(tree, root, parents, commit)
+
+    def _copy_files(self, root: bytes | None) -> dict[str, Stored]:
+        """The member of a commit's tree, if there is to be one."""
+        if root is None:
+            return {}
+        files = self._files.copy(root)
+        assert files.id
+        self.objects += files.objects
+        self._hashes |= self._files.renamed
+        return {FILES: Stored(FOLDER, files.id)}
 
     def _settings(self, commit: Commit, is_whole: bool) -> Settings:
         old = self._history.settings(commit)
@@ -234,17 +255,21 @@ class _Copier:
         if "key" in fields and "request" in files:
             name, request = self._redact(fields["name"]), self._calls.node(files["request"], "calls/request")
             self._keys[fields["key"]] = fields["key"]
-            if (name, request) != (fields["name"], files["request"]):
-                call = Call(name=name, kind=fields.get("kind", "tool"), request=tree.load(request))
+            found = self._record(fields.get("files"), _FILE_IDS)
+            if (name, request, found) != (fields["name"], files["request"], fields.get("files")):
+                call = Call(name=name, kind=fields.get("kind", "tool"), request=tree.load(request), files=found)
                 self._keys[fields["key"]] = request_key(call)
 
     def _copy_entry(self, entry: Commit) -> None:
         tree = self._calls.tree
         old = dict(tree.objects.folder(entry.tree))
         old_fields = tree.load(old.pop("entry"))
-        files = {name: self._calls.node(node, f"calls/{name}") for name, node in old.items()}
+        files = {name: self._calls.node(node, f"calls/{name}") for name, node in old.items() if name != FILES}
+        files |= self._copy_files(old[FILES].id if FILES in old else None)
         kind = entry_kind(entry.kind)
-        fields = self._record(old_fields, {"branch": _BRANCH, "series": _BRANCH, **dict.fromkeys(kind.ids, _ID)})
+        fields = self._record(
+            old_fields, {"branch": _BRANCH, "series": _BRANCH, "files": _FILE_IDS, **dict.fromkeys(kind.ids, _ID)}
+        )
         if files != old and "salt" in fields:
             # With the old salt, the call's id would confirm a guess at what was taken out.
             fields["salt"] = secrets.token_hex(16)

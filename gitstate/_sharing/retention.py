@@ -8,7 +8,8 @@ import time
 
 from gitstate._errors import CorruptRun, InvalidArgument, RunBusy, RunNotFound, StorageError, UnsupportedFormat
 from gitstate._format.commits import Commit, parse_commit
-from gitstate._format.entries import EFFECT, STATUS, entry_kind
+from gitstate._format.entries import EFFECT, FILES, STATUS, entry_kind
+from gitstate._format.file_trees import files_in
 from gitstate._format.objects import GitObject
 from gitstate._sharing.local import require_local
 from gitstate._sharing.recommit import recommit, subject_of
@@ -137,10 +138,20 @@ def open_effects(run: Run, entries: list[Commit]) -> set[bytes]:
 
 def _still_needed(run: Run, entries: list[Commit]) -> list[Commit]:
     keep = open_effects(run, entries)
+    keep |= _files_of(run, [entry for entry in entries if entry.id in keep], entries)
     statuses = {entry.trailer("Slot"): entry for entry in entries if entry.kind == STATUS.name}
     if not _heads_tell_the_status(run, set(statuses)):
         keep |= {entry.id for entry in statuses.values()}
     return [entry for entry in entries if entry.id in keep or not entry_kind(entry.kind).erasable]
+
+
+def _files_of(run: Run, calls: list[Commit], entries: list[Commit]) -> set[bytes]:
+    """The entries that hold what these calls found and left in the folder."""
+    read, log = history_of(run).repository.read, call_log_of(run)
+    records = (log.fields(LogEntry(call.kind, "", call.tree)).get("files") for call in calls)
+    named = [files.get(side) for files in records if type(files) is dict for side in ("before", "after")]
+    holders = (entry for entry in entries if named and entry.kind == FILES.name)
+    return {entry.id for entry in holders if (files_in(read, entry.tree) or b"").hex() in named}
 
 
 def _heads_tell_the_status(run: Run, slots: set[str]) -> bool:

@@ -11,8 +11,9 @@ from typing import Any, NamedTuple
 from gitstate._errors import CorruptRun, SecretFound
 from gitstate._format import lists, wide
 from gitstate._format.commits import Commit
+from gitstate._format.file_trees import decode_folder, files_in
 from gitstate._format.names import unescape
-from gitstate._format.nodes import FOLDER, JSON, KEY_ORDER, LIST_MARK, TEXT_MARK, WIDE_MARK, Stored
+from gitstate._format.nodes import FILES, FOLDER, JSON, KEY_ORDER, LIST_MARK, TEXT_MARK, WIDE_MARK, Stored
 from gitstate._format.objects import BLOB, COMMIT, TREE, decode_tree
 from gitstate._sharing.credentials import NAMED, credentials_in, is_secret_name, masked, named_credential, text_of
 from gitstate._sharing.local import require_local
@@ -36,7 +37,7 @@ class Secret:
     step: str
     commit: str
     part: str
-    """`state`, `step` for the step's record, `run` for the settings, `call`, `commit` for a message, or `branch`."""
+    """`state`, `files`, `step` for its record, `run` for the settings, `call`, `commit` for a message, or `branch`."""
     path: str
 
     def __str__(self) -> str:
@@ -47,6 +48,7 @@ class Secret:
 
 _PARTS = {
     "state": "the state",
+    "files": "the files",
     "step": "the record",
     "run": "the settings",
     "call": "a recorded call",
@@ -143,8 +145,12 @@ class _Scanner:
         self._seams: set[tuple[bytes, bytes]] = set()
 
     def commit(self, commit: Commit) -> Iterator[_Hit]:
+        if own_files := files_in(self._read, commit.tree):
+            yield from self._files(own_files, (FILES,))
         if commit.by_hand:
             yield from self._edited(commit.tree, ())
+        elif own_files and commit.trailer("Slot"):
+            yield from self._value(self._tree.objects.folder(commit.tree)["entry"], ("call",))
         elif commit.trailer("Slot"):
             yield from self._value(Stored(FOLDER, commit.tree), ("call",))
         else:
@@ -157,6 +163,17 @@ class _Scanner:
         is_new = id not in self._seen
         self._seen.add(id)
         return is_new
+
+    def _files(self, folder: bytes, path: Path) -> Iterator[_Hit]:
+        if not self._is_new(folder):
+            return
+        entries = decode_folder(self._read(folder, TREE))
+        yield from _in_value(dict.fromkeys(entries), path)
+        for name, entry in entries.items():
+            if entry.is_folder:
+                yield from self._files(entry.id, (*path, name))
+            elif self._is_new(entry.id):
+                yield from _in_value(self._read(entry.id, BLOB), (*path, name))
 
     def _value(self, node: Stored, path: Path) -> Iterator[_Hit]:
         if not self._is_new(node.id):

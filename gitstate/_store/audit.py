@@ -7,8 +7,11 @@ from collections.abc import Iterable, Iterator, Mapping
 from gitstate._errors import CorruptRun, InvalidArgument, InvalidState
 from gitstate._format import lists, wide
 from gitstate._format.commits import Commit, place_after
+from gitstate._format.entries import FILES
+from gitstate._format.file_names import NameCheck
+from gitstate._format.file_trees import FileTrees, files_in, members
 from gitstate._format.nodes import FOLDER, LIST_MARK, TEXT_MARK, WIDE_MARK, Stored, inside, malformed
-from gitstate._format.objects import BLOB, TREE, decode_tree
+from gitstate._format.objects import BLOB, TREE
 from gitstate._format.pages import parse_items, split_lines
 from gitstate._store.history import CALLS_BRANCH, MAIN, History, state_folder
 from gitstate._store.schemas import check_state
@@ -57,13 +60,19 @@ class _Audit:
         self._sizes: dict[Stored, int] = {}
         self._lengths: dict[Stored, int] = {}
         self._present: dict[bytes, int] = {}
+        self._names = NameCheck(FileTrees(history.repository.read))
 
     def check(self, commit: Commit, *, is_call: bool) -> None:
+        if files := files_in(self._history.repository.read, commit.tree):
+            self._names.check(files)
+            _refuse_if_vast(self._check_present(files, 1, in_files=True))
         if commit.by_hand:
             _refuse_if_vast(self._check_present(commit.tree, 0))
             if commit.id in self._heads and not is_call:
                 self._history.state(commit)
                 self._check_uuid(commit)
+        elif is_call and files:
+            self._check_files_entry(commit)
         elif is_call:
             self._check_value(Stored(FOLDER, commit.tree), 0)
         else:
@@ -72,10 +81,18 @@ class _Audit:
         if (commit.depth, commit.number) != place_after(parents):
             raise CorruptRun("Its number does not follow from its parents'.")
 
+    def _check_files_entry(self, commit: Commit) -> None:
+        parts = self._tree.objects.folder(commit.tree)
+        if commit.kind != FILES.name or commit.version < FILES.version or parts.keys() != {"entry", "files"}:
+            raise malformed("files", "is in an entry that may hold none")
+        self._check_value(parts["entry"], 1)
+
     def _check_snapshot(self, commit: Commit) -> None:
         history = self._history
         self._check_uuid(commit)
         history.step(commit)
+        if commit.version != history.settings(commit).format:
+            raise malformed("run.json", "gives another format version than the commit's seal")
         state = history.files(commit)["state"]
         with inside("state"):
             size = self._check_value(state, 0)
@@ -141,14 +158,18 @@ class _Audit:
             self._lengths[node] = length
         return self._lengths[node]
 
-    def _check_present(self, tree: bytes, depth: int) -> int:
+    def _check_present(self, tree: bytes, depth: int, *, in_files: bool = False) -> int:
         """Read every object below a tree, whatever its shape. Returns its size when checked out."""
         if tree not in self._present:
             if depth > _DEEPEST_FOLDER:
                 raise malformed("", "is nested too deep")
             read, size = self._history.repository.read, 0
-            for id, is_folder in decode_tree(read(tree, TREE)).values():
-                size += _ENTRY_BYTES + (self._check_present(id, depth + 1) if is_folder else len(read(id, BLOB)))
+            for id, is_folder in members(read(tree, TREE), in_files=in_files).values():
+                if is_folder:
+                    self._check_present(id, depth + 1, in_files=in_files)
+                elif id not in self._present:
+                    self._present[id] = len(read(id, BLOB))
+                size += _ENTRY_BYTES + self._present[id]
             self._present[tree] = size
         return self._present[tree]
 

@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from collections import Counter
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 from gitstate._errors import CorruptRun, InvalidArgument
+from gitstate._format.commits import Commit
+from gitstate._format.file_trees import FOLDER_MODE, FileEntry, decode_folder, files_in
 from gitstate._format.nodes import FOLDER, Stored
 from gitstate._format.objects import TREE, decode_tree
 from gitstate._storage import collection, sizes
@@ -18,13 +20,16 @@ class Usage:
     """Bytes on disk, compressed, over the whole history. Data that two paths share counts for one of them."""
 
     total: int
-    """The run's folder: the three parts below, with indexes, the journal and whatever `gc` would drop."""
+    """The run's folder: the parts below, with indexes, the journal and whatever `gc` would drop."""
     state: int
     calls: int
     steps: int
     """The commits, and the record of each step."""
     paths: dict[str, int]
     """`state` by path, largest first. A path's figure includes those of the paths below it."""
+    files: int = 0
+    file_paths: dict[str, int] = field(default_factory=dict)
+    """`files` by path, as `paths` has the state."""
 
 
 def collect(history: History) -> int:
@@ -40,15 +45,25 @@ def usage(history: History, depth: int) -> Usage:
     root = str(history.repository.path)
     heads, calls_head = history.heads(), history.repository.head(CALLS_BRANCH)
     tally = _Tally(history, sizes.object_bytes(root), depth)
-    state = steps = calls = 0
+    state = steps = calls = files = 0
     for commit in history.walk(heads.values()):
         if folder := decode_tree(history.repository.read(commit.tree, TREE)).get("state"):
             state += tally.by_path(folder.id, folder.is_folder, ())
+        files += tally.files_of(commit)
         steps += tally.whole(commit.id, False) + tally.whole(commit.tree, True)
     for commit in history.walk([calls_head] if calls_head else []):
+        files += tally.files_of(commit)
         calls += tally.whole(commit.id, False) + tally.whole(commit.tree, True)
     paths = {format_path(path): size for path, size in tally.paths.most_common() if path}
-    return Usage(total=sizes.folder_bytes(root), state=state, calls=calls, steps=steps, paths=paths)
+    return Usage(
+        total=sizes.folder_bytes(root),
+        state=state,
+        calls=calls,
+        steps=steps,
+        paths=paths,
+        files=files,
+        file_paths=dict(tally.file_paths.most_common()),
+    )
 
 
 class _Tally:
@@ -59,6 +74,20 @@ class _Tally:
         self._stored, self._depth = stored, depth
         self._seen: set[bytes] = set()
         self.paths: Counter[Path] = Counter()
+        self.file_paths: Counter[str] = Counter()
+
+    def files_of(self, commit: Commit) -> int:
+        root = files_in(self._read, commit.tree)
+        size, pending = 0, [((), FileEntry(FOLDER_MODE, root))] if root else list[tuple[Path, FileEntry]]()
+        while pending:
+            path, entry = pending.pop()
+            if entry.id not in self._seen:
+                self._seen.add(entry.id)
+                size += (own := self._stored.get(entry.id, 0))
+                self.file_paths.update({"/".join(path[: end + 1]): own for end in range(min(len(path), self._depth))})
+                inner = decode_folder(self._read(entry.id, TREE)) if entry.is_folder else {}
+                pending += (((*path, name), member) for name, member in inner.items())
+        return size
 
     def whole(self, id: bytes, is_folder: bool) -> int:
         size, pending = 0, [(id, is_folder)]
