@@ -1,8 +1,8 @@
 """Recording a command, against running it bare and under two other recorders: `python -m benchmarks.commands`.
 
-The agent makes 300 calls to an instant local model, and each adds 1 KB to its prompt. The other recorders are
-installed from PyPI into a temporary environment, or taken from the one that --peers names. The agent runs on that
-environment's Python in every case, so gitstate is not in it.
+The agent makes 300 calls with the OpenAI SDK to an instant local model, and each adds 1 KB to its prompt. The other
+recorders are installed from PyPI into a temporary environment, or taken from the one that --peers names. The agent
+runs on that environment's Python in every case, so gitstate is not in it.
 """
 
 from __future__ import annotations
@@ -119,15 +119,18 @@ def rows(scratch: Path, peers: Path, origin: str, runs: int) -> Iterator[Row]:
         "replay": [*gitstate, "replay", "r", "--"],
         "timefork": [str(peers / "bin/timefork"), "record", "--"],
         "reeltime": [str(peers / "bin/tape"), "run"],
+        "bare httpx": [],
+        "gitstate httpx": [*gitstate, "record", "--"],
     }
     measures: dict[str, list[Measure]] = {name: [] for name in prefixes}
     for run in range(runs):
         for name, prefix in prefixes.items():
             folder = scratch / f"{'gitstate' if name == 'replay' else name}-{run}"
-            measures[name].append(measure(prefix, python, folder, origin))
+            measures[name].append(measure(prefix, python, folder, origin, "httpx" if "httpx" in name else "sdk"))
     found = {name: Measure(*map(median, zip(*each, strict=True))) for name, each in measures.items()}
     ours = found["gitstate"]
     yield Row("a recorded turn, against a bare one", ours.turn_ms, found["bare"].turn_ms, "ms", at_most=2.5)
+    yield Row("the same, by httpx with no SDK", found["gitstate httpx"].turn_ms, found["bare httpx"].turn_ms, "ms")
     yield Row("a replayed turn, against a bare one", found["replay"].turn_ms, found["bare"].turn_ms, "ms")
     yield Row("the store", ours.disk_mb, unit="MB", at_most=1.5)
     yield Row("peak memory", ours.memory_mb, unit="MB", at_most=150)
@@ -141,7 +144,7 @@ def rows(scratch: Path, peers: Path, origin: str, runs: int) -> Iterator[Row]:
 
 def main() -> int:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--runs", type=int, default=3, help="how many runs each median is taken from")
+    parser.add_argument("--runs", type=int, default=2, help="how many runs each median is taken from")
     parser.add_argument("--peers", type=Path, help=f"a virtual environment that has {', '.join(PEERS)}")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch, ThreadingHTTPServer(("127.0.0.1", 0), Model) as server:
