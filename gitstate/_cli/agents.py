@@ -21,6 +21,12 @@ _Command = TypeVar("_Command", bound=Callable[..., Any])
 _LIKE_A_FLOW = re.compile(r"\.py(:\w+)?\Z")
 _FOR_COMMANDS = {"run_tools": "--run-tools", "stubs": "--stub-tool", "masks": "--mask", "upstreams": "--upstream"}
 
+
+class _Flow(click.Argument):
+    def get_usage_pieces(self, ctx: click.Context) -> list[str]:
+        return ["FLOW", "|"]
+
+
 upstream_option = click.option(
     "--upstream",
     "upstreams",
@@ -41,7 +47,7 @@ def files_option(help: str) -> Callable[[_Command], _Command]:
 
 
 _PARAMETERS = (
-    click.argument("flow", type=FLOW, metavar="FLOW |"),
+    click.argument("flow", cls=_Flow, type=FLOW),
     click.argument("words", nargs=-1, metavar="-- COMMAND..."),
     click.option(
         "--run-tools", metavar="NAME,...", multiple=True, help="Let these tools of COMMAND really run; or `all`."

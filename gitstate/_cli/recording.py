@@ -152,17 +152,17 @@ def _recorded_lines(env: Environment, outcome: Outcome, words: Sequence[str]) ->
     at = f" (temperature {temperatures})" if temperatures else ""
     ending = "was interrupted" if outcome.interrupted and outcome.exit_code else f"exited with {outcome.exit_code}"
     failed = f" The command {ending}, so the run is {colour('failed', 'red')}." if outcome.exit_code else ""
-    yield f"Recorded {line(name)}: {_calls(outcome, 'made')}{at}.{failed}"
+    yield f"Recorded {'part of ' * bool(outcome.incomplete)}{line(name)}: {_calls(outcome, 'made')}{at}.{failed}"
     if outcome.head and _has_files(outcome):
         yield _files_line(outcome.head)
-    consent = ["--run-tools", ",".join(outcome.uncovered)] if outcome.uncovered else []
-    if consent:
-        yield f"Not covered, so a replay would really run them: {_names(outcome.uncovered)}."
+    if outcome.uncovered:
+        allowed = quoted(line(",".join(outcome.uncovered), 300))
+        yield f"Some tools are not covered, so a replay stops unless you let them really run: --run-tools {allowed}"
     yield f"{dim('Look at:')} {env.command_line('log', name)}"
-    if outcome.calls("made"):
+    if outcome.calls("made") and not outcome.incomplete:
         # The arguments may hold a key, and this line may reach a log.
         shown = " ".join(map(quoted, words)) if len(words) <= 2 and len(words[-1]) < 60 else "COMMAND"
-        yield f"{dim('Replay: ')} {env.command_line('replay', name, *consent)} -- {shown}"
+        yield f"{dim('Replay: ')} {env.command_line('replay', name)} -- {shown}"
 
 
 def _forked_lines(env: Environment, outcome: Outcome) -> Iterator[str]:

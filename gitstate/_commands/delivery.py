@@ -3,22 +3,23 @@
 from __future__ import annotations
 
 import contextlib
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from dataclasses import replace
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
 from gitstate._commands.mismatch import divergence
+from gitstate._commands.records import failure_details
 from gitstate._commands.server import Exchange
 from gitstate._commands.session import Session
 from gitstate._errors import InvalidState, ModelError, ReplayDivergence
 from gitstate._recording.http.background import wait
 from gitstate._recording.http.feeds import LiveFeed, RecordedFeed, record
+from gitstate._recording.http.local_wire import LocalWire, is_local
 from gitstate._recording.http.sdk_requests import decoded, recorded_outcome
 from gitstate._recording.http.wire import CONNECT_TIMEOUT, Wire
 from gitstate._recording.protocols import asks_for_tool
 from gitstate._recording.protocols.endpoints import streams_array
-from gitstate._recording.protocols.messages import as_object
 from gitstate._recording.recorder import Ticket
 from gitstate._values.records import Call
 
@@ -45,11 +46,18 @@ def forward(
         feed = LiveFeed(wire, ticket)
         exchange.on_leave(feed.close)
         exchange.start_stream(wire.status, headers)
-        _stream(exchange, feed, check)
+        try:
+            _stream(exchange, feed, check)
+        except InvalidState as error:
+            assert session.steps
+            session.steps.incomplete = f"An answer could not be stored. {error.message}"
+            if check:
+                raise
+            exchange.send_chunk(b"")
         return
     wire.close()
     if 200 <= wire.status < 300:
-        response = decoded(wire.headers, wire.body)
+        response = decoded(json_headers(wire.headers, wire.body), wire.body)
         try:
             record(ticket, response, status=wire.status)
         except InvalidState:  # JSON that is nested too deeply is still text
@@ -86,9 +94,9 @@ def send_recorded(exchange: Exchange, call: Call) -> None:
             raise divergence(None, message, "Fork the run at that step to ask the model again.") from None
 
 
-def failure_details(error: Any) -> dict[str, Any]:
-    """Of a recorded `ModelError`: its `status` and `body`, or the `reason` why there is none."""
-    return as_object(as_object(as_object(error).get("attributes")).get("details"))
+def json_headers(headers: Mapping[str, str], body: bytes) -> Mapping[str, str]:
+    """Servers and SDKs read JSON under any content type, and `curl -d` gives it another."""
+    return {"content-type": "application/json"} if body.startswith(b"{") else headers
 
 
 def _send(exchange: Exchange, url: str) -> Wire:
@@ -96,7 +104,9 @@ def _send(exchange: Exchange, url: str) -> Wire:
     # The shared client decodes the body, so it must be the one to say which encodings it can.
     headers, is_array = {**exchange.headers, "accept-encoding": "gzip, deflate"}, streams_array(url)
     for _ in range(_MOST_REDIRECTS):
-        wire = Wire(exchange.method, url, headers, exchange.content, _TIMEOUTS, streams_array=is_array)
+        wire = (LocalWire if is_local(url) else Wire)(
+            exchange.method, url, headers, exchange.content, _TIMEOUTS, streams_array=is_array
+        )
         exchange.on_leave(wire.close)
         wait(wire.send())
         if wire.status not in (307, 308):

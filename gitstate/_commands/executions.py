@@ -18,7 +18,7 @@ from gitstate._commands.answers import Answers
 from gitstate._commands.child import Ended
 from gitstate._commands.folders import KEEP, Folders
 from gitstate._commands.forking import plan_fork
-from gitstate._commands.keys import Keys
+from gitstate._commands.keys import Keys, stand_in_keys, vendor_keys
 from gitstate._commands.masks import read_masks
 from gitstate._commands.options import Options, Outcome
 from gitstate._commands.proxy import Proxy
@@ -29,6 +29,7 @@ from gitstate._commands.upstreams import Upstream, added_variables, find_upstrea
 from gitstate._commands.verdicts import failure_of, fork_verdict, replay_verdict, why_unfinished
 from gitstate._errors import GitStateError, RunBusy, RunExists
 from gitstate._format.entries import COMMAND, INPUT
+from gitstate._recording.http.local_wire import is_local
 from gitstate._recording.shapes import Tolerance
 from gitstate._store.history import MAIN, check_branch
 from gitstate._store.interface import commit_of, history_of, redactor_of
@@ -59,6 +60,7 @@ class Execution:
         self._close_proxy = held.enter_context(contextlib.ExitStack())
         self._close_proxy.callback(self._proxy.close)
         self.recorder_url, self.base_urls = self._proxy.url, self._proxy.base_urls
+        self.has_local_upstream = any(is_local(upstream.base or "") for upstream in upstreams.values())
         self.is_new_run = False
 
     def __enter__(self) -> Self:
@@ -73,6 +75,8 @@ class Execution:
     def environment(self) -> dict[str, str]:
         environ = self.session.workspace.environment(environ_of(self.session.options))
         added = child_environment(environ, self.recorder_url, rerun=self.session.answers is not None)
+        if self.recorded and self.session.steps is None:
+            added |= stand_in_keys(self.recorded.keys, environ)
         if any(name.lower() in ("http_proxy", "all_proxy") for name in environ):
             hosts = environ.get("no_proxy") or environ.get("NO_PROXY")
             added["no_proxy"] = added["NO_PROXY"] = hosts if hosts == "*" else f"{hosts or ''},127.0.0.1".lstrip(",")
@@ -143,7 +147,12 @@ def open_recording(
         opening = StepRecord(name=KEEP, branch=MAIN) if options.keep else None
         steps = Steps(run, MAIN, history.head(MAIN), workspace, opening)
         steps.begin()
-        steps.note(COMMAND, COMMAND_SLOT, {"command": words, "variables": added_variables(upstreams)}, {})
+        steps.note(
+            COMMAND,
+            COMMAND_SLOT,
+            {"command": words, "variables": added_variables(upstreams), "keys": vendor_keys(environ_of(options))},
+            {},
+        )
         execution = Execution(
             Session(run, MAIN, options, keys, steps, answers, workspace), upstreams, held.pop_all(), launch
         )

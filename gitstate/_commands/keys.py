@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Collection, Iterable, Mapping
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from gitstate._recording.protocols.credentials import is_credential_parameter
@@ -13,6 +13,16 @@ _VARIABLE = re.compile(r"(API_?KEY|API_TOKEN|AUTH_TOKEN)$")
 _HEADER = re.compile(r"authorization$|api-?key$|-token$|subscription-key$")
 _NEVER_ESCAPED = re.compile(r"[\w.-]+", re.ASCII)
 _SHORTEST, _SHORTEST_WORD = 8, 20
+_OF_VENDORS = ("OPENAI_API_KEY", "ANTHROPIC_API_KEY", "GEMINI_API_KEY", "GOOGLE_API_KEY")
+
+
+def vendor_keys(environ: Mapping[str, str]) -> list[str]:
+    return [name for name in _OF_VENDORS if environ.get(name)]
+
+
+def stand_in_keys(recorded: Collection[str], environ: Mapping[str, str]) -> dict[str, str]:
+    """An SDK will not start without a key, and a replay must work for somebody who has none."""
+    return {name: "gitstate-replay" for name in _OF_VENDORS if name in recorded and not environ.get(name)}
 
 
 class Keys:

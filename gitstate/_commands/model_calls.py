@@ -9,7 +9,7 @@ from typing import Any
 
 from gitstate._commands.answers import Answers
 from gitstate._commands.consent import asked_in_any_shape, needs_check
-from gitstate._commands.delivery import forward, send_recorded
+from gitstate._commands.delivery import forward, json_headers, send_recorded
 from gitstate._commands.records import failure_details
 from gitstate._commands.server import Exchange
 from gitstate._commands.session import OpenCall, Session
@@ -27,7 +27,6 @@ from gitstate._values.paths import Path
 from gitstate._values.records import Call
 
 _PARENT = "gitstate-parent"
-_JSON = {"content-type": "application/json"}  # servers take JSON under any name, and `curl -d` gives it another
 _MAY_PASS = (None, 408, 409, 429)
 
 
@@ -79,7 +78,7 @@ class ModelCalls:
         session = self._session
         parent = exchange.headers.pop(_PARENT, None)
         session.keys.learn(exchange.headers, upstream.url(target) or target)
-        body = decoded_request(_JSON if exchange.content.startswith(b"{") else exchange.headers, exchange.content)
+        body = decoded_request(json_headers(exchange.headers, exchange.content), exchange.content)
         call = self._begin(exchange, target, body, parent)
         if session.options.model and call.ticket.call.name == CHAT and call.found.how != "kept":
             target = self._change_model(call, exchange, target, body, session.options.model)

@@ -104,6 +104,8 @@ class Launch(NamedTuple):
     command: list[str]
     variables: list[str]
     """Those that were proxied beside the usual four."""
+    keys: list[str]
+    """The vendors' key variables that were set."""
     stdin: bytes | None
     """None if it read a terminal, or too much to keep."""
 
@@ -154,6 +156,7 @@ def read_launch(run: Run) -> Launch:
     return Launch(
         _words(fields.get("command")),
         _words(fields.get("variables")),
+        _words(fields.get("keys")),
         stdin.encode() if type(stdin) is str else stdin if type(stdin) is bytes else None,
     )
 

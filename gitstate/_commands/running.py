@@ -72,7 +72,7 @@ def _run(execution: Execution, command: Sequence[str]) -> Outcome:
         )
         session.on_stop = child.stop
         with child, _stopped_if_cancelled(session):
-            if session.steps:
+            if session.steps and not execution.has_local_upstream:
                 threading.Thread(target=_prepare_network, name="gitstate-prepare", daemon=True).start()
             return execution.finish(child.wait())
 

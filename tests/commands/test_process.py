@@ -131,4 +131,4 @@ def test_when_the_disk_fills_the_agent_goes_on_and_the_run_says_so(store, model,
     assert (outcome.exit_code, outcome.stdout) == (0, 'Done: {"stock": 3}\n') and "No space left" in outcome.incomplete
     assert step_names(outcome.run) == ["model", "lookup", *["model", "exit"] * frees_up]
     assert outcome.run.status() == "failed" and outcome.run.verify().ok
-    assert replay(store, outcome.run, AGENT, options).error
+    assert ("incomplete" if frees_up else "has no end") in replay(store, outcome.run, AGENT, options).error.hint

@@ -8,6 +8,7 @@ import threading
 import pytest
 
 import gitstate
+from gitstate._commands import delivery
 from gitstate._commands.upstreams import find_upstreams
 from gitstate._recording.protocols.sse import EventParser
 from support.commands import KEY, step_names
@@ -15,6 +16,12 @@ from support.exchanges import FILES, answer, load
 from support.model import Answer, mock_model
 
 HI = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
+
+
+@pytest.fixture(params=[True, False], ids=["local", "remote"])
+def either_client(request, monkeypatch):
+    """The proxy reaches a remote server through another client than a local one."""
+    monkeypatch.setattr(delivery, "is_local", lambda url: request.param)
 
 
 def read_until(response, word):
@@ -49,6 +56,7 @@ def test_real_traffic_passes_through_and_replays(recording, replaying, model, st
     assert client.outcome.error is None and len(model.requests) == len(exchanges)
 
 
+@pytest.mark.usefixtures("either_client")
 def test_chunks_pass_at_once_and_the_step_is_there_before_the_last(recording, model, store):
     model.script(Answer("one two", hold=(hold := threading.Event())))
     with recording() as client:
@@ -60,6 +68,7 @@ def test_chunks_pass_at_once_and_the_step_is_there_before_the_last(recording, mo
         assert store.open("r").head().get("outputs/answer") == "one two"
 
 
+@pytest.mark.usefixtures("either_client")
 def test_a_client_that_hangs_up_mid_stream_leaves_what_it_got(recording, replaying, model, store):
     def leave_early(client):
         response = client.stream(HI).getresponse()
@@ -78,12 +87,25 @@ def test_a_client_that_hangs_up_mid_stream_leaves_what_it_got(recording, replayi
     assert client.outcome.error is None
 
 
+@pytest.mark.usefixtures("either_client")
 def test_a_stream_that_breaks_breaks_again(recording, replaying, model):
     model.script(Answer("one two", drop=True))
     for execution in (recording, replaying):
         with execution() as client, pytest.raises(Exception, match="IncompleteRead"):
             client.stream(HI).getresponse().read()
         assert client.outcome.error is None
+
+
+@pytest.mark.usefixtures("either_client")
+def test_a_client_that_gives_up_waiting_and_tries_again_makes_one_step(recording, model, store):
+    arrived = threading.Event()
+    model.respond = lambda body: "quick" if arrived.is_set() else arrived.set() or Answer("slow", delay=170)
+    with recording() as client:
+        connection = client.open(client.execution.base_urls["OPENAI_BASE_URL"] + "/chat/completions", HI)
+        assert arrived.wait(60)
+        connection.close()
+        assert client.chat("hi")["content"] == "quick"
+    assert step_names(store.open("r")) == ["model", "exit"]
 
 
 def test_an_sdks_retries_make_one_step(recording, replaying, model, store):
@@ -112,6 +134,7 @@ def test_an_sdks_retries_make_one_step(recording, replaying, model, store):
     assert client.outcome.error is None and len(model.requests) == 7
 
 
+@pytest.mark.usefixtures("either_client")
 def test_an_upstream_that_is_down_is_a_502_that_replays(recording, replaying):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))
@@ -158,6 +181,7 @@ def test_a_request_that_cannot_be_stored_still_passes_and_replays(recording, rep
         assert client.chat("hi", extra=deep, temperature="warm") == said
 
 
+@pytest.mark.usefixtures("either_client")
 def test_no_key_reaches_the_store(recording, model, store):
     other = "from-a-file-91c2e7"
     model.script(f"Your key is {KEY}", Answer(f"Incorrect key {other}", status=401), "fine")
@@ -174,6 +198,7 @@ def test_no_key_reaches_the_store(recording, model, store):
     assert [secret for secret in secrets if secret.encode() in stored] == []
 
 
+@pytest.mark.usefixtures("either_client")
 def test_it_serves_only_its_own_path_and_forwards_only_to_the_upstream(recording, model):
     with recording() as client, mock_model() as elsewhere:
         base = client.execution.base_urls["OPENAI_BASE_URL"]

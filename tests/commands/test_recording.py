@@ -53,6 +53,14 @@ def test_a_recording_replays_with_no_model_and_no_tool(agent, store, model, stre
     assert git(run.path, "for-each-ref") == refs
 
 
+def test_a_replay_needs_no_key(store, model):
+    command, environ = ["sh", "-c", 'test -n "$OPENAI_API_KEY" -a -z "$GEMINI_API_KEY"'], clean_environment(model)
+    for words in (["record", "--id", "r"], ["replay", "r"]):
+        with mock.patch.dict(os.environ, environ, clear=True):
+            cli(store, *words, "--", *command)
+        environ.pop("OPENAI_API_KEY", None)
+
+
 def test_a_failure_is_recorded_and_replays_only_with_its_exit_status(agent, store):
     assert "so the run is failed" in agent("record", "--id", "r", EXIT="3", status=3).err
     assert store.open("r").summary().error == {"type": "CommandFailed", "message": "The command exited with 3."}
