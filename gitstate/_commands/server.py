@@ -130,7 +130,7 @@ class Server(socketserver.ThreadingTCPServer):
         return 0 if self.exchanges else time.monotonic() - self.last_used
 
     def look(self) -> None:
-        """Notice the clients that have hung up, so that their calls end before any later one begins."""
+        """Notice the clients that have hung up."""
         with self.changed:
             exchanges = list(self.exchanges)
         for exchange in exchanges:
@@ -194,6 +194,8 @@ class _Handler(BaseHTTPRequestHandler):
             return
         server.look()
         with server.changed:
+            # A call that its client left must be recorded first, or this one would not be seen as its retry.
+            server.changed.wait_for(lambda: not any(other.left.is_set() for other in server.exchanges), 2)
             if server.is_closing:
                 self.close_connection = True
                 return
