@@ -44,7 +44,7 @@ def worker(env: Environment, flow: str, once: bool, dry_run: bool, concurrency: 
 
     Several workers may share a store. A run that raised is left for `gitstate resume`. On SIGTERM or Ctrl-C the
     steps that are running finish first; a second signal ends it at once. With --json, it prints an object a line,
-    or one list with --once. --dry-run exits with 1 if it names a run.
+    or one list with --once. --once exits with 1 if it leaves a run failed or stranded, and --dry-run if it names one.
     """
     workflow, deps = env.workflow(flow)
     if dry_run:
@@ -70,7 +70,8 @@ def worker(env: Environment, flow: str, once: bool, dry_run: bool, concurrency: 
         env.print_json(list(map(_document, outcomes)))
     elif once and not outcomes:
         env.note(f"No run of {line(workflow.name)} needs a runner now.")
-    return 0
+    left = {outcome.run: outcome for outcome in outcomes}
+    return 1 if any(outcome.error for outcome in left.values()) else 0
 
 
 @contextlib.contextmanager

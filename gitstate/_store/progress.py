@@ -22,19 +22,48 @@ def record_status(log: CallLog, branch: str, status: Status, **fields: Any) -> N
 
 
 def last_report(history: History, log: CallLog, branch: str) -> dict[str, Any]:
-    """What the branch's last runner reported; or, with no such record, what its head shows."""
-    head = history.head(branch)
-    entry = log.latest(slot_for("status", branch))
-    report = log.fields(entry) if entry else _shown_by(history, head)
-    if head.kind == "adopt" and report.get("head") != head.id.hex():
-        adopted = history.step(head).merge or {}
-        source = str(next(iter(adopted.get("branches", ())), ""))
-        entry = log.latest(slot_for("status", source))
-        report = log.fields(entry) if entry else _shown_by(history, history.commit(head.parents[-1]))
-    return report
+    """What a runner reported of the branch as it is now; or, with no such record, what its snapshots show.
+
+    A report holds for the head that it names and for commits made on that from outside. It says nothing of a branch
+    that has been adopted over, or that was pushed further without its call log.
+    """
+    head, is_adopted = history.head(branch), False
+    while True:
+        slot = slot_for("status", branch)
+        latest = log.fields(entry) if (entry := log.latest(slot)) else {}
+        origin = {} if latest else history.settings(head).origin
+        is_driven = bool(latest) or "workflow" in origin or "command" in origin
+        passed = _since_last_turn(history, head, latest.get("head")) if is_driven else [head]
+        if passed[-1].kind != "adopt" or passed[-1].id.hex() == latest.get("head"):
+            break
+        branch = str(next(iter((history.step(passed[-1]).merge or {}).get("branches", ())), ""))
+        head, is_adopted = history.commit(passed[-1].parents[-1]), True
+    ids, turn = [commit.id.hex() for commit in passed], passed[-1]
+    has_moved_on = is_adopted and (history.heads().get(branch) != head.id or history.repository.is_claimed(branch))
+    if not has_moved_on and latest and (latest.get("status") == "running" or latest.get("head", ids[0]) in ids):
+        return latest
+    for report in map(log.fields, reversed(log.in_slot(slot)) if latest else ()):
+        if report.get("head") in ids and report.get("status") != "running":
+            return report
+    shown = _shown_by(history, head if turn.kind in ("start", "fork") else turn)
+    # A snapshot from the middle of an unfinished run was adopted, so there is more to do.
+    is_midway = has_moved_on and shown["status"] == "done" and latest.get("status", "done") != "done"
+    return {"status": "waiting"} if is_midway else shown
+
+
+def _since_last_turn(history: History, head: Commit, reported: object) -> list[Commit]:
+    """Newest first, back to the commit that was reported or else to the last that bears on the status."""
+    passed = []
+    for commit in history.lineage(head):
+        passed.append(commit)
+        if commit.id.hex() == reported or commit.trailer("Position") or commit.kind in ("adopt", "cancel", "fork"):
+            break
+    return passed
 
 
 def _shown_by(history: History, head: Commit) -> dict[str, Any]:
+    if head.kind == "cancel":
+        return {"status": "cancelled"}
     if head.kind == "wait":
         return {"status": "waiting", "waits": [head.id.hex()]}
     origin = history.settings(head).origin

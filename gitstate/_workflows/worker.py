@@ -13,7 +13,15 @@ from collections import deque
 from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
-from gitstate._errors import GitStateError, InvalidState, RunBusy, RunCancelled, RunNotFound, StaleSnapshot
+from gitstate._errors import (
+    GitStateError,
+    InvalidArgument,
+    InvalidState,
+    RunBusy,
+    RunCancelled,
+    RunNotFound,
+    StaleSnapshot,
+)
 from gitstate._store.call_log import slot_for
 from gitstate._store.history import CALLS_BRANCH, MAIN
 from gitstate._store.index import Query
@@ -122,6 +130,7 @@ class Worker:
             heads = history_of(run).repository.heads()
             if not _needs_runner(run):
                 return None, False
+            _refuse_copy(self._store, run, self._workflow.name)
             self._resume(run, heads)
             return Outcome(name, standing_of(run).status), history_of(run).repository.heads() == heads
         except _Overtaken:
@@ -164,9 +173,27 @@ def _needs_runner(run: Run) -> bool:
     origin = history_of(run).settings(history_of(run).head(MAIN)).origin
     if "keys" in origin and "copy_of" not in origin:  # a drift's run, whose effects only that drift can answer
         return False
+    if "copy_of" in origin and history_of(run).repository.head(CALLS_BRANCH) is None and standing.status == "failed":
+        return False  # copied without its history: no runner died, and a resume would make every effect again
     if standing.status == "waiting":
         return standing.is_ready or any(wait.deadline and wait.deadline.timestamp() <= now for wait in standing.waits)
     return standing.status == "failed" and standing.error is None and _next_try(run) <= now
+
+
+def _refuse_copy(store: Store, run: Run, workflow: str) -> None:
+    """A cleaned copy and its original are the same work, so resuming both would make each effect twice."""
+    origin = history_of(run).settings(history_of(run).head(MAIN)).origin
+    if "copy_of" not in origin or "keys" not in origin:
+        return
+    created, now = run.summary().created, time.time()
+    for row in select_runs(store, Query(workflow=workflow)).rows:
+        if row.name != run.name and row.status != "cancelled" and row.summary(now).created == created:
+            history = history_of(store.open(row.name))
+            other = history.settings(history.head(MAIN))
+            if (other.origin.get("keys") if "copy_of" in other.origin else other.uuid) == origin["keys"]:
+                raise InvalidArgument(
+                    f"It is a copy of {row.name!r}, and both would make the same effects. Remove or cancel one of them."
+                )
 
 
 def _next_try(run: Run) -> float:

@@ -70,7 +70,7 @@ def test_once_resumes_the_runs_of_its_workflow_that_are_ready(store, flow):
         start(store, flow, goal, 1, goal=goal)
     workflow(name="other")(lambda flow: flow.wait("go")).start(store, "other").send("go", 1)
     assert "ready is done" in cli(store, "worker", flow, "--once", "--label", "name=ready").out
-    said = cli(store, "worker", flow, "--once", "--json").json
+    said = cli(store, "worker", flow, "--once", "--json", status=1).json
     assert {each["run"]: each["error"]["type"] for each in said if each["error"]} == {
         "misfit": "InvalidState",
         "second try": "InvalidState",
@@ -79,7 +79,7 @@ def test_once_resumes_the_runs_of_its_workflow_that_are_ready(store, flow):
     }
     assert [found.name for found in store.find(status="done")] == ["ready", "second try"]
     assert [found.name for found in store.find(status="waiting")] == ["misfit", "other", "unanswered"]
-    assert "fail" not in [each["run"] for each in cli(store, "worker", flow, "--once", "--json").json]
+    assert "fail" not in [each["run"] for each in cli(store, "worker", flow, "--once", "--json", status=1).json]
 
 
 def test_dry_run_names_the_runs_that_new_code_would_strand(store, flow):
@@ -92,7 +92,7 @@ def test_dry_run_names_the_runs_that_new_code_would_strand(store, flow):
         flow.write_text(FLOW.replace("pass  # deploy", change))
         [stranded] = cli(store, "worker", flow, "--dry-run", "--json", status=1).json["stranded"]
         assert (stranded["run"], stranded["error"]["type"]) == ("waiting", error)
-        assert f"waiting is waiting: {error}" in cli(store, "worker", flow, "--once").out
+        assert f"waiting is waiting: {error}" in cli(store, "worker", flow, "--once", status=1).out
     flow.write_text(FLOW.replace("pass  # deploy", "flow.patched('x') and flow.run(work, 9)"))
     cli(store, "worker", flow, "--dry-run")
     assert (store.open("waiting").branches(), store.open("waiting").summary()) == before
