@@ -17,6 +17,10 @@ _EXPORTS = {
         PolicyViolation ReplayDivergence EffectBlocked StepFailed StepTimeout ModelError StorageError
         TransferFailed BranchDiverged SecretFound CorruptRun UnsupportedFormat DaemonUnavailable
         AccessDenied RunCancelled QuestionClosed""",
+    "_experiments.diagnoses": "Diagnosis Probe Said",
+    "_experiments.drift": "drift",
+    "_experiments.evaluation": "EvalCase Evaluation evaluate",
+    "_experiments.why": "why",
     "_files.checkout": "checkout",
     "_sharing.bundles": "export_run import_run",
     "_sharing.cleaning": "clean_copy",
@@ -35,7 +39,6 @@ _EXPORTS = {
     "_values.paths": "MISSING",
     "_values.records": "Call Change Conflict Delivery MergePreview StepRecord Wait",
     "_workflows.context": "Context",
-    "_workflows.drift": "drift",
     "_workflows.events": "Event Replay StateBudgetWarning WorkflowWarning",
     "_workflows.flow": "AsyncFlow Flow",
     "_recording.chat.client": "Stream",
@@ -94,6 +97,14 @@ if TYPE_CHECKING:
     from gitstate._errors import StorageError as StorageError
     from gitstate._errors import TransferFailed as TransferFailed
     from gitstate._errors import UnsupportedFormat as UnsupportedFormat
+    from gitstate._experiments.diagnoses import Diagnosis as Diagnosis
+    from gitstate._experiments.diagnoses import Probe as Probe
+    from gitstate._experiments.diagnoses import Said as Said
+    from gitstate._experiments.drift import drift as drift
+    from gitstate._experiments.evaluation import EvalCase as EvalCase
+    from gitstate._experiments.evaluation import Evaluation as Evaluation
+    from gitstate._experiments.evaluation import evaluate as evaluate
+    from gitstate._experiments.why import why as why
     from gitstate._files.checkout import checkout as checkout
     from gitstate._recording.chat.client import Stream as Stream
     from gitstate._recording.chat.reply import Reply as Reply
@@ -125,7 +136,6 @@ if TYPE_CHECKING:
     from gitstate._values.records import StepRecord as StepRecord
     from gitstate._values.records import Wait as Wait
     from gitstate._workflows.context import Context as Context
-    from gitstate._workflows.drift import drift as drift
     from gitstate._workflows.events import Event as Event
     from gitstate._workflows.events import Replay as Replay
     from gitstate._workflows.events import StateBudgetWarning as StateBudgetWarning

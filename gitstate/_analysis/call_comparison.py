@@ -156,6 +156,22 @@ def answer_difference(a: Step, b: Step, likeness: Likeness) -> Finding | None:
     return Finding("model_answer", detail, lambda: value_diff("answer", x.answer, y.answer))
 
 
+def edit_difference(a: Step, b: Step, likeness: Likeness) -> Finding | None:
+    """The first call that was given its outcome by a fork, where that differs from the other side's."""
+    if not any(call.get("edit") for step in (a, b) for call in step.record.calls):
+        return None
+    for x, y in _pairs(a.calls, b.calls):
+        if not (x and y) or x.summary["id"] == y.summary["id"]:
+            continue
+        sides = " and ".join(side for side, call in (("a", x), ("b", y)) if call.summary.get("edit"))
+        if sides and not (x.entry and y.entry and likeness.same(x.answer, y.answer)):
+            what = "answer" if x.is_model else "result"
+            whose = "The model's answer" if x.is_model else f"The result of {x.title}"
+            diff = functools.partial(value_diff, what, x.answer, y.answer) if x.entry and y.entry else str
+            return Finding("edit", f"{whose} was replaced in {sides}.", diff)
+    return None
+
+
 def calls_differ_in_substance(a: Step, b: Step, likeness: Likeness) -> bool:
     """Whether other tools were called or asked for, or with other arguments or results.
 

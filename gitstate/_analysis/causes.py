@@ -10,6 +10,7 @@ from gitstate._analysis.call_comparison import (
     answer_difference,
     call_difference,
     calls_differ_in_substance,
+    edit_difference,
 )
 from gitstate._analysis.evidence import Finding, value_diff
 from gitstate._analysis.likeness import Likeness, pruned
@@ -78,6 +79,8 @@ class Pair:
         decided = [
             [_decided(entry) for entry in side] for side in self.shown.get((DECISIONS,), ()) if type(side) is list
         ]
+        if self._edit:
+            return True
         errors = [step.record.error and step.record.error.get("type") for step in (a, b)]
         by_tool = a.in_command and any(not call.is_model and call.entry for call in a.calls)
         return (
@@ -87,6 +90,10 @@ class Pair:
             or not same(a.record.returned, b.record.returned)
             or calls_differ_in_substance(a, b, self.likeness)
         )
+
+    @functools.cached_property
+    def _edit(self) -> Finding | None:
+        return edit_difference(self.a, self.b, self.likeness)
 
     def explain_after_wording(self) -> Finding | None:
         """Where only wording had reached the step, a model that then answers otherwise in substance is the cause."""
@@ -98,6 +105,8 @@ class Pair:
         if a.record.kind in _BY_KIND:
             cause, fact = _BY_KIND[a.record.kind]
             return Finding(cause, f"{fact}{_at(list(self.shown))}.", self.results_diff) if self.results_differ else None
+        if self._edit:
+            return self._with_code(self._edit)
         call = call_difference(a, b, self.likeness, inputs_differ=inputs_differ or self.arguments_differ)
         if not (call or self.results_differ or self.arguments_differ):
             return None

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import os
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
@@ -46,9 +46,11 @@ def files_option(help: str) -> Callable[[_Command], _Command]:
     return click.option("--files", metavar="[DIR]", is_flag=False, flag_value=".", type=FLOW, help=help)
 
 
-_PARAMETERS = (
+_ARGUMENTS = (
     click.argument("flow", cls=_Flow, type=FLOW),
     click.argument("words", nargs=-1, metavar="-- COMMAND..."),
+)
+_OPTIONS = (
     click.option(
         "--run-tools", metavar="NAME,...", multiple=True, help="Let these tools of COMMAND really run; or `all`."
     ),
@@ -76,44 +78,68 @@ class Agent(NamedTuple):
     options: Options | None = None
     files: str | None = None
     keep: Sequence[str] = ()
+    stubs: Mapping[str, Any] = {}
 
 
 def agent_parameters(function: _Command) -> _Command:
     """The function passes the keyword arguments that it does not name to `take_agent`."""
-    for parameter in reversed(_PARAMETERS):
-        function = parameter(function)
+    function = agent_options(function)
+    for argument in reversed(_ARGUMENTS):
+        function = argument(function)
     return function
 
 
-def take_agent(given: dict[str, Any], run: Run | None = None, **only_for_flows: object) -> Agent:
+def agent_options(function: _Command) -> _Command:
+    """For a command that reads its arguments itself."""
+    for option in reversed(_OPTIONS):
+        function = option(function)
+    return function
+
+
+def take_agent(
+    given: dict[str, Any], run: Run | None = None, *, stubs_for_flows: bool = False, **only_for_flows: object
+) -> Agent:
     """Remove the agent's parameters from `given`. With a `run`, the agent must be of the kind that made it.
 
     `only_for_flows` are the values of options that mean nothing for a command.
     """
     words = [given.pop("flow"), *given.pop("words")]
+    if _is_command(words, run):
+        if used := next((name for name, value in only_for_flows.items() if value), None):
+            raise click.UsageError(f"--{used.replace('_', '-')} is for a FLOW, not for `-- COMMAND`.")
+        files, keep = given["files"], given["keep"]
+        return Agent("", words, command_options(given), files, keep)
     chosen = {name: given.pop(name) for name in _FOR_COMMANDS}
-    files, keep = given.pop("files"), given.pop("keep")
-    if not _is_command(words, run):
-        if used := next((option for name, option in _FOR_COMMANDS.items() if chosen[name]), None):
-            raise click.UsageError(f"{used} is for `-- COMMAND`. A workflow's effects need --allow-effects.")
-        return Agent(words[0], files=files, keep=keep)
-    if used := next((name for name, value in only_for_flows.items() if value), None):
-        raise click.UsageError(f"--{used.replace('_', '-')} is for a FLOW, not for `-- COMMAND`.")
+    stubs = _stubs(chosen.pop("stubs")) if stubs_for_flows else {}
+    if used := next((option for name, option in _FOR_COMMANDS.items() if chosen.get(name)), None):
+        effects = (
+            "No effect of a workflow is made here." if stubs_for_flows else "A workflow's effects need --allow-effects."
+        )
+        raise click.UsageError(f"{used} is for `-- COMMAND`. {effects}")
+    return Agent(words[0], files=given.pop("files"), keep=given.pop("keep"), stubs=stubs)
+
+
+def command_options(given: dict[str, Any]) -> Options:
+    """Removes from `given` the options that `agent_options` adds."""
     from gitstate._commands.options import Options
 
-    options = Options(
-        run_tools={name.strip() for names in chosen["run_tools"] for name in names.split(",")} - {""},
-        stubs={name: result for stub in chosen["stubs"] for name, result in _stub(stub).items()},
-        masks=chosen["masks"],
-        upstreams=chosen["upstreams"],
+    files = given.pop("files")
+    return Options(
+        run_tools={name.strip() for names in given.pop("run_tools") for name in names.split(",")} - {""},
+        stubs=_stubs(given.pop("stubs")),
+        masks=given.pop("masks"),
+        upstreams=given.pop("upstreams"),
         model=given.get("model"),
         fresh=given.get("fresh", False),
         folder=files,
         files=files is not None,
-        keep=keep,
+        keep=given.pop("keep"),
         agent=given.get("agent"),
     )
-    return Agent("", words, options, files, keep)
+
+
+def is_like_a_flow(word: str) -> bool:
+    return bool(_LIKE_A_FLOW.search(word))
 
 
 def _is_command(words: list[str], run: Run | None) -> bool:
@@ -133,5 +159,6 @@ def _is_command(words: list[str], run: Run | None) -> bool:
     return recorded or bool(words[1:]) or not is_flow
 
 
-def _stub(given: str) -> dict[str, Any]:
-    return assignments([given], "--stub-tool") if "=" in given else {given: MISSING}
+def _stubs(words: Sequence[str]) -> dict[str, Any]:
+    each = (assignments([word], "--stub-tool") if "=" in word else {word: MISSING} for word in words)
+    return {name: result for stub in each for name, result in stub.items()}

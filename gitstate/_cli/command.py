@@ -27,7 +27,7 @@ class Command(click.Command):
             formatter.write("".join(f"  {example}\n" for example in self.examples))
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
-        ctx.meta[_SEPARATED] = "--" in args
+        ctx.meta[_SEPARATED] = args[args.index("--") :] if "--" in args else []
         return super().parse_args(ctx, args)
 
     def invoke(self, ctx: click.Context) -> int:
@@ -47,6 +47,11 @@ class Command(click.Command):
 def has_separator() -> bool:
     """Whether the command line that is running holds `--`, which click does not pass on."""
     return bool(click.get_current_context().meta.get(_SEPARATED))
+
+
+def after_separator() -> list[str]:
+    """The words of the running command line that follow `--`."""
+    return list(click.get_current_context().meta.get(_SEPARATED, [])[1:])
 
 
 def command(

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -17,6 +19,7 @@ from gitstate._cli.explanations import MOST_ROWS, cause_name, left_out
 from gitstate._cli.inputs import JSON_FILE
 from gitstate._cli.running import initial_state
 from gitstate._cli.terminal import bold, colour, count, dim, line, preview, table
+from gitstate._errors import GitStateError, InvalidArgument
 from gitstate._values.paths import parse_path
 
 _VERDICT_COLOURS = {"stable": "green", "source": "red", "downstream": "yellow"}
@@ -50,12 +53,29 @@ def drift(env: Environment, outcome: str | None, **options: Any) -> int:
     if options["words"] and not has_separator():
         found = _judge(env, [options.pop("flow"), *options.pop("words")], outcome, options)
     else:
+        _refuse_one_run(env, options["flow"])
         found = _run(env, outcome, **options)
     if env.json:
         env.print_json(found)
     else:
         env.print("\n".join(_drift_lines(env, found)))
     return int(bool(found.errors) or any(step.verdict != "stable" for step in found.steps))
+
+
+def _refuse_one_run(env: Environment, word: str) -> None:
+    from gitstate._cli.flows import split_flow
+
+    if has_separator() or os.path.isfile(split_flow(word)[0]):
+        return
+    try:
+        run = env.locate(word)[0]
+    except GitStateError:
+        return
+    raise InvalidArgument(
+        f"{word!r} is one stored run, and drift compares several.",
+        f"Name two or more, or give a FLOW or `-- COMMAND` to run several times. To find where {run.name!r} went "
+        f"wrong, use `{env.command_line('why', word)} FLOW`.",
+    )
 
 
 def _judge(env: Environment, runs: Sequence[str], outcome: str | None, options: dict[str, Any]) -> Drift:
@@ -70,16 +90,18 @@ def _judge(env: Environment, runs: Sequence[str], outcome: str | None, options: 
 def _run(
     env: Environment, outcome: str | None, *, times: int, goal: str | None, input_file: str | None, **options: Any
 ) -> Drift:
-    from gitstate._commands.drift import drift as drift_command
-    from gitstate._workflows.drift import drift as drift_workflow
+    from gitstate._commands.streams import whole_input
+    from gitstate._experiments.commands import CommandAgent
+    from gitstate._experiments.drift import drift as drift_workflow
+    from gitstate._experiments.drift import run_series
 
     agent = take_agent(options, goal=goal, input=input_file, allow_effects=options["allow_effects"])
     if agent.keep:
         raise click.UsageError("--keep is for a recorded run. With --files, every run starts from today's files.")
     if agent.options:
         env.note(dim(f"Running it {times} times…"))
-        found = drift_command(env.store, agent.command, times, agent.options, lambda text: env.note(line(text)))
-        return found if outcome is None else variation(list(map(env.store.open, found.runs)), found.errors, outcome)
+        recorded = CommandAgent(agent.command, replace(agent.options, stdin=whole_input()))
+        return run_series(recorded, env.store, times, outcome, lambda text: env.note(line(text)))
     state = None if goal is None and input_file is None else initial_state(goal, input_file)
     workflow, options["deps"] = env.workflow(agent.flow)
     env.note(dim(f"Running it {times} times…"))

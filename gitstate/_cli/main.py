@@ -26,6 +26,7 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "Try": {
         "fork": ("running:fork", "Run again from a step, on a new branch."),
+        "eval": ("evaluation:eval_", "Try today's agent on recorded runs."),
         "adopt": ("merge:adopt", "Make a branch's state the main one."),
     },
     "Write": {
@@ -47,6 +48,7 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
     },
     "Explain": {
         "replay": ("running:replay", "Check an agent's code against a recorded run."),
+        "why": ("why:why", "Find the step at which a failed run was lost."),
         "compare": ("compare:compare", "Name the step where two runs part, and why."),
         "drift": ("drift:drift", "Run one input several times, and say which steps vary."),
         "bisect": ("bisect:bisect", "Find the first step that fails a check."),

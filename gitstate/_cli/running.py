@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import itertools
 from collections.abc import Callable, Iterator
+from dataclasses import replace
 from typing import Any
 
 import click
@@ -12,7 +13,7 @@ import click
 from gitstate._cli.agents import agent_parameters, files_option, keep_option, take_agent
 from gitstate._cli.command import BRANCH, FLOW, RUN, command
 from gitstate._cli.environment import Environment
-from gitstate._cli.inputs import JSON_FILE, assignments, state_file
+from gitstate._cli.inputs import JSON_FILE, assignments, file_bytes, json_file, json_word, state_file
 from gitstate._cli.labels import label_option
 from gitstate._cli.operating import agent_option
 from gitstate._cli.progress import Progress
@@ -21,6 +22,8 @@ from gitstate._cli.terminal import colour, count, dim, line, preview, table
 from gitstate._errors import GitStateError, ReplayDivergence, RunExists, StepFailed
 from gitstate._store.history import MAIN
 from gitstate._store.run import Run
+from gitstate._values.documents import read_text
+from gitstate._values.paths import MISSING
 
 _MOST_OUTPUTS_SHOWN = 10
 
@@ -95,6 +98,7 @@ def resume(env: Environment, run: str, flow: str, branch: str, **options: Any) -
 
 @command(
     """gitstate fork r1 report.py --at write --branch short --set 'variables/tone="brief"'""",
+    "gitstate fork r1 report.py --at classify --branch refund --answer refund",
     "gitstate fork r1 report.py --at plan --branch larger --model gpt-4.1",
     "gitstate fork refund-17 --at model#2 --branch again --fresh --run-tools lookup -- python agent.py",
 )
@@ -102,13 +106,18 @@ def resume(env: Environment, run: str, flow: str, branch: str, **options: Any) -
 @click.option("--at", metavar="STEP", required=True, help="The step to run again, named as any revision is.")
 @click.option("--branch", metavar="NAME", required=True, help="The new branch.")
 @click.option("--set", "values", metavar="PATH=JSON", multiple=True, help="Change the state first. Repeatable.")
+@click.option(
+    "--answer", metavar="TEXT", help='Replace what the model said: text, {"tool_calls": [...]} as JSON, or @FILE.'
+)
+@click.option("--result", metavar="JSON", help="Replace what a tool returned: JSON, or @FILE.")
+@click.option("--call", metavar="N", type=click.IntRange(min=1), help="Which call of STEP that is, if not its first.")
 @_model
 @_fresh
 @_allow_effects
 @agent_option
 @agent_parameters
 def fork(env: Environment, run: str, branch: str, values: tuple[str, ...], **options: Any) -> int:
-    """Run again from STEP's parent on a new branch, with changed state, code or model.
+    """Run again from STEP's parent on a new branch, with changed state, code or model, or another answer.
 
     The original is untouched. A call whose request is unchanged reuses its record, so a fork pays only for what
     changed. `gitstate compare` shows where the two part, and `gitstate adopt` keeps the fork.
@@ -118,9 +127,13 @@ def fork(env: Environment, run: str, branch: str, values: tuple[str, ...], **opt
     """
     opened = env.store.open(run)
     agent = take_agent(options, opened, set=values, allow_effects=options["allow_effects"])
-    if agent.command:
+    options["answer"], options["result"] = _answer(options["answer"]), _result(options["result"])
+    if agent.options:
         from gitstate._cli.recording import fork_command
+        from gitstate._recording.edits import edit_of
 
+        edit = edit_of(options["answer"], options["result"], options["call"])
+        agent = agent._replace(options=replace(agent.options, edit=edit))
         return fork_command(env, opened, options["at"], branch, agent)
     options["set"], flow = assignments(values, "--set") or None, agent.flow
     options |= {"files": agent.files, "keep": agent.keep}
@@ -129,6 +142,19 @@ def fork(env: Environment, run: str, branch: str, values: tuple[str, ...], **opt
         env, run, flow, branch, lambda seen: workflow.fork(env.store, run, branch=branch, on_event=seen, **options)
     )
     return 0
+
+
+def _answer(given: str | None) -> str | None:
+    if given is None or not given.startswith("@") or given.startswith("@@"):
+        return given and given.removeprefix("@")
+    data = file_bytes(given[1:], "Give @FILE, or @- for stdin. For text that begins with @, write @@.")
+    return read_text(data, given[1:]).replace("\r\n", "\n").removesuffix("\n")
+
+
+def _result(given: str | None) -> Any:
+    if given is None:
+        return MISSING
+    return json_file(given[1:]) if given.startswith("@") else json_word(given, "The value of --result")
 
 
 @command(

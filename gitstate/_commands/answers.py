@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from gitstate._commands.consent import needs_consent
+from gitstate._commands.edits import check_edit
 from gitstate._commands.mismatch import divergence, nearest, other_request, unrecorded_call
 from gitstate._commands.options import Options
 from gitstate._commands.records import Record
@@ -15,6 +16,7 @@ from gitstate._errors import ReplayDivergence
 from gitstate._recording.protocols.endpoints import CHAT
 from gitstate._recording.shapes import Tolerance, TolerantMatcher
 from gitstate._values.paths import MISSING
+from gitstate._values.plain import to_plain
 from gitstate._values.records import Call
 
 
@@ -56,6 +58,9 @@ class Answers:
         self._excused: set[Record] = set()
         self.fork_point = fork_point
         self._around_fork_point = self._enclosing(fork_point)
+        self.unused_edit = options.edit if fork_point else None
+        if options.edit:
+            check_edit(options.edit, fork_point, records)
 
     def for_request(self, call: Call, key: str) -> Found:
         """For a request through the proxy."""
@@ -73,11 +78,16 @@ class Answers:
                 return found
             if not record:
                 self._check_past_fork_point(call)
+            if edited := self._edited(call, record):
+                return edited
             is_sound = record is not None and record.is_finished and record.step.kind != "failure"
             if call.kind == "model":
                 model = (self._options.model if call.name == CHAT else None) or call.model
                 reuses = record and not self._options.fresh and record.fields.get("model") == model
-                return self._found(record) if record and is_sound and reuses else Found(record=record)
+                if record and is_sound and reuses:
+                    return self._found(record)
+                self._options.before_model_call()
+                return Found(record=record)
             if call.name.startswith(("GET ", "HEAD ")):  # it changes nothing, so it needs no consent
                 return self._found(record) if record and is_sound else Found(record=record)
             return self._run_or_reuse(call, record, is_sound)
@@ -86,6 +96,8 @@ class Answers:
         """For a covered tool that is about to run."""
         with self._lock:
             record, stub = self._matcher.take(call, key), self._options.stubs.get(call.name, MISSING)
+            if edited := self._edited(call, record):
+                return edited
             if call.name in self._options.stubs and not (record and record.kept and not self.replaying):
                 return self._stubbed(call, record, stub)
             if record and record.kept:
@@ -139,8 +151,18 @@ class Answers:
         how: Literal["kept", "reused"] = "kept" if record.kept else "reused"
         return Found(replace(call, response=response, error=error), record, how, python, renamed is not recorded)
 
+    def _edited(self, call: Call, record: Record | None) -> Found | None:
+        """The edit is for the call that matches the fork point's record, or else for the one most like it."""
+        edit, point = self.unused_edit, self.fork_point
+        if not (edit and point) or (record or nearest(call, self.records, self._tolerance)) is not point:
+            return None
+        self.unused_edit, point.used = None, True
+        # The tool's changes to files stand, unless it is now asked for something else.
+        files = point.answered().files if record else None
+        return Found(edit.applied_to(replace(call, files=files), to_plain), record, "reused", is_altered=True)
+
     def _run_or_reuse(self, call: Call, record: Record | None, is_sound: bool) -> Found:
-        if self._options.may_run(call.name):
+        if self._options.may_run(call.name) and not (self._options.prefers_records and is_sound):
             return Found(record=record)
         if record and record in self._around_fork_point:
             raise needs_consent(call.name, "the fork point lies inside it")

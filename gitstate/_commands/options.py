@@ -3,11 +3,12 @@
 from __future__ import annotations
 
 from collections import Counter
-from collections.abc import Collection, Mapping, Sequence
+from collections.abc import Callable, Collection, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
 from gitstate._errors import GitStateError
+from gitstate._recording.edits import Edit
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 
@@ -27,6 +28,12 @@ class Options:
     """The model that gets the requests past the fork point."""
     fresh: bool = False
     """Whether the model is asked again where a record past the fork point would match."""
+    prefers_records: bool = False
+    """Whether a tool that may run is answered from its record all the same, where one matches."""
+    edit: Edit | None = None
+    """What the call at the fork point gets."""
+    before_model_call: Callable[[], None] = field(default=lambda: None)
+    """Told of each request that will reach a model. An error that it raises stops the command."""
     agent: str | None = None
     """Who forks, in place of the user's Git identity."""
     environ: Mapping[str, str] | None = None

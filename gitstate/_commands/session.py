@@ -168,6 +168,8 @@ class OpenCall(CallSource):
             call = replace(call, files={**(call.files or found_files), "digest": found_files["digest"]})
         if found.how == "kept" or not session.steps:
             return call
+        if call.edit:
+            call = replace(call, response=to_plain(call.response, redact=session.keys.redact))
         is_own = found.record is not None and found.record.log is call_log_of(session.run)
         if is_own and not found.is_altered and found.record and found.record.key == self.key:
             return call

@@ -43,6 +43,8 @@ def replay_verdict(session: Session, ended: Ended, ending: Snapshot | None) -> R
 
 def fork_verdict(session: Session, ended: Ended, ending: Snapshot | None) -> ReplayDivergence | None:
     assert session.answers and session.steps
+    if session.answers.unused_edit and (point := session.answers.fork_point):
+        session.notice(f"The command did not make the call of step {point.label}, so it never got the edit.")
     if not (missing := session.answers.missing()):
         return None
     if not session.steps.has_begun:

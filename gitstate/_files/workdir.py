@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 import tempfile
 import threading
@@ -29,6 +30,9 @@ from gitstate._values.redaction import Redactor
 _Written = TypeVar("_Written")
 _MOST_LEFT_OUT = 1000
 _HELD_IN_MEMORY = 64 * MB
+
+
+LENDER_LINK = "gitstate-lender"
 
 
 def select(folder: str, project: Project | None, store: str, redact: Redactor | None) -> Selection:
@@ -174,6 +178,9 @@ def folder_for_new_run(folder: object, store: Store, notify: Notify) -> OwnFolde
 
 
 def store_folder(history: History) -> str:
+    """A throwaway copy of a run lies elsewhere, and names the store that it borrows from."""
+    with contextlib.suppress(OSError):
+        return os.readlink(history.repository.path / LENDER_LINK)
     return str(history.repository.path.parent)
 
 

@@ -17,7 +17,7 @@ class EntryKind(NamedTuple):
     """The format version that a reader needs, where skipping such an entry would mislead it."""
 
 
-CALL = EntryKind("call", erasable=True, ids=("key", "salt"))
+CALL = EntryKind("call", erasable=True, ids=("key", "salt", "instead_of", "others"))
 EFFECT = EntryKind("effect", erasable=True, ids=("key", "position", "instead_of"))
 TRACEBACK = EntryKind("traceback", erasable=True)
 CAUGHT = EntryKind("caught", erasable=False)
@@ -29,6 +29,12 @@ JOIN = EntryKind("join", erasable=True)
 COMMAND = EntryKind("command", erasable=True)
 INPUT = EntryKind("input", erasable=True)
 FILES = EntryKind("files", erasable=True, version=2)
+WHY = EntryKind(
+    "why",
+    erasable=True,
+    ids=("head", "snapshot", "rescuing_snapshot", "recorded", "rescuing", "tried_from"),
+    slot=("why", "branch"),
+)
 
 _KINDS = {kind.name: kind for kind in globals().values() if isinstance(kind, EntryKind)}
 

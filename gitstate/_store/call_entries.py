@@ -24,7 +24,7 @@ from gitstate._values.tokens import token_usage
 
 _BODIES = ("request", "response")
 _DEFAULTS = vars(Call(name=""))
-_IN_STEP = ("model", "temperature", "input_tokens", "output_tokens", "effect")
+_IN_STEP = ("model", "temperature", "input_tokens", "output_tokens", "effect", "edit")
 _TOKEN_DETAILS = ("cached_tokens", "cache_write_tokens", "reasoning_tokens")
 _TYPES: dict[str, tuple[type, ...]] = {
     "error": (dict,),
@@ -35,6 +35,7 @@ _TYPES: dict[str, tuple[type, ...]] = {
     "seconds": (int, float),
     "effect": (bool,),
     "complete": (bool,),
+    "edit": (bool,),
     "protocol": (str,),
     "status": (int,),
 }

@@ -5,7 +5,10 @@ These are functions so that users do not see them as attributes. Ruff refuses a 
 
 from __future__ import annotations
 
+from collections.abc import Mapping
+
 from gitstate._format.commits import Commit
+from gitstate._format.merging import MergeFunction
 from gitstate._store.call_log import CallLog, HiddenCalls
 from gitstate._store.history import MAIN, History
 from gitstate._store.meter import Spend, total
@@ -44,6 +47,10 @@ def commit_of(snapshot: Snapshot) -> Commit:
 
 def redactor_of(store: Store) -> Redactor | None:
     return store._redact
+
+
+def functions_of(store: Store) -> Mapping[str, MergeFunction]:
+    return store._functions
 
 
 def locate(run: Run, revision: Snapshot | str) -> tuple[Commit, str | None]:

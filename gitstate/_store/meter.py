@@ -203,6 +203,12 @@ class Meter:
         return sorted((item for item in items if item.spend.calls), key=lambda item: repr(item[:2]))
 
 
+def spend_on(fields: Mapping[str, Any], time: int) -> Spend:
+    """Of one call, given its entry's fields."""
+    is_paid = fields.get("kind") == "model" and not (fields.get("reused") or fields.get("edit"))
+    return _spend(fields, time) if is_paid else Spend()
+
+
 def _model(fields: Mapping[str, Any]) -> str | None:
     model = fields.get("model")
     return model if model and type(model) is str else None

@@ -27,6 +27,7 @@ class CallSummary(TypedDict, total=False):
     effect: bool
     reused: bool
     inner: bool
+    edit: bool
     after: str
 
 
@@ -80,6 +81,7 @@ class StepMeta(_ForkedFrom, total=False):
     finish_order: list[int]
     at: str
     fresh: bool
+    edit: bool
     conversation: int
     uncovered: bool
     attempts: int
@@ -174,6 +176,8 @@ class Call:
     status: int | None = None
     files: dict[str, Any] | None = None
     """In a run with files, the ids of the trees that a tool found `before` it ran and left `after`."""
+    edit: bool = False
+    """Whether no model or tool gave this response: it is a fork's `answer=` or `result=`, or a stand-in."""
     reused: bool = field(default=False, compare=False)
     """Whether its step got it from a record, an earlier attempt's or another branch's, and did not make it."""
 

@@ -11,6 +11,7 @@ from typing import Any, Concatenate, ParamSpec, Protocol, TypeAlias, overload
 
 from gitstate._errors import InvalidArgument, ReplayDivergence
 from gitstate._files.workdir import folder_for_new_run
+from gitstate._recording.edits import Edit, edit_of
 from gitstate._store.authors import author
 from gitstate._store.history import MAIN
 from gitstate._store.interface import create_run, history_of
@@ -18,7 +19,7 @@ from gitstate._store.progress import last_report
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
-from gitstate._values.paths import brief
+from gitstate._values.paths import MISSING, brief
 from gitstate._values.policy import DEFAULT_MAX_TEMPERATURE, check_number
 from gitstate._values.records import StepMeta
 from gitstate._values.rules import normalise_rules
@@ -26,7 +27,7 @@ from gitstate._workflows.engine.bridge import Bridge, off_loop
 from gitstate._workflows.engine.budget import DEFAULT_BUDGET
 from gitstate._workflows.engine.driver import Declared, Driver, Heads, Options
 from gitstate._workflows.engine.folders import FileOptions, check_file_options, hold, notices
-from gitstate._workflows.engine.forking import lay_out_fork
+from gitstate._workflows.engine.forking import FromTheTop, lay_out_fork
 from gitstate._workflows.engine.interrupts import Halt
 from gitstate._workflows.engine.state_schema import STANDARD_RULES, Migration, StateSchema
 from gitstate._workflows.events import Event, Replay
@@ -169,6 +170,9 @@ class Workflow(Bindable[P]):
         at: Snapshot | str,
         branch: str,
         set: Mapping[Any, Any] | None = None,
+        answer: Any = None,
+        result: Any = MISSING,
+        call: int | None = None,
         deps: Any = None,
         on_event: Listener | None = None,
         model: str | None = None,
@@ -182,6 +186,9 @@ class Workflow(Bindable[P]):
 
         A call whose request is unchanged reuses its record, unless `fresh`. The original is untouched.
         `agent` says who forks, in place of your Git identity.
+
+        `answer` replaces what the model said in that step: text, or {"tool_calls": [{"name": ..., "arguments": ...}]}.
+        `result` replaces what a tool returned. Each is for the step's first such call, or its `call`th call, from 1.
         """
         run = _local(store).open(name)
         options = Options(
@@ -191,23 +198,35 @@ class Workflow(Bindable[P]):
             allow_effects=allow_effects,
             files=FileOptions(folder=files, keep=keep),
         )
-        notes: StepMeta = {"fresh": fresh, "model": model} if model else {"fresh": fresh}
+        edit = edit_of(answer, result, call)
+        return self._fork(run, at, branch, options, changes=set, edit=edit, fresh=fresh, agent=agent)
+
+    def _fork(
+        self,
+        run: Run,
+        at: Snapshot | str | FromTheTop,
+        branch: str,
+        options: Options,
+        *,
+        changes: Mapping[Any, Any] | None = None,
+        edit: Edit | None = None,
+        fresh: bool,
+        agent: str | None,
+    ) -> Run:
+        notes: StepMeta = {"fresh": fresh, "model": options.model} if options.model else {"fresh": fresh}
         schema, who = self._declared.state_schema, author(agent)
 
         def check(heads: Heads) -> None:
             """The wrong workflow must not leave a branch behind."""
             as_bound(self)
-            driver = Driver(run, branch, Options(deps=deps, dry_run=True), Bridge(), self._declared, heads)
+            driver = Driver(run, branch, Options(deps=options.deps, dry_run=True), Bridge(), self._declared, heads)
             pass_over(self, driver)
 
-        return drive(
-            self,
-            run,
-            branch,
-            options,
-            Bridge(),
-            lambda: lay_out_fork(run, at, branch, set, schema, author=who, notes=notes, check=check),
-        )
+        def lay_out() -> None:
+            lay_out_fork(run, at, branch, changes, schema, author=who, notes=notes, check=check, edit=edit)
+
+        set_paths = list(changes) if isinstance(changes, Mapping) else []
+        return drive(self, run, branch, replace(options, set_paths=set_paths), Bridge(), lay_out)
 
     def replay(
         self,
@@ -270,6 +289,9 @@ class Workflow(Bindable[P]):
 
 
 start_with, replay_run = Workflow._start, Workflow._replay  # noqa: SLF001
+
+
+fork_run = Workflow._fork  # noqa: SLF001
 
 
 def _local(store: object) -> Store:

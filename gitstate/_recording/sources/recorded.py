@@ -10,6 +10,7 @@ from dataclasses import replace
 from gitstate._errors import EffectBlocked
 from gitstate._recording.matching import Matcher
 from gitstate._recording.sources import CallSource, FreshCall
+from gitstate._recording.sources.edited import StandIns
 from gitstate._recording.turns import Turns
 from gitstate._values.identity import request_key
 from gitstate._values.records import Call
@@ -42,13 +43,18 @@ class Replayed(CallSource):
 class Worker(CallSource):
     """Answers from the records that were sent along, and keeps new calls in `made` for the runner to write."""
 
-    def __init__(self, known: list[Call], allow_effects: bool) -> None:
+    def __init__(self, known: list[Call], allow_effects: bool, stand_ins: StandIns | None = None) -> None:
+        self._stand_ins = stand_ins
         self._known, self._matcher, self._allow_effects = known, _matcher(known), allow_effects
         self.made: list[Call] = []
 
     def answer(self, call: Call, key: str) -> Call | None:
+        if self._stand_ins and (stub := self._stand_ins.stub(call)):
+            return self.write(stub, key)
         if (known := self._take(call, key)) or self._allow_effects or not call.effect:
             return known
+        if self._stand_ins and (stand_in := self._stand_ins.effect(call)):
+            return self.write(stand_in, key)
         raise EffectBlocked(
             f"The call {call.name!r} has an effect, and a worker that dies would make it again.",
             "Make it in a step that runs without an executor, or pass --allow-effects (allow_effects=True).",

@@ -5,7 +5,7 @@ from __future__ import annotations
 import contextlib
 import copy
 import threading
-from collections import deque
+from collections import Counter, deque
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from typing import Any
@@ -60,10 +60,12 @@ class BranchCursor:
         """`commits` are the branch's own, oldest first. A closed branch has been merged, and never runs live."""
         self.driver, self.history = driver, driver.history
         self.branch, self.position, self.is_closed = branch, position, is_closed
-        self.at = start
+        self.at, trial = start, driver.options.trial
         self.creative: CreativeOutput = CreativeOutput(parent.creative if parent else None)
         self.flow_reads: dict[str, None] = dict(parent.flow_reads) if parent else {}
-        self.executor: Executor | None = parent.executor if parent else None
+        self.executor: Executor | None = parent.executor if parent else trial.executor if trial else None
+        self.questions: Counter[str] = Counter(parent.questions if parent else ())
+        """How many of each name have been asked on the way here."""
         self.patches: set[str] = set(parent.patches) if parent else set()
         self.stale: StaleResults = copy.copy(parent.stale if parent else driver.stale)
         self.folder: BranchFolder | None = driver.folders.for_branch(is_main=branch == MAIN) if driver.folders else None
@@ -127,6 +129,7 @@ class BranchCursor:
             with contextlib.suppress(InvalidState):
                 draft.root = self.driver.state_schema.migrated(draft.get(()))
         self.flow_reads[format_path(path)] = None
+        self.driver.set_values.note_read(path)
         value, at = draft.get(path), self.at
         self.creative.note_read(path, value, lambda: self.draft(at).get(path))
         return value if value is not MISSING and schema is None else read_path(draft, path, default, schema)

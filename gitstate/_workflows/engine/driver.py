@@ -7,7 +7,7 @@ import inspect
 import logging
 import os
 import threading
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field, replace
 from typing import Any, NamedTuple
 
@@ -32,8 +32,10 @@ from gitstate._workflows.engine.bridge import Bridge
 from gitstate._workflows.engine.budget import Budget
 from gitstate._workflows.engine.folders import FileOptions, Folders, notices
 from gitstate._workflows.engine.interrupts import warn
+from gitstate._workflows.engine.overwrites import SetValues
 from gitstate._workflows.engine.stale_results import StaleResults
 from gitstate._workflows.engine.state_schema import STANDARD_RULES, StateSchema
+from gitstate._workflows.engine.trials import Trial
 from gitstate._workflows.events import Event
 
 
@@ -53,6 +55,9 @@ class Options:
     files: FileOptions = field(default_factory=FileOptions)
     draining: threading.Event | None = None
     """Once it is set, steps that are running finish and no other starts."""
+    trial: Trial | None = None
+    set_paths: Sequence[Any] = ()
+    """What the fork that is being made has set."""
 
     @property
     def writes_nothing(self) -> bool:
@@ -102,6 +107,9 @@ class Driver:
         self.last_model: str | None = None
         self.inbox = Inbox(self.history, self.log, branch, self.lineage)
         self.forked_at: str | None = None
+        self.edited_at: str | None = None
+        """The position of the step in which the fork replaces a call's outcome."""
+        self.set_values = SetValues(options.set_paths)
         self.left_behind: list[Commit] = []
         """The steps of the branch that this one was forked from, after the fork."""
         self.reuse = Reuse(Reusable(), [self.prefix], options.allow_effects)
@@ -248,6 +256,7 @@ class Driver:
             if is_own_fork:
                 self.reuse = self.reuse._replace(is_trial=True)
                 self.left_behind, self.forked_at = behind if reuses else [], meta.get("at")
+                self.edited_at = self.forked_at if meta.get("edit") else None
                 made_here = (self.branch, self.prefix)
                 kept = (s for s in own.values() if s.branch not in made_here and not is_lane(s.branch, self.prefix))
                 self.stale = StaleResults(self.log, steps if reuses else (), kept)

@@ -16,6 +16,7 @@ from gitstate._format.draft import Draft
 from gitstate._format.tree import Tree
 from gitstate._recording.exceptions import describe, rebuild, traceback_text
 from gitstate._recording.sources import CallSource
+from gitstate._recording.sources.edited import StandIns
 from gitstate._recording.sources.recorded import Worker
 from gitstate._storage.locks import ThreadLock
 from gitstate._values.identity import request_key
@@ -56,8 +57,9 @@ def run_remotely(
     reusable: list[Call],
     notify: Callable[[EventKind, Any], None],
     allow_effects: bool,
+    stand_ins: StandIns | None = None,
 ) -> Result:
-    job = replace(task, is_remote=True), _visible_state(task, draft), reusable, allow_effects
+    job = replace(task, is_remote=True), _visible_state(task, draft), reusable, allow_effects, stand_ins
     try:
         # The nonce keeps Dask from taking a retry for a task that it has already done.
         report: _Report = executor.submit(_work, _pickled(job, task), secrets.token_hex(8)).result()
@@ -125,8 +127,8 @@ def _pickled(job: object, task: Task) -> bytes:
 
 def _work(job: bytes, nonce: str) -> _Report:
     """Runs on the worker. `job` comes from this user's own runner, never from a stored run."""
-    task, state, known, allow_effects = pickle.loads(job)
-    source, bridge, redact = Worker(known, allow_effects), Bridge(), task.policy.redact
+    task, state, known, allow_effects, stand_ins = pickle.loads(job)
+    source, bridge, redact = Worker(known, allow_effects, stand_ins), Bridge(), task.policy.redact
     events: list[tuple[EventKind, Any]] = []
 
     def notify(kind: EventKind, data: Any) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -9,10 +10,12 @@ from typing import Any, NamedTuple
 from gitstate._errors import BranchExists, InvalidArgument, PolicyViolation
 from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
+from gitstate._recording.edits import Edit
+from gitstate._recording.sources.edited import plan_edit
 from gitstate._store.authors import Author
 from gitstate._store.edits import apply_edits
 from gitstate._store.history import MAIN, History, check_branch
-from gitstate._store.interface import history_of, locate
+from gitstate._store.interface import call_log_of, history_of, locate
 from gitstate._store.lanes import ends_fan_out, execution_commits, lane_commits, lane_heads, lane_prefix, open_lanes
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
@@ -21,6 +24,12 @@ from gitstate._values.positions import is_lane, is_within, lane_of
 from gitstate._values.records import StepMeta, StepRecord
 from gitstate._workflows.engine.driver import Heads
 from gitstate._workflows.engine.state_schema import StateSchema
+
+
+class FromTheTop(NamedTuple):
+    """In place of a step: run all of this branch again, even a first fan-out that was never merged."""
+
+    branch: str
 
 
 class _Source(NamedTuple):
@@ -36,7 +45,7 @@ class _Source(NamedTuple):
 
 def lay_out_fork(
     run: Run,
-    at: Snapshot | str,
+    at: Snapshot | str | FromTheTop,
     branch: str,
     changes: Mapping[Any, Any] | None,
     state_schema: StateSchema,
@@ -44,6 +53,7 @@ def lay_out_fork(
     author: Author,
     notes: StepMeta,
     check: Callable[[Heads], None],
+    edit: Edit | None = None,
 ) -> None:
     """Start `branch` just before the step `at`, with `changes` made, unless `check` refuses what it would keep.
 
@@ -52,12 +62,19 @@ def lay_out_fork(
     """
     history = history_of(run)
     _check_new(history, branch)
-    target, named = locate(run, at)
-    if not target.parents:
-        raise InvalidArgument("A run cannot be forked at its start.", "Fork at its first step, which runs it again.")
-    own = _lane_at(history, target)
-    source = _find_source(history, target, named, own)
-    cuts = _cuts(history, source, own) | {own: _before(history, target)}
+    if isinstance(at, FromTheTop):
+        own, source = "", _find_source(history, history.head(at.branch), at.branch, "")
+        target = _top(history, source.head)
+        cuts = {"": target}
+    else:
+        target, named = locate(run, at)
+        if not target.parents:
+            hint = "Fork at its first step, which runs it again."
+            raise InvalidArgument("A run cannot be forked at its start.", hint)
+        own = _lane_at(history, target)
+        source = _find_source(history, target, named, own)
+        cuts = _cuts(history, source, own) | {own: _before(history, target)}
+    planned = edit and plan_edit(edit, history.step(target), call_log_of(run), history.plain)
 
     draft = Draft(history.tree(), history.state(cuts[own]), history.redact)
     writes = apply_edits(draft, set=changes)
@@ -76,6 +93,9 @@ def lay_out_fork(
     meta: StepMeta = {"at": target.trailer("Position"), "from": [id.hex() for id in source.heads]}
     meta = {**meta, **history.plain(notes), **who}
     with history.batch():
+        if planned:
+            planned.store(call_log_of(run), branch)
+            meta["edit"] = True
         for place, commit in cuts.items():
             lane = f"{prefix}.{place}"
             if place == own and writes:
@@ -90,6 +110,12 @@ def lay_out_fork(
 
 def _lineage(history: History, head: Commit) -> Iterator[Commit]:
     return history.lineage(head, follow_adopted=True)
+
+
+def _top(history: History, head: Commit) -> Commit:
+    """The last commit before any operation."""
+    commits = list(_lineage(history, head))[::-1]
+    return list(itertools.takewhile(lambda commit: not commit.trailer("Position"), commits))[-1]
 
 
 def _lane_at(history: History, commit: Commit) -> str:

@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
+from collections.abc import Iterator
 from dataclasses import replace
 from typing import Any
 
@@ -13,6 +15,7 @@ from gitstate._recording.attempts import read_attempts
 from gitstate._recording.files import CallFiles
 from gitstate._recording.recorder import CallPolicy
 from gitstate._recording.sources import CallSource, Chain, Scope
+from gitstate._recording.sources.edited import Edited, StandIn
 from gitstate._recording.sources.live import Live, Resumed, Reused
 from gitstate._store.call_entries import load_call
 from gitstate._store.call_log import slot_for
@@ -25,6 +28,7 @@ from gitstate._workflows.engine.executors import run_remotely
 from gitstate._workflows.engine.interrupts import Halt, halting, warn
 from gitstate._workflows.engine.replaying import replay_step
 from gitstate._workflows.engine.stale_results import stale_notices
+from gitstate._workflows.engine.trials import Exact, Metered
 from gitstate._workflows.step import Bound, Step
 
 
@@ -49,9 +53,21 @@ def run_step(cursor: BranchCursor, step: Step[...], bound: Bound) -> Any:
             cursor.pass_over(record)
         else:
             cursor.go_live(record)
-            record = _run_live(cursor, step, bound, record, arguments)
+            with _here_if_edited(cursor, position):
+                record = _run_live(cursor, step, bound, record, arguments)
     returned, schema = to_plain(record.returned), step._options.returns
     return returned if schema is None else to_typed(returned, schema)
+
+
+@contextlib.contextmanager
+def _here_if_edited(cursor: BranchCursor, position: str) -> Iterator[None]:
+    """A worker knows records only by their request, and an edit must reach its call whatever that asks."""
+    executor = cursor.executor
+    cursor.executor = None if position == cursor.driver.edited_at else executor
+    try:
+        yield
+    finally:
+        cursor.executor = executor
 
 
 def _task(cursor: BranchCursor, step: Step[...], bound: Bound, position: str, model: str | None) -> Task:
@@ -103,14 +119,21 @@ def _run_live(cursor: BranchCursor, step: Step[...], bound: Bound, record: StepR
     if result.error is None:
         try:
             record = replace(record, writes=finish_draft(result.draft, record.name))
+            notices = cursor.driver.set_values.notices(record, result.edits, cursor.draft, result.draft)
             cursor.notify("finished", record, _commit(cursor, result.draft, record).id.hex())
-            for notice in stale_notices(record):
+            for notice in (*notices, *_unused_edit(cursor, record), *stale_notices(record)):
                 warn(notice)
             return record
         except InvalidState as error:
             result.error = error
     _undo(cursor, record)
     raise cursor.commit_failure(record, result.error)
+
+
+def _unused_edit(cursor: BranchCursor, step: StepRecord) -> list[str]:
+    if step.position != cursor.driver.edited_at or any(call.get("edit") for call in step.calls):
+        return []
+    return [f"Step {step.name!r} finished without the answer or result that this fork gave it."]
 
 
 def _commit(cursor: BranchCursor, draft: Draft, record: StepRecord) -> Commit:
@@ -137,7 +160,16 @@ def _sources(cursor: BranchCursor, step: StepRecord) -> tuple[Scope, Resumed, Ca
     resumed = Resumed(read_attempts(log, slots), has_failed=bool(failures))
     dropped = {call["name"] for call in effects if not log.find(call["id"])}
     live = Live(scope, resumed, reuse, dropped, cursor.driver.begun)
-    source = Chain(resumed, Reused(scope, resumed.attempts, reuse.records), live)
+    sources: list[CallSource] = [resumed, Reused(scope, resumed.attempts, reuse.records)]
+    if trial := cursor.driver.options.trial:
+        stand_ins = trial.recording.stand_ins(step.position)
+        sources.insert(
+            0, Exact(trial.recording.calls_of(step)) if trial.is_exact else StandIn(stand_ins.stub, live.write)
+        )
+        sources += [StandIn(stand_ins.effect, live.write), Metered(trial.before_model_call)]
+    if step.position == cursor.driver.edited_at and not cursor.driver.options.fresh:
+        sources.insert(0, Edited(log, cursor.driver.branch, lambda id: reuse.records.use([id])))
+    source = Chain(*sources, live)
     if cursor.driver.options.fresh:
         source.retry()
     return scope, resumed, source
@@ -165,7 +197,17 @@ def _execute(cursor: BranchCursor, task: Task, record: StepRecord) -> Result:
     if cursor.executor is None:
         return execute(task, new_draft, source, driver.bridge, notify, check, new_files)
     reusable = [load_call(k.log, k.id) for k in resumed.matcher.unused() + driver.reuse.records.at(scope)]
-    result = run_remotely(cursor.executor, task, new_draft(), source, reusable, notify, driver.reuse.allow_effects)
+    trial = driver.options.trial
+    reusable = trial.recording.calls_of(record) if trial and trial.is_exact else reusable
+    stand_ins = trial.recording.stand_ins(record.position) if trial else None
+    result = run_remotely(
+        cursor.executor, task, new_draft(), source, reusable, notify, driver.reuse.allow_effects, stand_ins
+    )
+    if trial:  # a worker's calls can be counted only once they are made
+        with halting():
+            for call in result.calls:
+                if call["kind"] == "model" and not call.get("reused"):
+                    trial.before_model_call()
     try:
         if result.error is None:
             check(result.draft)

@@ -56,6 +56,7 @@ def wait(cursor: BranchCursor, question: Question) -> Any:
     with cursor.operation() as position:
         record = cursor.describe(check_name(question.name, "an answer"), position, kind="wait")
         commit, asking = _ask(cursor, question, record)
+        cursor.questions[asking.name] += 1
         record = replace(record, kind="answer", meta={})
         if found := cursor.recorded(record):
             record = found[1]
@@ -97,6 +98,8 @@ def _end(
     driver = cursor.driver
     with driver.lock, halting():
         ending = _answered(driver, commit, asking, record) or _as_in_original(driver, asking, record)
+    if trial := driver.options.trial:
+        ending = ending or trial.ending(asking, record, cursor.questions[asking.name] - 1)
     deadline = deadline_of(asking)
     if ending is None and not (deadline and deadline.timestamp() <= time.time()):
         return None

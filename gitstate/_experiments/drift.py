@@ -11,14 +11,14 @@ from typing import Any
 
 from gitstate._analysis.results import Drift
 from gitstate._analysis.variation import variation
-from gitstate._errors import CorruptRun, InvalidArgument, RunExists, StorageError
+from gitstate._errors import InvalidArgument
+from gitstate._experiments.agents import Agent
+from gitstate._experiments.workflows import WorkflowAgent
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
 from gitstate._values.paths import PathLike, brief, parse_path
-from gitstate._values.redaction import scrub
-from gitstate._workflows.engine.folders import FileOptions
-from gitstate._workflows.workflow import Workflow, start_with
+from gitstate._workflows.workflow import Workflow
 
 MOST_RUNS = 1000
 
@@ -55,20 +55,34 @@ def drift(
         raise InvalidArgument(f"{brief(workflow)} is not a workflow.", "Mark the function with @gitstate.workflow.")
     if type(n) is not int or not 2 <= n <= MOST_RUNS:
         raise InvalidArgument(f"n is {brief(n)}.", f"Give a number of runs from 2 to {MOST_RUNS:,}.")
-    options: dict[str, Any] = {"deps": deps, "on_event": on_event, "model": model, "allow_effects": allow_effects}
-    options["files"] = FileOptions(folder=files, in_scratch=True)
+    agent = WorkflowAgent(
+        workflow=workflow,
+        state=state,
+        deps=deps,
+        on_event=on_event,
+        model=model,
+        allow_effects=allow_effects,
+        files=files,
+    )
     with contextlib.ExitStack() as closing:
         if store is None:
             store = closing.enter_context(Store(closing.enter_context(tempfile.TemporaryDirectory())))
-        series, runs, errors = secrets.token_hex(3), list[Run](), dict[str, str]()
-        for name in (f"drift-{series}-{number}" for number in range(1, n + 1)):
-            try:
-                start_with(workflow, store, name, state, effects_from=runs[0] if runs else None, **options)
-            except (StorageError, CorruptRun, RunExists):
-                raise
-            except Exception as error:
-                if name not in store or len(errors) == n - 1:
-                    raise
-                errors[name] = scrub(f"{type(error).__name__}: {error}")
-            runs.append(store.open(name))
-        return variation(runs, errors, outcome)
+        return run_series(agent, store, n, outcome)
+
+
+def run_series(
+    agent: Agent, store: Store, n: int, outcome: PathLike | None, warn: Callable[[str], None] = lambda notice: None
+) -> Drift:
+    """The first run is an ordinary one. Later ones ask the model afresh, and repeat none of its effects."""
+    series, runs, errors, told = secrets.token_hex(3), list[Run](), dict[str, str](), set[str]()
+    for name in (f"drift-{series}-{number}" for number in range(1, n + 1)):
+        ending = agent.start(store, name, runs[0] if runs else None)
+        for notice in (notice for notice in ending.notices if notice not in told):
+            told.add(notice)
+            warn(notice)
+        if ending.exception and len(errors) == n - 1:
+            raise ending.exception
+        if ending.error:
+            errors[name] = ending.error
+        runs.append(store.open(name))
+    return variation(runs, errors, outcome)
