@@ -38,7 +38,9 @@ def test_imported_threads_read_the_same_and_go_on(store, file):
         for name, build in builds.items():
             graph = build().compile(checkpointer=old)
             for _ in range(2):
-                graph.invoke({"messages": ["hi"], "log": ["a"]}, thread(name, api_key="hunter2-hunter2"))
+                # Under the default durability SqliteSaver may store a join's live set after later nodes added to it.
+                config = thread(name, api_key="hunter2-hunter2")
+                graph.invoke({"messages": ["hi"], "log": ["a"]}, config, durability="sync")
         expected = {name: history(build, old, name) for name, build in builds.items()}
     original = file.read_bytes()
 
