@@ -19,6 +19,7 @@ from gitstate._cli.operating import agent_option
 from gitstate._cli.progress import Progress
 from gitstate._cli.snapshots import local_time
 from gitstate._cli.terminal import colour, count, dim, line, preview, table
+from gitstate._commands.records import is_command
 from gitstate._errors import GitStateError, ReplayDivergence, RunExists, StepFailed
 from gitstate._store.history import MAIN
 from gitstate._store.run import Run
@@ -89,7 +90,9 @@ def resume(env: Environment, run: str, flow: str, branch: str, **options: Any) -
 
     Steps that finished and calls that were answered are not made again.
     """
-    env.store.open(run)
+    if is_command(env.store.open(run)):  # loading the agent's file as a FLOW would run it, tools and all
+        way = env.command_line("fork", run, "--at", "STEP", "--branch", "NAME")
+        raise click.UsageError(f"Run {run!r} recorded a command, which goes on only in a fork: {way} -- COMMAND")
     workflow, options["deps"] = env.workflow(flow)
     _execute(
         env, run, flow, branch, lambda seen: workflow.resume(env.store, run, branch=branch, on_event=seen, **options)

@@ -181,6 +181,7 @@ def test_the_agent_must_be_of_the_kind_that_made_the_run(agent, store):
     agent("record", "--id", "r")
     store.create("plain")
     assert "after --" in cli(store, "replay", "r", "agent.py", status=2).err
+    assert "only in a fork" in cli(store, "resume", "r", "agent.py", status=2).err
     assert "not the recording of a command" in agent("replay", "plain", status=1).err
     assert "--set is for a FLOW" in agent("fork", "r", "--at", "send", "--branch", "b", "--set", "a=1", status=2).err
     assert "--mask is for" in cli(store, "replay", "plain", "flow.py", "--mask", "x", status=2).err
