@@ -8,6 +8,7 @@ from typing import Any
 from gitstate._analysis.appends import appended
 from gitstate._analysis.contributions import Contributors
 from gitstate._analysis.origins import Origins
+from gitstate._analysis.files import blame_file, names_file
 from gitstate._analysis.results import Blame, Decision, StepRef
 from gitstate._analysis.steps import Source, Step, last_snapshot
 from gitstate._analysis.timeline import timeline
@@ -28,6 +29,7 @@ def blame(run: Run | Snapshot, path: PathLike) -> Blame:
     """The step that last wrote `path`, or deleted it, with what that step had read and called.
 
     It looks through merges and adopted branches, and follows a list item whose index has moved.
+    A file is named as files/PATH.
     """
     return blame_at(last_snapshot(run), format_path(parse_path(path)))
 
@@ -42,6 +44,8 @@ def decision_history(run: Run | Snapshot, name: str | None = None) -> list[Decis
 @functools.singledispatch
 def blame_at(snapshot: Snapshot, path: str) -> Blame:
     """The client registers its own snapshots here."""
+    if names_file(snapshot, parse_path(path)) and (of_file := blame_file(snapshot, parse_path(path))):
+        return of_file
     step, written_at, merges = _last_writer(Source(snapshot), commit_of(snapshot), parse_path(path))
     value = snapshot.get(path, MISSING)
     if value is MISSING and not step.commit.parents:

@@ -13,11 +13,12 @@ from gitstate._analysis.call_comparison import (
     edit_difference,
 )
 from gitstate._analysis.evidence import Finding, value_diff
+from gitstate._analysis.files import file_diff, file_path, files_left_otherwise
 from gitstate._analysis.likeness import Likeness, pruned
 from gitstate._analysis.results import Cause
 from gitstate._analysis.steps import Step, merged_branches, same_at
 from gitstate._values.decisions import DECISIONS
-from gitstate._values.paths import MISSING, Path, brief, describe_path, format_path, overlap, parse_path
+from gitstate._values.paths import MISSING, Path, brief, covers, describe_path, format_path, overlap, parse_path
 
 _MOST_PATHS_SHOWN = 3
 _BY_KIND: dict[str, tuple[Cause, str]] = {
@@ -44,7 +45,9 @@ class Pair:
         self.paths = list(filter(self._differs_at, dict.fromkeys(a.writes + b.writes)))
         """Where the two did different things. Equal items appended to unequal lists are the same thing."""
         self.outcomes_differ = not (a.same_outcome(b) or likeness.same(a.outcome, b.outcome))
-        self.results_differ = bool(self.paths) or self.outcomes_differ
+        differing = files_left_otherwise(a, b)
+        self.files = [path for path in differing if not any(covers(pattern, path) for pattern in likeness.ignored)]
+        self.results_differ = bool(self.paths or self.files) or self.outcomes_differ
         self.arguments_differ = not (a.same_arguments(b) or likeness.same(a.arguments, b.arguments))
         self.arguments_unseen = a.record.args is None and bool(a.record.args_digest)
         """Large arguments are kept only as a digest, which an id inside them changes too."""
@@ -68,7 +71,7 @@ class Pair:
 
     @property
     def is_ignored(self) -> bool:
-        return bool(self.paths) and not self.shown and not self.outcomes_differ
+        return bool(self.paths) and not (self.shown or self.files or self.outcomes_differ)
 
     @functools.cached_property
     def substantive(self) -> bool:
@@ -85,6 +88,7 @@ class Pair:
         by_tool = a.in_command and any(not call.is_model and call.entry for call in a.calls)
         return (
             errors[0] != errors[1]
+            or bool(self.files)
             or (len(decided) == 2 and not self.likeness.same(*decided))
             or not (by_tool or all(same(*sides) for sides in self.shown.values()))
             or not same(a.record.returned, b.record.returned)
@@ -104,7 +108,8 @@ class Pair:
         a, b = self.a, self.b
         if a.record.kind in _BY_KIND:
             cause, fact = _BY_KIND[a.record.kind]
-            return Finding(cause, f"{fact}{_at(list(self.shown))}.", self.results_diff) if self.results_differ else None
+            where = _at([*self.shown, *self.files])
+            return Finding(cause, f"{fact}{where}.", self.results_diff) if self.results_differ else None
         if self._edit:
             return self._with_code(self._edit)
         call = call_difference(a, b, self.likeness, inputs_differ=inputs_differ or self.arguments_differ)
@@ -163,7 +168,7 @@ class Pair:
                 detail = f"The merge settled {describe_path(at)} by {by[0]} in a and by {by[1]} in b."
                 return Finding("merge", detail, self.results_diff)
         if not unreached:
-            return Finding("upstream", "") if self.paths else None
+            return Finding("upstream", "") if self.paths or self.files else None
         orders = merged_branches(self.a), merged_branches(self.b)
         if any(_touches(parse_path(path), unreached) for path in records[0].get("resolved", ())):
             detail = f"The merge was given different resolutions{_at(unreached)}."
@@ -180,18 +185,21 @@ class Pair:
         if finding.cause != "model_answer":
             return diff
         answers = [[call.answer for call in step.calls if call.is_model] for step in (self.a, self.b)]
-        return diff + self.results_diff() if self.likeness.same_substance(*answers) else diff
+        return diff + self.results_diff() if self.files or self.likeness.same_substance(*answers) else diff
 
     def results_diff(self) -> str:
         a, b = self.a, self.b
         shown = list(self.shown.items())[:_MOST_PATHS_SHOWN]
         diffs = [value_diff(format_path(path), *sides) for path, sides in shown]
+        diffs += [file_diff(path, a, b) for path in self.files[:_MOST_PATHS_SHOWN]]
         diffs.append(value_diff("return value", a.record.returned, b.record.returned))
         return "".join([*diffs, value_diff("error", a.record.error or MISSING, b.record.error or MISSING)])
 
 
 def explain_alone(step: Step, side: str) -> Finding:
     """Why a step that only one side has is a difference."""
+
+    files = list(map(file_path, step.file_changes))
 
     def diff() -> str:
         diffs = []
@@ -200,11 +208,14 @@ def explain_alone(step: Step, side: str) -> Finding:
             values = [MISSING if only_added else step.tree.load(step.tree.at(step.before, path))]
             values.insert(side == "b", step.written(path))
             diffs.append(value_diff(format_path(path), *values))
-        return "".join(diffs)
+        sides = (step, None) if side == "a" else (None, step)
+        return "".join(diffs + [file_diff(path, *sides) for path in files[:_MOST_PATHS_SHOWN]])
 
     cause, fact = _BY_KIND.get(step.record.kind, (None, ""))
     if cause == "edit":
-        return Finding("edit", f"{fact}{_at(step.writes)}, in {side} only.", diff)
+        return Finding("edit", f"{fact}{_at(step.writes + files)}, in {side} only.", diff)
+    if files and not (step.record.position or step.writes or step.is_merge):
+        return Finding("edit", f"The files were edited{_at(files)}, in {side} only.", diff)
     if step.record.error:
         return Finding("failure", f"It ran in {side} only, and failed with {describe_error(step)}.")
     return Finding("missing_step" if side == "a" else "extra_step", f"Only {side} has this step.", diff)

@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gitstate._analysis.causes import describe_error
+from gitstate._analysis.files import end_with_same_files, names_file
 from gitstate._analysis.likeness import Likeness, MeaningfulIds, pruned
 from gitstate._analysis.reach import reaching
 from gitstate._analysis.results import Comparison
@@ -59,7 +60,7 @@ def aligned_comparison(
     for one, other in rows:
         tracer.take(one, other)
     wanted = tracer.wanted
-    if path is not None:
+    if path is not None and not names_file(a, path):
         bearing = {step.ref.snapshot for steps in (left, right) for step in reaching(steps, [path], as_run=True)}
         refs = ([ref.snapshot for ref in (found.a, found.b) if ref] for found in tracer.differences)
         wanted = [is_wanted and not bearing.isdisjoint(ids) for is_wanted, ids in zip(wanted, refs, strict=True)]
@@ -67,6 +68,7 @@ def aligned_comparison(
     same_state, note = _compare_states(a, b, likeness, path)
     if not (same_state or tracer.differences) and any(step.conversation for step in left):
         same_state, note = True, "Concurrent conversations finished in another order."
+    same_state = same_state and end_with_same_files(a, b, likeness.ignored, path)
     notes = [*tracer.notes, *([note] if note and not differences else []), *_retries(retried_a, retried_b)]
     comparison = Comparison(
         a=a.id,

@@ -12,6 +12,7 @@ from gitstate._analysis.results import StepRef
 from gitstate._analysis.substance import substance
 from gitstate._errors import InvalidArgument
 from gitstate._format.commits import Commit
+from gitstate._format.file_trees import FileEntry, FileTrees
 from gitstate._format.metadata import decode_step
 from gitstate._format.nodes import Node, Stored
 from gitstate._format.tree import Tree
@@ -81,6 +82,7 @@ class Source:
         self.run = snapshot.run
         self.history = history_of(snapshot)
         self.tree = Tree(functools.lru_cache(maxsize=256)(self.history.repository.read))
+        self.files = FileTrees(self.history.repository.read)
         self.log = call_log_of(self.run)
         self.commit = functools.cache(self.history.commit)
         self.states: dict[bytes, Node] = {}
@@ -169,7 +171,27 @@ class Step:
 
     @property
     def changed_state(self) -> bool:
-        return any(self.saw(path) != self.wrote(path).value for path in self.writes)
+        return bool(self.file_changes) or any(self.saw(path) != self.wrote(path).value for path in self.writes)
+
+    @functools.cached_property
+    def files_after(self) -> bytes | None:
+        return self.source.history.files_id(self.commit)
+
+    @functools.cached_property
+    def files_before(self) -> bytes | None:
+        parents = self.commit.parents if self.files_after else ()
+        return self.source.history.files_id(self.source.commit(parents[0])) if parents else self.files_after
+
+    @functools.cached_property
+    def file_changes(self) -> dict[str, FileEntry | None]:
+        """What it left in each file that it changed."""
+        if self.files_before == self.files_after:
+            return {}
+        return {path: new for path, _, new in self.source.files.differences(self.files_before, self.files_after)}
+
+    def file(self, path: str) -> FileEntry | None:
+        entry = self.source.files.find(self.files_after, path)
+        return None if entry and entry.is_folder else entry
 
     @functools.cached_property
     def writes(self) -> list[Path]:
@@ -230,7 +252,7 @@ class Step:
     def mark(self) -> Hashable:
         """Equal for steps that did the same in substance, whatever came before them."""
         written = [(path, None if value is MISSING else value) for path, value in self.substance.items()]
-        return self.task, fingerprint([self.outcome_substance, written])
+        return self.task, fingerprint([self.outcome_substance, written]), *self.file_changes.items()
 
     def saw(self, path: Path) -> object:
         return identity(self.tree, self.tree.at(self.before, path))

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from gitstate._analysis.causes import Pair, explain_alone, listed
 from gitstate._analysis.evidence import Finding
+from gitstate._analysis.files import ANY_FILE, file_path, files_found_otherwise
 from gitstate._analysis.likeness import Likeness
 from gitstate._analysis.propagation import Origins, Propagation, earliest, indices, only_wording, origin
 from gitstate._analysis.results import Difference, Relation
@@ -59,7 +60,7 @@ class Tracer:
         finding = explain_alone(step, side)
         a, b = (step, None) if side == "a" else (None, step)
         origins = self._report(a, b, finding, _Inputs() if finding.cause == "edit" else inputs, None)
-        for path in step.writes:
+        for path in [*step.writes, *[ANY_FILE] * bool(step.file_changes)]:
             propagation.reach(lane, path, origins)
         if step.record.returned is not None or step.record.error or step.in_command:
             propagation.reach_flow(lane, origins)
@@ -74,7 +75,7 @@ class Tracer:
         else:
             if pair.arguments_unseen and self._likeness.has_renamed and not propagation.in_flow(lane):
                 pair.arguments_differ = False
-            inputs = self._inputs(pair)
+            inputs = self._with_files(pair, self._inputs(pair))
             finding = pair.explain(inputs_differ=bool(inputs.origins))
             if finding and finding.cause == "upstream" and only_wording(inputs.origins):
                 finding = pair.explain_after_wording() or finding
@@ -84,7 +85,8 @@ class Tracer:
     def _merged(self, pair: Pair) -> None:
         propagation, lane = self._propagation, pair.a.lane
         finding = pair.explain_merge([path for path in pair.paths if not propagation.at(lane, [path])])
-        inputs = _Inputs(propagation.at(lane, pair.paths), f"It merged different values at {listed(pair.paths)}.")
+        reached = propagation.at(lane, [*pair.paths, *[ANY_FILE] * bool(pair.files)])
+        inputs = _Inputs(reached, f"It merged different values at {listed(pair.paths + pair.files)}.")
         if finding and finding.cause == "upstream":
             # Each path keeps the origins that its branches brought, unmixed with those of the other paths.
             self._report(pair.a, pair.b, finding, inputs, pair)
@@ -98,7 +100,7 @@ class Tracer:
         for path in dict.fromkeys(a.writes + b.writes) if self.differences else ():
             if (path not in pair.paths and same_at(a, b, path)) or not (a.is_merge or _extends(pair, path)):
                 propagation.overwrite(lane, path)
-        for path in pair.paths:
+        for path in [*pair.paths, *[ANY_FILE] * bool(pair.files)]:
             propagation.reach(lane, path, origins)
         if pair.outcomes_differ or a.in_command:
             propagation.reach_flow(lane, origins)
@@ -121,6 +123,12 @@ class Tracer:
         way = f"The workflow had seen a difference, and gave it different arguments. {read.way}" if given else read.way
         return _Inputs(earliest(read.origins, given), way.strip())
 
+    def _with_files(self, pair: Pair, inputs: _Inputs) -> _Inputs:
+        if not (self.differences and files_found_otherwise(pair.a, pair.b)):
+            return inputs
+        origins = self._propagation.at(pair.a.lane, [ANY_FILE])
+        return _Inputs(earliest(inputs.origins, origins), inputs.way if inputs.origins else "Its files differed.")
+
     def _through_reads(self, step: Step, reads: list[Path]) -> _Inputs:
         met = [path for path in reads if self._propagation.at(step.lane, [path])]
         return (
@@ -141,10 +149,11 @@ class Tracer:
         step, index, ignored = a or b, len(self.differences), self._likeness.ignored
         assert step
         if pair:
-            paths, is_ignored, substantive = list(pair.shown), pair.is_ignored, pair.substantive
+            paths, is_ignored, substantive = [*pair.shown, *pair.files], pair.is_ignored, pair.substantive
         else:
-            paths = [path for path in step.writes if not any(covers(pattern, path) for pattern in ignored)]
-            is_ignored = len(paths) < len(step.writes) and set(paths) <= {(CURRENT_STEP,)}
+            written = [*step.writes, *map(file_path, step.file_changes)]
+            paths = [path for path in written if not any(covers(pattern, path) for pattern in ignored)]
+            is_ignored = len(paths) < len(written) and set(paths) <= {(CURRENT_STEP,)}
             substantive = not is_ignored
         follows, after_wording = indices(inputs.origins), only_wording(inputs.origins)
         is_origin = not follows or finding.cause in _OWN

@@ -81,6 +81,7 @@ class _Judge:
             for step in steps if steps[0].in_command else ():
                 self._pasts[step] = exact, rough
                 written = repr(split_ids(list(map(step.written, step.writes)), keep=self.meaningful)[0])
+                written += repr(step.file_changes or "")
                 exact = numbers.setdefault((exact, written), len(numbers))
                 rough = numbers.setdefault((rough, step.mark), len(numbers))
 

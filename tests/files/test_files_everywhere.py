@@ -177,3 +177,13 @@ def test_only_a_run_that_needs_version_2_says_so(run, store):
     }
     assert seals == {"files": {"2"}, "plain": {"1"}}
     assert [json.loads(git(r.path, "show", "main:run.json"))["format"] for r in (run, plain)] == [2, 1]
+
+
+def test_the_daemon_serves_files(run, store):
+    with running_daemon(store.path) as daemon, daemon.connect() as remote:
+        theirs = remote.open("r")
+        assert theirs.head().files() == run.head().files() and theirs.diff_files("v1", "main") == run.diff_files("v1", "main")
+        assert theirs.head().read_file(os.fsdecode(b"caf\xe9")) == b"\0\xff"
+        assert gitstate.blame(theirs, "files/a") == gitstate.blame(run, "files/a")
+        with pytest.raises(PathNotFound):
+            theirs.head().read_file("../run.json")
