@@ -7,8 +7,8 @@ from typing import Any
 
 from gitstate._analysis.appends import appended
 from gitstate._analysis.contributions import Contributors
-from gitstate._analysis.origins import Origins
 from gitstate._analysis.files import blame_file, names_file
+from gitstate._analysis.origins import Origins
 from gitstate._analysis.results import Blame, Decision, StepRef
 from gitstate._analysis.steps import Source, Step, last_snapshot
 from gitstate._analysis.timeline import timeline

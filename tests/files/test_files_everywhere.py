@@ -9,6 +9,7 @@ import pytest
 import gitstate
 from gitstate import CorruptRun, InvalidArgument, PathNotFound
 from support.cli import cli
+from support.daemon import Daemon
 from support.folders import contents, texts, write
 from support.git import GIT_ENV, git
 
@@ -180,9 +181,11 @@ def test_only_a_run_that_needs_version_2_says_so(run, store):
 
 
 def test_the_daemon_serves_files(run, store):
-    with running_daemon(store.path) as daemon, daemon.connect() as remote:
+    with Daemon(store.path) as daemon, daemon.connect() as remote:
         theirs = remote.open("r")
-        assert theirs.head().files() == run.head().files() and theirs.diff_files("v1", "main") == run.diff_files("v1", "main")
+        assert theirs.head().files() == run.head().files() and theirs.diff_files("v1", "main") == run.diff_files(
+            "v1", "main"
+        )
         assert theirs.head().read_file(os.fsdecode(b"caf\xe9")) == b"\0\xff"
         assert gitstate.blame(theirs, "files/a") == gitstate.blame(run, "files/a")
         with pytest.raises(PathNotFound):
