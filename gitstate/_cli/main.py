@@ -15,29 +15,31 @@ if TYPE_CHECKING:
 
 # By job: each command's name, where it is defined within this package, and its line in `gitstate --help`.
 JOBS: dict[str, dict[str, tuple[str, str]]] = {
-    "Run": {
-        "run": ("running:run", "Run a workflow as a new run."),
+    "Start here": {
         "record": ("recording:record", "Record any agent's command as a new run."),
+        "log": ("log:log", "Show a run's history as a graph."),
+        "replay": ("running:replay", "Check an agent's code against a recorded run."),
+        "why": ("why:why", "Find the step at which a failed run was lost."),
+        "fork": ("running:fork", "Run again from a step, on a new branch."),
+        "ui": ("view:ui", "Look at the runs in a browser."),
+    },
+    "Run workflows": {
+        "run": ("running:run", "Run a workflow as a new run."),
         "resume": ("running:resume", "Go on with a run that is waiting or has failed."),
         "send": ("operating:send", "Answer a run that is waiting."),
         "worker": ("worker:worker", "Resume runs as they become ready."),
         "cancel": ("operating:cancel", "End a run for good, and stop its runner."),
         "effects": ("operating:effects", "List effects of unknown outcome, or settle one."),
     },
-    "Try": {
-        "fork": ("running:fork", "Run again from a step, on a new branch."),
-        "eval": ("evaluation:eval_", "Try today's agent on recorded runs."),
-        "adopt": ("merge:adopt", "Make a branch's state the main one."),
-    },
     "Write": {
         "init": ("write:init", "Create a run from a JSON state."),
         "commit": ("write:commit", "Add a step to a run."),
         "branch": ("write:branch", "List a run's branches, or start one."),
         "merge": ("merge:merge", "Merge branches by the run's rules."),
+        "adopt": ("merge:adopt", "Make a branch's state the main one."),
     },
     "Look": {
         "ls": ("ls:ls", "List the runs, or those with a status or a label."),
-        "log": ("log:log", "Show a run's history as a graph."),
         "show": ("show:show", "Show a snapshot, a value, or what the model saw and said."),
         "diff": ("diff:diff", "Show what changed between two snapshots."),
         "checkout": ("files:checkout", "Write a snapshot's files to a folder."),
@@ -47,10 +49,9 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
         "du": ("maintenance:du", "Show the disk that runs take, by state path."),
     },
     "Explain": {
-        "replay": ("running:replay", "Check an agent's code against a recorded run."),
-        "why": ("why:why", "Find the step at which a failed run was lost."),
         "compare": ("compare:compare", "Name the step where two runs part, and why."),
         "drift": ("drift:drift", "Run one input several times, and say which steps vary."),
+        "eval": ("evaluation:eval_", "Try today's agent on recorded runs."),
         "bisect": ("bisect:bisect", "Find the first step that fails a check."),
     },
     "Share": {
@@ -61,7 +62,7 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
         "import-langgraph": ("langgraph:import_langgraph", "Add the threads of a SqliteSaver file."),
         "hooks": ("share:hooks", "Guard the history on a shared remote."),
     },
-    "Keep": {
+    "Maintain": {
         "verify": ("maintenance:verify", "Check runs for damage, and repair it."),
         "gc": ("maintenance:gc", "Repack runs, and drop what no branch reaches."),
         "rm": ("retention:rm", "Remove a run."),
@@ -75,7 +76,6 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
         "watch": ("serve:watch", "Print a run's snapshots as they are committed."),
         "mcp": ("serve:mcp", "Offer the store to an agent as MCP tools."),
         "wrap-mcp": ("wrap_mcp:wrap_mcp", "Run an MCP server so that its tools are recorded."),
-        "ui": ("view:ui", "Look at the runs in a browser."),
         "report": ("view:report", "Write a run as one HTML file."),
     },
 }
