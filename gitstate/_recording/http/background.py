@@ -1,7 +1,7 @@
-"""One event loop, in a thread of its own, that does all waiting on the network.
+"""One event loop, in a thread of its own, that waits on the network for those who must not block.
 
-Sync and async steps therefore share one pool of connections and one implementation: a call is written as a `Job`,
-a generator that yields what it waits for, and `wait` or `await_` drives it.
+Sync and async steps share one implementation: a call is written as a `Job`, a generator that yields what it waits
+for, and `wait` or `await_` drives it.
 """
 
 from __future__ import annotations
@@ -20,6 +20,8 @@ from gitstate._errors import ModelError
 if TYPE_CHECKING:
     import httpx
 
+    from gitstate._recording.http.direct import Pool
+
 T = TypeVar("T")
 Job: TypeAlias = Generator[Future[Any], Any, T]
 
@@ -28,15 +30,19 @@ class _Network:
     def __init__(self) -> None:
         import httpx
 
+        from gitstate._recording.http.direct import IDLE_SECONDS, MOST_IDLE, Pool
+
         # No cap on connections: `flow.parallel(limit=)` is where the user bounds concurrency.
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=64)
+        limits = httpx.Limits(max_connections=None, max_keepalive_connections=MOST_IDLE, keepalive_expiry=IDLE_SECONDS)
         try:
-            self.client = httpx.AsyncClient(limits=limits, verify=trusted_certificates())
+            certificates = httpx.create_ssl_context(trusted_certificates())
+            self.client = httpx.AsyncClient(limits=limits, verify=certificates)
         except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
             raise ModelError(
                 f"The proxy or certificate settings cannot be used ({type(error).__name__}).",
                 "Check SSL_CERT_FILE, HTTPS_PROXY, ALL_PROXY and NO_PROXY. A SOCKS proxy needs httpx[socks].",
             ) from None
+        self.pool = Pool(certificates)
         self.loop = asyncio.new_event_loop()
         threading.Thread(target=self.loop.run_forever, name="gitstate-models", daemon=True).start()
 
@@ -71,6 +77,19 @@ def _network() -> _Network:
 def shared_client() -> httpx.AsyncClient:
     """For use only in coroutines given to `submit`."""
     return _network().client
+
+
+def direct_pool() -> Pool:
+    return _network().pool
+
+
+def may_block() -> bool:
+    """Whether this thread is running no event loop."""
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return True
+    return False
 
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:

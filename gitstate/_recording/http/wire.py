@@ -1,4 +1,4 @@
-"""One HTTP request to a model server and its response. The only place that meets httpx's errors."""
+"""One HTTP request to a model server and its response. The only place that meets the network's errors."""
 
 from __future__ import annotations
 
@@ -12,13 +12,15 @@ from typing import TYPE_CHECKING, Any, TypeVar, cast
 from urllib.parse import parse_qsl, unquote, urlsplit
 
 from gitstate._errors import ModelError
-from gitstate._recording.http.background import Job, shared_client, submit
+from gitstate._recording.http.background import Job, direct_pool, may_block, shared_client, submit
 from gitstate._recording.protocols.credentials import credentials_in
 from gitstate._values.plain import MAX_VALUE_BYTES
 from gitstate._values.redaction import REDACTED, scrub
 
 if TYPE_CHECKING:
     import httpx
+
+    from gitstate._recording.http.direct import DirectRequest
 
 T = TypeVar("T")
 
@@ -31,7 +33,10 @@ _KEPT_OF_ERROR = 9000  # a recorded failure keeps its details only while they ar
 
 
 class Wire:
-    """After `send`, `status` and `headers` are known. An event stream is then `read`; any other `body` is whole."""
+    """After `send`, `status` and `headers` are known. An event stream is then `read`; any other `body` is whole.
+
+    The bytes travel in the caller's own thread where they can (`direct.py`), and else through the shared client.
+    """
 
     def __init__(
         self,
@@ -49,6 +54,7 @@ class Wire:
         self._method, self._url, self._headers, self._content = method, url, headers, content
         self._timeouts = timeouts
         self._follow_redirects = follow_redirects
+        self._direct: DirectRequest | None = None
         self._response: httpx.Response | None = None
         self._chunks: AsyncGenerator[bytes] | None = None
         self._waiting: Future[Any] | None = None
@@ -61,11 +67,22 @@ class Wire:
 
     def send(self, deadline: float | None = None) -> Job[None]:
         """May be repeated after a failure. `deadline` bounds, in seconds, all but the reading of a stream."""
-        return self._do(self._send(deadline))
+        self._received, self._direct = 0, None
+        if may_block() and not self._follow_redirects:
+            self._direct = direct_pool().request(self._method, self._url, self._headers, self._content)
+        if (direct := self._direct) is None:
+            return (yield from self._do(self._send(deadline)))
+        with self._blocking(direct):
+            self._begin(*direct.send(self._timeouts, deadline))
+            self.body = b"" if self.streaming else b"".join(map(self._counted, iter(direct.next, b"")))
+        return direct.lift_deadline()
 
     def read(self) -> Job[bytes]:
         """The next bytes of a stream, and none at its end."""
-        return self._do(self._read())
+        if (direct := self._direct) is None:
+            return (yield from self._do(self._read()))
+        with self._blocking(direct):
+            return self._counted(direct.next() if may_block() else (yield from self._do(asyncio.to_thread(direct.next))))
 
     def pause(self, seconds: float) -> Job[None]:
         return self._do(asyncio.sleep(seconds))
@@ -79,6 +96,8 @@ class Wire:
             self._content = b""
         if waiting := self._waiting:
             waiting.cancel()
+        if direct := self._direct:
+            direct.hang_up(drain=drain)
         if self._response is not None and not self._response.is_closed:
             submit(self._release(drain))
 
@@ -127,10 +146,22 @@ class Wire:
         finally:
             self._waiting = None
 
+    @contextlib.contextmanager
+    def _blocking(self, direct: DirectRequest) -> Iterator[None]:
+        if self._closed:
+            raise _abandoned()
+        try:
+            with self._explained():
+                yield
+        except BaseException as error:
+            direct.hang_up()
+            if self._closed and isinstance(error, ModelError):
+                raise _abandoned() from None
+            raise
+
     async def _send(self, deadline: float | None) -> None:
         import httpx
 
-        self._received = 0
         with self._explained():
             extensions = {"timeout": dict(self._timeouts)}
             request = httpx.Request(
@@ -184,6 +215,8 @@ class Wire:
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
+        from http.client import HTTPException
+
         import httpx
 
         try:
@@ -194,7 +227,7 @@ class Wire:
         except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError, UnicodeError):
             hint = "Check the base URL, the key and the headers for stray characters."
             raise ModelError("The request to the model server is not valid HTTP.", hint) from None
-        except (httpx.HTTPError, OSError) as error:
+        except (httpx.HTTPError, HTTPException, OSError) as error:
             raise self._lost(error) from None
 
 
