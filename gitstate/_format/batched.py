@@ -179,7 +179,7 @@ class BatchedDraft(Draft):
             return tree.splice([], 0, 0, items + added, family)
         for index, item in members.items():
             result = tree.splice(result, index, index + 1, [item], family)
-        return tree.splice(result, node.old_length, node.old_length, added, family) if added else result
+        return tree.extend(result, added, family) if added else result
 
 
 def _is_small_scalar(value: Any) -> bool:

@@ -7,8 +7,8 @@ import functools
 from dataclasses import dataclass, field
 from typing import Any
 
-from gitstate._errors import GitStateError
-from gitstate._format.nodes import inside, malformed
+from gitstate._errors import CorruptRun, GitStateError
+from gitstate._format.nodes import inside, malformed, relocate
 from gitstate._format.pages import parse
 from gitstate._format.versions import NEWEST_VERSION, newer_format
 from gitstate._values.paths import parse_path
@@ -31,6 +31,7 @@ _MERGE_TYPES: dict[str, tuple[type, ...]] = {
     "resolved": (list,),
     "stale_reads": (list,),
 }
+_CALL_TYPES: dict[str, tuple[type, ...]] = dict.fromkeys(("id", "kind", "name"), (str,))
 _RUN_TYPES: dict[str, tuple[type, ...]] = {
     "format": (int,),
     "uuid": (str,),
@@ -88,20 +89,30 @@ def encode_step(step: StepRecord) -> bytes:
 
 
 def decode_step(data: bytes) -> StepRecord:
-    with inside("step.json"):
+    try:
         fields = _checked(parse(data), _STEP_TYPES, "name")
-        step = StepRecord(**{name: value for name, value in fields.items() if name in _STEP_DEFAULTS})
-        if any(type(path) is not str for path in step.reads + step.writes):
-            raise malformed("", "lists a path that is not text")
-        try:
-            for path in step.reads + step.writes:
-                parse_path(path)
-        except GitStateError:
-            raise malformed("", "lists a path that is not one") from None
-        _checked(step.merge or {}, _MERGE_TYPES)
+        if not fields.keys() <= _STEP_DEFAULTS.keys():
+            fields = {name: value for name, value in fields.items() if name in _STEP_DEFAULTS}
+        step = StepRecord(**fields)
+        _check_paths(step.reads + step.writes)
+        if step.merge:
+            _checked(step.merge, _MERGE_TYPES)
         for call in step.calls:
-            _checked(call, dict.fromkeys(("id", "kind", "name"), (str,)), "id", "kind", "name")
-        return step
+            _checked(call, _CALL_TYPES, *_CALL_TYPES)
+    except CorruptRun as error:
+        raise relocate(error, "step.json") from None
+    return step
+
+
+def _check_paths(paths: list[str]) -> None:
+    try:
+        if "~" in "".join(paths):  # only an escape can be wrong
+            for path in paths:
+                parse_path(path)
+    except TypeError:
+        raise malformed("", "lists a path that is not text") from None
+    except GitStateError:
+        raise malformed("", "lists a path that is not one") from None
 
 
 def _checked(fields: Any, types: dict[str, tuple[type, ...]], *required: str) -> dict[str, Any]:

@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 import contextlib
+import functools
+import re
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
@@ -21,6 +23,7 @@ KEY_ORDER = ".keys"
 FILES = "files"
 
 _CACHED_TREE_BYTES = 8192
+_ENTRY_ID = re.compile(rb"\0(.{20})", re.DOTALL)
 
 
 class Stored(NamedTuple):
@@ -38,7 +41,25 @@ ReadAhead: TypeAlias = Callable[[list[bytes]], None]
 """Told of blobs that are about to be read."""
 
 
+_stored = functools.partial(tuple.__new__, Stored)
+_listings: Memo[dict[str, str]] = Memo()
+"""The kind of each stem, by a tree's bytes less its ids."""
+
+
 def _decode_folder(data: bytes) -> dict[str, Stored]:
+    """Steps change contents far more often than names, so each set of names is parsed and checked once."""
+    parts = _ENTRY_ID.split(data)
+    names = b"\0".join(parts[::2])
+    # A last entry whose id is cut short leaves the same names as a whole one, but fewer ids.
+    if (kinds := _listings.get(names)) and not parts[-1]:
+        return dict(zip(kinds, map(_stored, zip(kinds.values(), parts[1::2], strict=True)), strict=True))
+    members = _checked_folder(data)
+    if len(data) <= _CACHED_TREE_BYTES:
+        _listings.keep(names, {stem: member.kind for stem, member in members.items()})
+    return members
+
+
+def _checked_folder(data: bytes) -> dict[str, Stored]:
     members: dict[str, Stored] = {}
     for name, entry in decode_tree(data).items():
         stem, dot, ending = name.rpartition(".")

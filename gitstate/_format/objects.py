@@ -31,14 +31,14 @@ class Entry(NamedTuple):
 
 
 def object_id(type: int, data: bytes) -> bytes:
-    return make_object(type, data).id
-
-
-def make_object(type: int, data: bytes, family: str = "") -> GitObject:
     digest = _STARTED[type].copy()  # which takes half the time of making one
     digest.update(b"%d\0" % len(data))
     digest.update(data)
-    return tuple.__new__(GitObject, (digest.digest(), type, data, family))
+    return digest.digest()
+
+
+def make_object(type: int, data: bytes, family: str = "") -> GitObject:
+    return tuple.__new__(GitObject, (object_id(type, data), type, data, family))
 
 
 def encode_tree(entries: Mapping[str, tuple[bytes, bool]]) -> bytes:

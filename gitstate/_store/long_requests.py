@@ -71,7 +71,8 @@ class _LongList(Deferred):
             edits = [(index, index + 1, items(index, index + 1)) for index in changed[:_MOST_SINGLE_EDITS]]
             for start, stop, new in [*edits, (tail, len(old), items(tail, end))]:
                 if folder and (new or start < stop):
-                    folder = lists.Builder(tree.objects, family).splice(folder, start, stop, new).finish()
+                    grown = start == len(old) and lists.extend_last_page(tree.objects, folder, new, family)
+                    folder = grown or lists.Builder(tree.objects, family).splice(folder, start, stop, new).finish()
         assert folder is not None
         self.folder = folder
         return folder

@@ -72,8 +72,7 @@ def serve(monkeypatch):
         server.listener.close()
     for network in background._networks.values():
         asyncio.run_coroutine_threadsafe(network.client.aclose(), network.loop).result(PATIENCE)
-        for _, connection, _ in network.pool._idle:
-            connection.close()
+        network.pool.close()
 
 
 @pytest.fixture(params=["blocking", "awaited"])

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import inspect
+import itertools
 import re
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, TypeAlias, TypedDict
@@ -107,14 +108,21 @@ def _check_options(options: Options) -> None:
 
 def _messages(prompt: Prompt, system: str | None) -> list[Any]:
     messages = [{"role": "user", "content": prompt}] if isinstance(prompt, str) else prompt
-    if not isinstance(messages, list | tuple) or not messages or not all(map(_is_message, messages)):
+    if not isinstance(messages, list | tuple) or not messages or not _are_messages(messages):
         hint = 'Give text, or a list of messages such as {"role": "user", "content": "Hello"}.'
         raise InvalidArgument(f"The prompt is {brief(prompt)}.", hint)
     return [{"role": "system", "content": system}, *messages] if system else list(messages)
 
 
+def _are_messages(messages: Sequence[Any]) -> bool:
+    try:
+        return all(map(dict.__contains__, messages, itertools.repeat("role")))
+    except TypeError:  # not all are dicts
+        return all(map(_is_message, messages))
+
+
 def _is_message(message: Any) -> bool:
-    return "role" in message if type(message) is dict or isinstance(message, Mapping) else hasattr(message, "role")
+    return "role" in message if isinstance(message, Mapping) else hasattr(message, "role")
 
 
 def _tool(tool: Any) -> Any:

@@ -6,6 +6,7 @@ a redirect, and a URL or a header that must be escaped or refused.
 
 from __future__ import annotations
 
+import atexit
 import contextlib
 import http.client
 import io
@@ -45,6 +46,13 @@ class Pool:
         self._not_proxied = {host.strip() for host in self._proxies.get("no", "").split(",")}
         self._idle: list[tuple[_Origin, socket.socket, float]] = []
         self._lock = threading.Lock()
+        atexit.register(self.close)
+
+    def close(self) -> None:
+        """Takes no lock, which a forked child may have inherited held."""
+        idle, self._idle = self._idle, []
+        for _, connection, _ in idle:
+            connection.close()
 
     def request(self, method: str, url: str, headers: Mapping[str, str], content: bytes) -> DirectRequest | None:
         """None if the request is one for the shared client."""
@@ -124,7 +132,9 @@ class DirectRequest(io.RawIOBase):
         if encoding := headers.get("content-encoding"):
             import httpx
 
-            self._chunks = httpx.Response(200, headers={"content-encoding": encoding}, content=self._chunks).iter_bytes()
+            self._chunks = httpx.Response(
+                200, headers={"content-encoding": encoding}, content=self._chunks
+            ).iter_bytes()
         return response.status, headers
 
     def lift_deadline(self) -> None:

@@ -82,7 +82,9 @@ class Wire:
         if (direct := self._direct) is None:
             return (yield from self._do(self._read()))
         with self._blocking(direct):
-            return self._counted(direct.next() if may_block() else (yield from self._do(asyncio.to_thread(direct.next))))
+            return self._counted(
+                direct.next() if may_block() else (yield from self._do(asyncio.to_thread(direct.next)))
+            )
 
     def pause(self, seconds: float) -> Job[None]:
         return self._do(asyncio.sleep(seconds))
