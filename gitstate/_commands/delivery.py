@@ -15,7 +15,6 @@ from gitstate._commands.session import Session
 from gitstate._errors import InvalidState, ModelError, ReplayDivergence
 from gitstate._recording.http.background import wait
 from gitstate._recording.http.feeds import LiveFeed, RecordedFeed, record
-from gitstate._recording.http.local_wire import LocalWire, is_local
 from gitstate._recording.http.sdk_requests import decoded, recorded_outcome
 from gitstate._recording.http.wire import CONNECT_TIMEOUT, Wire
 from gitstate._recording.protocols import asks_for_tool
@@ -104,9 +103,7 @@ def _send(exchange: Exchange, url: str) -> Wire:
     # The shared client decodes the body, so it must be the one to say which encodings it can.
     headers, is_array = {**exchange.headers, "accept-encoding": "gzip, deflate"}, streams_array(url)
     for _ in range(_MOST_REDIRECTS):
-        wire = (LocalWire if is_local(url) else Wire)(
-            exchange.method, url, headers, exchange.content, _TIMEOUTS, streams_array=is_array
-        )
+        wire = Wire(exchange.method, url, headers, exchange.content, _TIMEOUTS, streams_array=is_array)
         exchange.on_leave(wire.close)
         wait(wire.send())
         if wire.status not in (307, 308):

@@ -29,7 +29,6 @@ from gitstate._commands.upstreams import Upstream, added_variables, find_upstrea
 from gitstate._commands.verdicts import failure_of, fork_verdict, replay_verdict, why_unfinished
 from gitstate._errors import GitStateError, RunBusy, RunExists
 from gitstate._format.entries import COMMAND, INPUT
-from gitstate._recording.http.local_wire import is_local
 from gitstate._recording.shapes import Tolerance
 from gitstate._store.history import MAIN, check_branch
 from gitstate._store.interface import commit_of, history_of, redactor_of
@@ -60,7 +59,7 @@ class Execution:
         self._close_proxy = held.enter_context(contextlib.ExitStack())
         self._close_proxy.callback(self._proxy.close)
         self.recorder_url, self.base_urls = self._proxy.url, self._proxy.base_urls
-        self.has_local_upstream = any(is_local(upstream.base or "") for upstream in upstreams.values())
+        self.has_local_upstream = any(upstream.is_local for upstream in upstreams.values())
         self.is_new_run = False
 
     def __enter__(self) -> Self:

@@ -35,6 +35,11 @@ class Upstream(NamedTuple):
     from_dotenv: bool = False
 
     @property
+    def is_local(self) -> bool:
+        parts = urlsplit(self.base or "")
+        return parts.scheme == "http" and parts.hostname in ("127.0.0.1", "localhost")
+
+    @property
     def suffix(self) -> str:
         """Some clients look at the end of a base URL, so the proxy's ends in the same API version."""
         path = urlsplit(self.base or "").path.rstrip("/")

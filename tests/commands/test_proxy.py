@@ -8,8 +8,8 @@ import threading
 import pytest
 
 import gitstate
-from gitstate._commands import delivery
 from gitstate._commands.upstreams import find_upstreams
+from gitstate._recording.http import direct
 from gitstate._recording.protocols.sse import EventParser
 from support.commands import KEY, step_names
 from support.exchanges import FILES, answer, load
@@ -18,10 +18,11 @@ from support.model import Answer, mock_model
 HI = {"model": "m", "messages": [{"role": "user", "content": "hi"}]}
 
 
-@pytest.fixture(params=[True, False], ids=["local", "remote"])
+@pytest.fixture(params=[True, False], ids=["direct", "shared"])
 def either_client(request, monkeypatch):
-    """The proxy reaches a remote server through another client than a local one."""
-    monkeypatch.setattr(delivery, "is_local", lambda url: request.param)
+    """The proxy reaches a server in its own thread where it can, and else through the shared client."""
+    if not request.param:
+        monkeypatch.setattr(direct.Pool, "request", lambda *_: None)
 
 
 def read_until(response, word):
