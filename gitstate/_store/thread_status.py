@@ -37,7 +37,7 @@ def thread_report(history: History, log: CallLog, branch: str) -> dict[str, Any]
 
 
 def _report(history: History, log: CallLog, branch: str) -> dict[str, Any]:
-    if not (latest := _latest_checkpoint(history, branch)):
+    if not (latest := latest_checkpoint(history, branch)):
         return {"status": "done"}
     commit, record = latest
     questions, errors = list[Wait](), list[ErrorRecord]()
@@ -59,7 +59,7 @@ def _report(history: History, log: CallLog, branch: str) -> dict[str, Any]:
     return {"status": "waiting", "questions": questions} if questions else {"status": "done"}
 
 
-def _latest_checkpoint(history: History, branch: str) -> tuple[Commit, dict[str, Any]] | None:
+def latest_checkpoint(history: History, branch: str) -> tuple[Commit, dict[str, Any]] | None:
     """Ids grow with time, and LangGraph goes on from the root graph's greatest, on whichever branch it is."""
     heads = history.heads()
     pruned = set()

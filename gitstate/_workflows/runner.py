@@ -7,7 +7,9 @@ from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
 from gitstate._errors import GitStateError, ReplayDivergence, RunBusy, RunCancelled
-from gitstate._recording.exceptions import describe
+from gitstate._format.entries import TRACEBACK
+from gitstate._recording.exceptions import describe, traceback_text
+from gitstate._store.call_log import slot_for
 from gitstate._store.history import MAIN, check_branch
 from gitstate._store.interface import history_of
 from gitstate._store.progress import last_report, record_status
@@ -93,13 +95,27 @@ def _execute_and_report(workflow: Workflow[...], driver: Driver) -> None:
             with history.locked():  # so that the run either ends so, or is cancelled
                 driver.cancels.check()
                 report["head"] = history.head(branch).id.hex()
-                if driver.is_live or report != last_report(history, log, branch):
-                    record_status(log, branch, **report)
+                if driver.is_live or report != _without_traceback(last_report(history, log, branch)):
+                    _record(driver, report, failure if report["status"] == "failed" else None)
         except GitStateError as error:
             if failure is None or isinstance(error, RunCancelled):
                 raise
     if failure:
         raise failure
+
+
+def _without_traceback(report: dict[str, Any]) -> dict[str, Any]:
+    return {name: value for name, value in report.items() if name != "traceback"}
+
+
+def _record(driver: Driver, report: dict[str, Any], failure: BaseException | None) -> None:
+    """An error of the workflow function itself makes no commit, so only its status can lead to its traceback."""
+    history, log = driver.history, driver.log
+    with history.batch():
+        if failure and not isinstance(failure, GitStateError):
+            body = {"traceback": traceback_text(failure, history.redact)}
+            report["traceback"] = log.append(TRACEBACK, f"traceback {driver.branch}", slot_for("traceback"), {}, body)
+        record_status(log, driver.branch, **report)
 
 
 def pass_over(workflow: Workflow[...], driver: Driver, *, may_raise: bool = True) -> None:
