@@ -7,7 +7,7 @@ from typing import Any
 
 from gitstate._analysis.appends import appended
 from gitstate._analysis.contributions import Contributors
-from gitstate._analysis.files import blame_file, names_file
+from gitstate._analysis.files import blame_file
 from gitstate._analysis.origins import Origins
 from gitstate._analysis.results import Blame, Decision, StepRef
 from gitstate._analysis.steps import Source, Step, last_snapshot
@@ -16,7 +16,7 @@ from gitstate._analysis.unchanged import skip_unchanged
 from gitstate._errors import InvalidArgument, PathNotFound
 from gitstate._format.commits import Commit
 from gitstate._store.history import nearest
-from gitstate._store.interface import commit_of
+from gitstate._store.interface import commit_of, names_file
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.decisions import DECISIONS

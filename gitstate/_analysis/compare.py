@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gitstate._analysis.causes import describe_error
-from gitstate._analysis.files import end_with_same_files, names_file
+from gitstate._analysis.files import end_with_same_files
 from gitstate._analysis.likeness import Likeness, MeaningfulIds, pruned
 from gitstate._analysis.reach import reaching
 from gitstate._analysis.results import Comparison
@@ -16,6 +16,7 @@ from gitstate._analysis.steps import Step, last_snapshot
 from gitstate._analysis.timeline import Paired, attempts, branch_order, labels, paired, without_retries
 from gitstate._analysis.tracing import Tracer
 from gitstate._errors import InvalidArgument
+from gitstate._store.interface import names_file
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import MISSING, Path, PathLike, brief, parse_path, parse_paths

@@ -3,19 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import Any
 
 from gitstate._analysis.evidence import value_diff
 from gitstate._analysis.results import Blame, StepRef
 from gitstate._analysis.steps import Source, Step
 from gitstate._errors import CorruptRun
-from gitstate._format.file_trees import EXECUTABLE, LINK, FileEntry, FileTrees
+from gitstate._format.file_trees import EXECUTABLE, LINK, FileTrees
 from gitstate._format.nodes import FILES
+from gitstate._store.files import file_value
 from gitstate._store.history import History
 from gitstate._store.interface import commit_of, history_of
 from gitstate._store.snapshot import Snapshot
-from gitstate._values.file_diff import as_value
-from gitstate._values.paths import MISSING, Path, covers, format_path
+from gitstate._values.paths import Path, covers, format_path
 
 ANY_FILE: Path = ("\0files",)
 """What a difference in files reaches. Reads of files are not recorded, so every later step may have read them."""
@@ -44,7 +43,7 @@ def blame_file(snapshot: Snapshot, path: Path) -> Blame | None:
     step = Step(source, commit)
     return Blame(
         path=format_path(path),
-        value=_value(trees, entry) if entry else None,
+        value=file_value(trees, entry) if entry else None,
         deleted=entry is None,
         step=step.ref,
         agent=step.record.agent,
@@ -53,11 +52,6 @@ def blame_file(snapshot: Snapshot, path: Path) -> Blame | None:
         calls=step.record.calls,
         merges=merges[::-1],
     )
-
-
-def names_file(snapshot: Snapshot, path: Path) -> bool:
-    has_files = history_of(snapshot).files_id(commit_of(snapshot)) is not None
-    return has_files and path[:1] == (FILES,) and snapshot.get(path, MISSING) is MISSING
 
 
 def end_with_same_files(a: Snapshot, b: Snapshot, ignored: Sequence[Path], within: Path | None) -> bool:
@@ -101,11 +95,7 @@ def file_diff(path: Path, a: Step | None, b: Step | None) -> str:
     assert step
     sides = [(side or step).source.files for side in (a, b)]
     entries = [side.file(inner) if side else step.source.files.find(step.files_before, inner) for side in (a, b)]
-    values = [_value(trees, entry) if entry else MISSING for trees, entry in zip(sides, entries, strict=True)]
+    values = [file_value(trees, entry) for trees, entry in zip(sides, entries, strict=True)]
     if values[0] == values[1]:
         values = [{EXECUTABLE: "executable", LINK: "link"}.get(entry.mode, "plain") for entry in filter(None, entries)]
     return value_diff(format_path(path), *(f"({len(v):,} bytes)" if type(v) is bytes else v for v in values))
-
-
-def _value(trees: FileTrees, entry: FileEntry) -> Any:
-    return sorted(trees.folder(entry.id)) if entry.is_folder else as_value(trees.content(entry))

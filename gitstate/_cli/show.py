@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from typing import Any
 
 import click
 
@@ -12,8 +13,10 @@ from gitstate._cli.environment import Environment
 from gitstate._cli.snapshots import error_line, headline, note_failure
 from gitstate._cli.terminal import dim, line, preview, short, table, text
 from gitstate._cli.transcript import call_lines
-from gitstate._store.interface import call_log_of
+from gitstate._store.files import file_value, find_file, step_differences, trees_of
+from gitstate._store.interface import call_log_of, commit_of, history_of, names_file
 from gitstate._store.snapshot import Snapshot
+from gitstate._values.paths import parse_path
 from gitstate._values.records import StepRecord, own_arguments
 
 
@@ -22,7 +25,7 @@ from gitstate._values.records import StepRecord, own_arguments
 @click.argument("path", required=False)
 @click.option("--calls", is_flag=True, help="Show the step's model and tool calls: all that was asked and answered.")
 def show(env: Environment, run: str, path: str | None, calls: bool) -> None:
-    """Show a snapshot's step and state, or the value at PATH.
+    """Show a snapshot's step and state, or the value at PATH. A file's PATH begins with files/.
 
     A step that failed is shown with its traceback. With --json, only the value is printed: the whole state if
     there is no PATH. Text is printed with its control characters escaped; --json is exact.
@@ -31,13 +34,25 @@ def show(env: Environment, run: str, path: str | None, calls: bool) -> None:
         raise click.UsageError("Give PATH or --calls, not both.")
     snapshot = env.snapshot(run)
     if env.json:
-        env.print_json(snapshot.calls() if calls else snapshot.get(path or ""))
+        env.print_json(snapshot.calls() if calls else _value(snapshot, path or ""))
     elif path is not None:
-        env.print(whole(snapshot.get(path)).removesuffix("\n"))
+        env.print(whole(_value(snapshot, path)).removesuffix("\n"))
     else:
         env.print("\n".join(_calls(snapshot) if calls else _snapshot(snapshot)))
         if not snapshot.step.error:
             note_failure(env, snapshot)
+
+
+def _value(snapshot: Snapshot, path: str) -> Any:
+    if not names_file(snapshot, keys := parse_path(path)):
+        return snapshot.get(path)
+    history = history_of(snapshot)
+    return file_value(trees_of(history), find_file(history, commit_of(snapshot), "/".join(keys[1:])))
+
+
+def _changed_files(snapshot: Snapshot) -> str:
+    changed = step_differences(history_of(snapshot), commit_of(snapshot)) if snapshot.parents else ()
+    return line(", ".join(found.path for found in changed), 400)
 
 
 def _calls(snapshot: Snapshot) -> Iterator[str]:
@@ -57,6 +72,7 @@ def _snapshot(snapshot: Snapshot) -> Iterator[str]:
         ("parents", " ".join(map(short, snapshot.parents))),
         ("state id", snapshot.state_id[:8]),
         *_facts(step),
+        ("files", _changed_files(snapshot)),
     ]
     yield headline(snapshot)
     yield from table([dim(name), fact] for name, fact in facts if fact)

@@ -47,7 +47,7 @@ def place_of(given: object, *, must_exist: bool = True) -> Place:
     path = os.path.expanduser(path)
     real = os.path.realpath(path)
     if not os.path.isdir(real) and (must_exist or os.path.lexists(real)):
-        raise InvalidArgument(f"{path} is not a folder.", "Give the folder that the agent works in, or create it.")
+        raise InvalidArgument(f"{path} is not a folder.", "Check the path, or create the folder.")
     if real == "/":
         raise InvalidArgument("The root folder cannot be recorded.", "Work in the project's own folder.")
     # A shell that came here through a link says so in $PWD, and so do the agent's own shells.

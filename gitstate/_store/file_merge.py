@@ -10,8 +10,8 @@ from gitstate._format.commits import Commit
 from gitstate._format.file_trees import PLAIN, FileEntry, FileTrees, NewFiles
 from gitstate._format.nodes import FILES
 from gitstate._store.ancestry import Ancestry
+from gitstate._store.files import file_value
 from gitstate._store.history import History
-from gitstate._values.file_diff import as_value
 from gitstate._values.paths import MISSING, Path, brief, format_path
 from gitstate._values.plain import utf8
 from gitstate._values.records import Conflict
@@ -76,17 +76,9 @@ class FileMerge:
     def _conflict(self, path: str, base: bytes | None) -> Conflict:
         before = self._trees.find(base, path)
         sides = ((name, self._trees.find(root, path)) for name, root in self._roots if root)
-        values = {name: self._value(entry) for name, entry in sides if entry != before}
+        values = {name: file_value(self._trees, entry) for name, entry in sides if entry != before}
         named = format_path((FILES, *path.split("/")))
-        return Conflict(named, self._value(before), values, FILE_CONFLICT)
-
-    def _value(self, entry: FileEntry | None) -> Any:
-        """For a folder, its names."""
-        if entry is None:
-            return MISSING
-        if entry.is_folder:
-            return sorted(self._trees.folder(entry.id))
-        return as_value(self._trees.content(entry))
+        return Conflict(named, file_value(self._trees, before), values, FILE_CONFLICT)
 
 
 def _key(commits: Sequence[Commit]) -> tuple[bytes, ...]:

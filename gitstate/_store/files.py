@@ -6,13 +6,14 @@ import itertools
 import os
 import posixpath
 from collections.abc import Iterator
+from typing import Any
 
 from gitstate._errors import InvalidArgument, PathNotFound
 from gitstate._format.commits import Commit
 from gitstate._format.file_trees import FileDifference, FileEntry, FileTrees
 from gitstate._store.history import History, nearest
-from gitstate._values.file_diff import FileChange, file_diff
-from gitstate._values.paths import brief
+from gitstate._values.file_diff import FileChange, as_value, file_diff
+from gitstate._values.paths import MISSING, brief
 
 _MOST_FILES_SHOWN, _MOST_LINES_SHOWN, _LONGEST_LINE = 5, 12, 200
 _WORDS = {"add": "only {1}", "remove": "only {0}", "replace": "changed"}
@@ -49,6 +50,13 @@ def read_file(history: History, commit: Commit, path: object) -> bytes:
     if entry.is_folder:
         raise PathNotFound(f"{brief(inner or '.')} is a folder.", "Name a file in it.", path=inner)
     return trees_of(history).content(entry)
+
+
+def file_value(trees: FileTrees, entry: FileEntry | None) -> Any:
+    """A file as a plain value: its text or bytes, a folder's names, or MISSING."""
+    if entry is None:
+        return MISSING
+    return sorted(trees.folder(entry.id)) if entry.is_folder else as_value(trees.content(entry))
 
 
 def step_differences(history: History, commit: Commit) -> Iterator[FileDifference]:

@@ -9,6 +9,7 @@ from collections.abc import Mapping
 
 from gitstate._format.commits import Commit
 from gitstate._format.merging import MergeFunction
+from gitstate._format.nodes import FILES
 from gitstate._store.call_log import CallLog, HiddenCalls
 from gitstate._store.history import MAIN, History
 from gitstate._store.meter import Spend, total
@@ -16,6 +17,7 @@ from gitstate._store.progress import Standing, standing
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
+from gitstate._values.paths import MISSING, Path
 from gitstate._values.redaction import Redactor
 
 create_run, prepare_store, pack_oldest = Store._create, Store._prepare, Store._pack_oldest
@@ -43,6 +45,12 @@ def spend_of(run: Run) -> Spend:
 
 def commit_of(snapshot: Snapshot) -> Commit:
     return snapshot._commit
+
+
+def names_file(snapshot: Snapshot, path: Path) -> bool:
+    """A path that begins with files/ is a file's, unless the state has a value there."""
+    has_files = path[:1] == (FILES,) and snapshot._history.files_id(snapshot._commit) is not None
+    return has_files and snapshot.get(path, MISSING) is MISSING
 
 
 def redactor_of(store: Store) -> Redactor | None:

@@ -78,7 +78,8 @@ class _Tally:
 
     def files_of(self, commit: Commit) -> int:
         root = files_in(self._read, commit.tree)
-        size, pending = 0, [((), FileEntry(FOLDER_MODE, root))] if root else list[tuple[Path, FileEntry]]()
+        pending: list[tuple[Path, FileEntry]] = [((), FileEntry(FOLDER_MODE, root))] if root else []
+        size = 0
         while pending:
             path, entry = pending.pop()
             if entry.id not in self._seen:

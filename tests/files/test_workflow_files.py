@@ -375,3 +375,18 @@ def test_mistakes_are_named(store, project):
     with pytest.raises(RunBusy, match="Another run is working in"):
         gitstate.workflow(lambda flow: flow.run(nested), name="flow").start(store, "outer", files=project)
     assert store.list() == ["outer", "plain"]
+
+
+def test_after_an_interruption_a_kept_edit_is_not_undone(store, project):
+    @gitstate.step
+    def work(ctx):
+        append(ctx.files / "log", "line\n")
+        if not (ctx.files / "fix").exists():
+            raise KeyboardInterrupt
+
+    flow = gitstate.workflow(lambda flow: flow.run(work), name="flow")
+    with pytest.raises(KeyboardInterrupt):
+        flow.start(store, "r", files=project)
+    write(project, {"fix": "mine"})
+    flow.resume(store, "r", keep=["fix"])
+    assert contents(project) == {"fix": "mine", "log": "line\n"}
