@@ -12,7 +12,7 @@ from gitstate._errors import PathNotFound
 from gitstate._store.files import file_path
 from gitstate._store.snapshot import REQUIRED
 from gitstate._values.paths import PathLike, format_path, parse_path
-from gitstate._values.plain import to_typed
+from gitstate._values.plain import from_state
 from gitstate._values.records import Call, StepRecord
 
 if TYPE_CHECKING:
@@ -68,7 +68,7 @@ class RemoteSnapshot:
             if default is REQUIRED:
                 raise
             return default
-        return value if schema is None else to_typed(value, schema, keys)
+        return value if schema is None else from_state(value, schema, keys)
 
     def calls(self) -> list[Call]:
         return [record(Call, call) for call in self._read("calls")]

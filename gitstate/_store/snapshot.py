@@ -18,7 +18,7 @@ from gitstate._store.call_entries import load_call
 from gitstate._store.files import read_file, trees_of
 from gitstate._store.history import MAIN, nearest, state_folder
 from gitstate._values.paths import MISSING, Path, PathLike, describe_path, format_path, parse_path
-from gitstate._values.plain import to_plain, to_typed
+from gitstate._values.plain import from_state, to_plain
 from gitstate._values.records import Call, Change, StepRecord
 
 if TYPE_CHECKING:
@@ -121,7 +121,7 @@ class Snapshot:
 def read_path(draft: Draft, path: Path, default: Any, schema: Any) -> Any:
     value = draft.get(path)
     if value is not MISSING:
-        return value if schema is None else to_typed(value, schema, path)
+        return value if schema is None else from_state(value, schema, path)
     if default is not REQUIRED:
         return default
     tree, parent = draft.tree, draft.root

@@ -5,11 +5,13 @@ from __future__ import annotations
 import dataclasses
 import functools
 import sys
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 from gitstate._values.former import wants_former
+from gitstate._values.paths import Path
 
+_MASK = "*" * 10
 _SDK_BASES = ("google.genai._common.BaseModel", "ollama._types.SubscriptableBaseModel")
 _GENERATED_SDK = {"construct", "to_dict", "to_json"}
 """What the base model of openai, anthropic and the other SDKs from their generator defines."""
@@ -88,6 +90,42 @@ def _field_names(kind: Any) -> dict[str, tuple[str, tuple[str, ...]]]:
         usable = [path for path in paths if all(type(step) is str for step in path)]
         found[written] = name, (written,) if (written,) in usable or not usable else usable[0]
     return found
+
+
+def as_read(stored: Any, typed: Any, path: Path, refuse: Callable[[Path], Exception]) -> Any:
+    """`stored`, with each field that `typed` missed for a one-way alias moved to where its model looks for it.
+
+    Raises `refuse(path)` at a secret that was stored as asterisks.
+    """
+    if type(stored) not in (dict, list):
+        if stored == _MASK and is_secret(typed) and not wants_former():
+            raise refuse(path)
+        return stored
+    if is_model(typed) and type(typed).__pydantic_root_model__:
+        return as_read(stored, typed.root, path, refuse)
+    if type(stored) is list:
+        if not (isinstance(typed, Sequence) and len(typed) == len(stored)):
+            return stored
+        return [as_read(item, typed[n], (*path, str(n)), refuse) for n, item in enumerate(stored)]
+    if not is_record(typed):
+        if not (isinstance(typed, Mapping) and len(typed) == len(stored)):
+            return stored
+        members = typed if typed.keys() == stored.keys() else dict(zip(stored, typed.values(), strict=True))
+        return {key: as_read(item, members[key], (*path, key), refuse) for key, item in stored.items()}
+    kind: Any = type(typed)
+    fields, names = _fields(typed), _field_names(kind) if is_model(typed) else {}
+    read_from = {place[0]: name for name, place in names.values() if len(place) == 1}
+    moved = {
+        key: as_read(item, fields.get(read_from.get(key, key)), (*path, key), refuse) for key, item in stored.items()
+    }
+    for key, (name, (*parents, last)) in names.items():
+        if key in stored and key not in read_from and name not in typed.model_fields_set and not wants_former():
+            place: Any = moved
+            for step in parents:
+                place = place.setdefault(step, {}) if type(place) is dict else None
+            if type(place) is dict and last not in place:
+                place[last] = moved.pop(key)
+    return moved
 
 
 def first_change(given: Any, read: Any, written: Callable[[Any], Any]) -> list[str] | None:

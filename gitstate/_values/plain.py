@@ -13,7 +13,7 @@ from typing import Any
 
 from gitstate._errors import InvalidArgument, InvalidState
 from gitstate._values.former import wants_former
-from gitstate._values.models import dump_model, first_change, is_model, is_record, is_secret
+from gitstate._values.models import as_read, dump_model, first_change, is_model, is_record, is_secret
 from gitstate._values.paths import MISSING, Path, brief, describe_path, format_path
 
 MAX_DEPTH = 100
@@ -221,6 +221,20 @@ def to_typed(value: Any, schema: Any, path: Path = ()) -> Any:
             f"does not fit {getattr(schema, '__name__', schema)}: {first['msg']}",
             "Fix the value or the schema; the raw data still reads without one.",
         ) from None
+
+
+def from_state(value: Any, schema: Any, path: Path) -> Any:
+    """`to_typed` for part of a state, in which a model is written as it dumps itself and not as it reads."""
+
+    def refuse(place: Path) -> InvalidState:
+        hint = "Pass the secret through deps=, or read the state with a type that lacks this field."
+        return invalid_at(place, "is a secret that was stored as asterisks", hint)
+
+    while True:  # a field that was missed may hold a model that misses one of its own
+        typed = to_typed(to_plain(value) if type(value) in (dict, list) else value, schema, path)
+        if (mended := as_read(value, typed, path, refuse)) is value or mended == value:
+            return typed
+        value = mended
 
 
 @functools.lru_cache(maxsize=256)

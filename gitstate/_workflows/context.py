@@ -34,7 +34,7 @@ from gitstate._values.paths import (
     overlap,
     parse_path,
 )
-from gitstate._values.plain import to_exact, to_plain, to_typed
+from gitstate._values.plain import from_state, to_exact, to_plain, to_typed
 from gitstate._values.records import CURRENT_STEP, Call
 from gitstate._workflows.engine.arguments import private
 from gitstate._workflows.step import StepOptions
@@ -109,7 +109,7 @@ class Context(ModelAccess):
             if not self._recorder.to_agent.pattern or (value := self._draft.get(keys)) is MISSING:
                 return read_path(self._draft, keys, default, schema)
         value = self._recorder.to_agent.value(value)
-        return value if schema is None else to_typed(value, schema, keys)
+        return value if schema is None else from_state(value, schema, keys)
 
     def set(self, path: PathLike, value: Any) -> None:
         """Write a value, creating missing parent objects."""

@@ -122,6 +122,42 @@ def test_a_models_own_aliases_still_name_its_fields_in_the_state():
     assert to_plain(ALIASED) == {"w": 1, "read": 2, "b": 3, "deep": 4, "either": 5}
 
 
+class Outer(BaseModel):
+    holder: Holder = Field(Holder(), serialization_alias="h")
+    by_number: dict[int, Aliased | None] = {}
+    ratio: float = 0
+
+
+def test_a_model_in_the_state_is_read_back_whole_despite_one_way_aliases(store):
+    value = Outer(holder=Holder(items={"a": [ALIASED]}), by_number={1: ALIASED, 2: None})
+
+    def write_and_read(ctx):
+        ctx.set("outputs/kept", [value, Outer(ratio="nan")])
+        return ctx.get("outputs/kept", schema=list[Outer])[0] == value
+
+    assert record(store, write_and_read) is True
+    assert store.open("r").head().get("outputs/kept/0", schema=Outer) == value
+
+
+@pytest.mark.parametrize(("fields", "path"), [({"key": "hunter2"}, "key"), ({"keys": [b"hunter2"]}, "keys/0")])
+def test_a_secret_in_the_state_is_not_read_back_as_asterisks(store, fields, path):
+    head = store.create("r", {"kept": Lossy(**fields), "none": Lossy()}).head()
+    assert head.get("none", schema=Lossy) == Lossy()
+    with pytest.raises(gitstate.InvalidState, match="asterisks") as refused:
+        head.get("kept", schema=Lossy)
+    assert refused.value.path == f"kept/{path}"
+
+
+def test_a_run_that_has_got_past_such_a_read_still_resumes(store):
+    def reading(schema):
+        return gitstate.workflow(lambda flow: [flow.get("kept", schema=schema), flow.wait("go")], name="w")
+
+    with pytest.raises(gitstate.InvalidState, match="asterisks"):
+        reading(Lossy).start(store, "new", {"kept": Lossy(key="hunter2")})
+    reading(None).start(store, "old", {"kept": Lossy(key="hunter2")}).send("go", 1)
+    assert reading(Lossy).resume(store, "old").status() == "done"
+
+
 class Memory(BaseModel):
     said: list[openai.types.chat.ChatCompletionMessage]
     note: str | None = None

@@ -21,7 +21,7 @@ from gitstate._recording.exceptions import as_recorded, describe, rebuild, trace
 from gitstate._store.call_log import slot_for
 from gitstate._store.history import MAIN
 from gitstate._store.snapshot import read_path
-from gitstate._values.former import both_forms
+from gitstate._values.former import both_forms, writing
 from gitstate._values.identity import arguments_digest, same_arguments
 from gitstate._values.paths import MISSING, Path, format_path
 from gitstate._values.records import StepMeta, StepRecord
@@ -132,7 +132,13 @@ class BranchCursor:
         self.driver.set_values.note_read(path)
         value, at = draft.get(path), self.at
         self.creative.note_read(path, value, lambda: self.draft(at).get(path))
-        return value if value is not MISSING and schema is None else read_path(draft, path, default, schema)
+        try:
+            return value if value is not MISSING and schema is None else read_path(draft, path, default, schema)
+        except InvalidState:
+            if self.is_live:
+                raise
+            with writing(former=True):  # release 1.0 refused no secret, and its runs must get past this point
+                return read_path(draft, path, default, schema)
 
     @contextlib.contextmanager
     def operation(self) -> Iterator[str]:
