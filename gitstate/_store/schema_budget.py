@@ -57,7 +57,14 @@ def bounded(keywords: Mapping[str, Keyword]) -> dict[str, Keyword]:
             schema = {"properties": dict.fromkeys([*schema.get("properties", ()), *matched])}
         return keywords["additionalProperties"](validator, value, instance, schema)
 
+    def unevaluated_properties(validator: Any, value: Any, instance: Any, schema: Any) -> Any:
+        if validator.is_type(instance, "object"):
+            others = {name: inner for name, inner in schema.items() if name != "unevaluatedProperties"}
+            schema = {"properties": dict.fromkeys(_evaluated(validator, instance, others), True)}
+        return keywords["unevaluatedProperties"](validator, value, instance, schema)
+
     own = {"pattern": _pattern, "patternProperties": _pattern_properties, "additionalProperties": additional_properties}
+    own |= {"unevaluatedProperties": unevaluated_properties} if "unevaluatedProperties" in keywords else {}
     return {name: timed(keyword) for name, keyword in {**keywords, **own}.items()}
 
 
@@ -72,6 +79,40 @@ def _pattern_properties(validator: Any, patterns: Any, instance: Any, schema: An
     for pattern, inner in patterns.items() if validator.is_type(instance, "object") else ():
         for key in filter(functools.partial(_matches, pattern), instance):
             yield from validator.descend(instance[key], inner, path=key, schema_path=pattern)
+
+
+def _evaluated(validator: Any, instance: dict[str, Any], schema: Any) -> set[str]:
+    """The keys that `schema` has a rule for. jsonschema would find them with `re`, and with no check of the time."""
+    _current.get().check()
+    if not isinstance(schema, dict):
+        return set()
+
+    def fits(value: Any, inner: Any) -> bool:
+        return next(validator.descend(value, inner), None) is None
+
+    patterns = schema.get("patternProperties", ())
+    rest = [schema[name] for name in ("additionalProperties", "unevaluatedProperties") if name in schema]
+    keys = {
+        key
+        for key, value in instance.items()
+        if key in schema.get("properties", ())
+        or any(_matches(pattern, key) for pattern in patterns)
+        or any(fits(value, inner) for inner in rest)
+    }
+    applied = [inner for name in ("allOf", "anyOf", "oneOf") for inner in schema.get(name, ()) if fits(instance, inner)]
+    applied += [inner for key, inner in schema.get("dependentSchemas", {}).items() if key in instance]
+    if "if" in schema:
+        applied += [schema["if"], schema.get("then")] if fits(instance, schema["if"]) else [schema.get("else")]
+    for name in ("$ref", "$dynamicRef", "$recursiveRef"):
+        if name in schema and name in validator.VALIDATORS:
+            from referencing.jsonschema import lookup_recursive_ref
+
+            resolver = validator._resolver
+            found = lookup_recursive_ref(resolver) if name == "$recursiveRef" else resolver.lookup(schema[name])
+            keys |= _evaluated(
+                validator.evolve(schema=found.contents, _resolver=found.resolver), instance, found.contents
+            )
+    return keys.union(*(_evaluated(validator, instance, inner) for inner in applied))
 
 
 def _matches(pattern: str, text: str) -> bool:

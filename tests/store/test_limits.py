@@ -97,12 +97,34 @@ DOUBLING = {str(n): {"allOf": [{"$ref": f"#/$defs/{n + 1}"}] * 2} for n in range
         {"$defs": DOUBLING, "$ref": "#/$defs/0"},
         {"additionalProperties": {"pattern": "^(a|aa)+$"}},
         {"additionalProperties": False, "patternProperties": {"^(a|aa)+$": True}},
+        {"unevaluatedProperties": False, "patternProperties": {"^(a|aa)+$": True}},
+        {"unevaluatedProperties": False, "$ref": "#/$defs/p", "$defs": {"p": {"patternProperties": {"^(a|aa)+$": {}}}}},
     ],
 )
 def test_a_schema_that_would_take_for_ever_is_refused(store, schema, monkeypatch):
     monkeypatch.setattr("gitstate._store.schema_budget._FREE_SECONDS", 0.1)
     with pytest.raises(InvalidState, match="takes too long"):
         store.create("r", {"a" * 80 + "!": "a" * 80 + "!"}, schema=schema)
+
+
+@pytest.mark.parametrize("dialect", ["2019-09", "2020-12"])
+def test_unevaluated_properties_are_those_that_no_applied_rule_names(store, dialect):
+    schema = {
+        "$schema": f"https://json-schema.org/draft/{dialect}/schema",
+        "unevaluatedProperties": False,
+        "$ref": "#/$defs/counts",
+        "$defs": {"counts": {"patternProperties": {"^n_": True}}},
+        "anyOf": [{"properties": {"text": {"type": "string"}}}, True],
+        "if": {"required": ["a"], "properties": {"a": True}},
+        "then": {"properties": {"b": True}},
+        "else": {"properties": {"c": True}},
+        "dependentSchemas": {"n_1": {"properties": {"d": True}}},
+    }
+    run = store.create("r", {"n_1": 1, "d": 1, "text": "", "a": 1, "b": 1}, schema=schema)
+    run.commit("main", "other", state={"c": 1})
+    for state in ({"x": 1}, {"text": 1}, {"b": 1}, {"a": 1, "c": 1}, {"d": 1}):
+        with pytest.raises(InvalidState, match="Unevaluated"):
+            run.commit("main", "wrong", state=state)
 
 
 def test_patterns_still_decide_what_fits(store):
