@@ -171,6 +171,20 @@ def test_a_fork_names_a_result_that_it_reused_after_another_tool_ran_differently
     assert "run_tests may be stale" in cli(store, "log", "r@broken").out
 
 
+@pytest.mark.parametrize("in_lanes", [False, True])
+def test_a_fork_names_a_result_that_it_reused_after_skipping_a_tool(store, in_lanes):
+    write = step(name="write")(lambda ctx, n: ctx.get("goal") and ctx.call("write_file", str, n))
+    test = step(name="test")(lambda ctx, n: ctx.call("run_tests", str, n))
+    both = workflow(name="both")(lambda flow, n: [flow.run(write, n), flow.run(test, n)])
+    flow = workflow(name="w")(
+        lambda flow: [flow.run(item, 0), flow.parallel([both.bind(1), both.bind(2)]) if in_lanes else flow.run(both, 1)]
+    )
+    flow.start(store, "r", {"goal": "write"})
+    flow.fork(store, "r", at="item", branch="same")
+    with pytest.warns(gitstate.WorkflowWarning, match="result of 'run_tests', although 'write_file'"):
+        flow.fork(store, "r", at="item", branch="skips", set={"goal": ""})
+
+
 def test_reuse_false_runs_in_a_fork_but_not_in_a_replay(store):
     flow = coding(world := {}, reuse=False)
     run = flow.start(store, "r", {"goal": "good"})

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from gitstate._errors import CallNotFound
 from gitstate._store.call_entries import load_call
 from gitstate._store.call_log import CallLog
+from gitstate._values.positions import lane_of
 from gitstate._values.records import CallSummary, StepRecord
 from gitstate._values.tagged import fingerprint
 
@@ -20,17 +22,31 @@ class StaleResults:
     def __init__(self, log: CallLog, left_behind: Iterable[StepRecord] = (), kept: Iterable[StepRecord] = ()) -> None:
         """`kept` are the steps that the fork shares with the original."""
         self._log = log
-        self._original = {call["id"]: call["name"] for step in left_behind for call in step.calls if _is_tool(call)}
+        self._original: dict[str, str] = {}
+        self._earlier: dict[str, Counter[str]] = {}
+        """For each of the original's tool calls, how often its lane had called each tool by then."""
+        by_lane: dict[str, Counter[str]] = defaultdict(Counter)
+        for step in left_behind:
+            counts = by_lane[lane_of(step.position)]
+            for call in filter(_is_tool, step.calls):
+                self._original[call["id"]], self._earlier[call["id"]] = call["name"], counts.copy()
+                counts[call["name"]] += step.kind != "failure" and not call.get("inner")
         self._kept = {call["id"] for step in kept for call in step.calls} if self._original else set()
         self._outcomes: dict[str, set[str]] = {}
+        self._called: Counter[str] = Counter()
         self.changed: str | None = None
 
     def marked(self, calls: list[CallSummary]) -> list[CallSummary]:
         """A step's calls, each stale one naming the tool that it came `after`. Its own tools count from now on."""
-        return [self._marked(call) for call in calls] if self._original else calls
+        if not self._original:
+            return calls
+        # Counted first, since calls that overlap begin in any order. A new object, since lanes copy this one.
+        self._called = self._called + Counter(c["name"] for c in calls if _is_tool(c) and c["id"] not in self._kept)
+        return [self._marked(call) for call in calls]
 
     def _marked(self, call: CallSummary) -> CallSummary:
         if call["id"] in self._original:
+            self.changed = self.changed or next(iter(self._earlier[call["id"]] - self._called), None)
             return {**call, "after": self.changed} if self.changed else call
         if self.changed is None and _is_tool(call) and call["id"] not in self._kept and self._differs(call):
             self.changed = call["name"]
@@ -52,7 +68,8 @@ class StaleResults:
 def stale_notices(step: StepRecord) -> list[str]:
     return [
         f"Step {step.name!r} reused the original's result of {call['name']!r}, although {call['after']!r} has run "
-        "differently in this fork. If one depends on the other, give that call reuse=False, or fork with --fresh."
+        "differently in this fork, or not at all. If one depends on the other, give that call reuse=False, or fork "
+        "with --fresh."
         for call in step.calls
         if "after" in call
     ]
