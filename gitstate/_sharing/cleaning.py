@@ -36,7 +36,7 @@ from gitstate._store.interface import history_of, redactor_of
 from gitstate._store.run import Run
 from gitstate._store.store import Store
 from gitstate._values.identity import UNKNOWN_ARGUMENTS, arguments_digest, request_key
-from gitstate._values.records import Call, StepRecord
+from gitstate._values.records import Call, StepMeta, StepRecord
 from gitstate._values.redaction import Redactor, make_redactor
 from gitstate._values.tagged import dumps_indented
 from gitstate._values.walks import oldest_first
@@ -53,7 +53,9 @@ _STEP_IDS = {
     "calls": {"id": _ID, "kind": _ID},
     "merge": {"branches": _BRANCH, "stale_reads": {"snapshot": _ID, "branch": _BRANCH, "changed_on": _BRANCH}},
     "meta": {
-        **dict.fromkeys(("branches", "traceback", "answer", "at", "from"), _ID),
+        **dict.fromkeys(StepMeta.__annotations__),
+        **dict.fromkeys(("branches", "traceback", "answer", "answers", "at", "from"), _ID),
+        **dict.fromkeys(("encloses", "inside", "during"), _ID),
         "langgraph": {
             **dict.fromkeys(("ns", "parent"), _ID),
             "checkpoint": dict.fromkeys(("id", "ts", "channel_versions", "versions_seen"), _ID),

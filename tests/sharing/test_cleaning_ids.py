@@ -58,3 +58,17 @@ def test_no_digest_confirms_a_guess_at_what_was_taken_out(store, deps):
     if deps == "timeout":
         with pytest.raises(gitstate.EffectBlocked, match="unknown"):
             shop.resume(store, "b", deps=[])
+
+
+def test_a_timer_and_an_answer_that_an_adoption_brought_along_survive(store):
+    timed = gitstate.workflow(name="w")(
+        lambda flow: [flow.run(look, "tea"), flow.wait("first", timeout=60), flow.wait("next", into="said")]
+    )
+    run = timed.start(store, "a", {"goal": "4711, line 2"})
+    timed.fork(store, "a", at="look", branch="other")
+    run.send("next", "early", branch="other")
+    run.adopt("other")
+    copy = gitstate.clean_copy(store, "a", "b", redact=[re.compile("[0-9]+"), "line"])
+    assert copy.waits()[0].deadline == run.waits()[0].deadline
+    copy.send("first", True)
+    assert timed.resume(store, "b").head().get("said") == "early"
