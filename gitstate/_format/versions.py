@@ -21,6 +21,12 @@ def version_for(step: StepRecord) -> int:
     return max([_STEP_KINDS.get(step.kind, 1), *(_META_KEYS.get(key, 1) for key in step.meta)])
 
 
+def version_for_response(response: object) -> int:
+    """A reader of version 1 would take the lengths in a stream's nested deltas for their text."""
+    stream = response.get("event_stream") if isinstance(response, dict) else None
+    return 2 if isinstance(stream, dict) and stream.get("nested") else 1
+
+
 def newer_format(version: int) -> UnsupportedFormat:
     return UnsupportedFormat(
         f"This run has format version {version}, and this gitstate reads up to version {NEWEST_VERSION}.",

@@ -11,6 +11,7 @@ from typing import Any, cast
 from gitstate._errors import CallNotFound, InvalidArgument
 from gitstate._format.entries import CALL
 from gitstate._format.names import check_name
+from gitstate._format.versions import version_for_response
 from gitstate._store.call_log import CallLog, LogEntry
 from gitstate._store.history import History
 from gitstate._store.long_requests import LongRequest
@@ -56,7 +57,10 @@ def write_call(log: CallLog, call: Call, slot: str, **extra: Any) -> Call:
         fields |= {name: count for name in _TOKEN_DETAILS if (count := getattr(token_usage(call.response), name))}
     request = LongRequest(log, call.request)
     bodies = {"request": request.body, "response": call.response}
-    log.append(CALL, f"{call.kind} {call.name}", slot, {**fields, **extra, "salt": salt}, bodies, id=id)
+    fields |= {**extra, "salt": salt}
+    log.append(
+        CALL, f"{call.kind} {call.name}", slot, fields, bodies, id=id, version=version_for_response(call.response)
+    )
     request.written(id)
     return replace(call, id=id)
 

@@ -79,6 +79,21 @@ def test_a_deployment_in_a_base_url_of_the_built_in_client_counts(store, model):
     assert calls(store)[0].request["request_url"] == "deployments/big/chat/completions?api-version=1"
 
 
+def test_a_deployment_in_the_environments_base_url_counts_for_a_fork_and_not_for_a_replay(store, model, monkeypatch):
+    def ask(ctx):
+        return ctx.llm("?").text
+
+    def answer_of(branch, deployment):
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{model.origin}/openai/deployments/{deployment}")
+        return workflow_of(ask).fork(store, "r", at="ask", branch=branch).head(branch).get("outputs/result")
+
+    model.script("first", "second")
+    monkeypatch.setenv("OPENAI_BASE_URL", f"{model.origin}/openai/deployments/small")
+    assert record(store, ask) == "first"
+    assert [answer_of("same", "small"), answer_of("other", "big")] == ["first", "second"]
+    assert workflow_of(ask).replay(store, "r").calls == 1
+
+
 def test_another_model_is_named_where_the_protocol_names_it():
     assert with_model("/v1/messages", {"model": "a"}, "b") == ("/v1/messages", {"model": "b"})
     assert with_model(f"{GEMINI}?alt=sse", {}, "pro") == ("/v1beta/models/pro:generateContent?alt=sse", {})

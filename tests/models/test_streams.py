@@ -10,6 +10,7 @@ import gitstate
 from gitstate._recording.protocols.sse import Event, EventParser, pack, unpack
 from support.model import Answer
 from support.one_step import calls, record, stored_text, workflow_of
+from support.sharing import every_object
 
 SSE = {"content-type": "text/event-stream"}
 
@@ -136,6 +137,27 @@ def test_a_secret_spelled_over_several_chunks_is_redacted(tmp_path, model):
         assert "dfish" not in stored_text(store)
 
 
+@pytest.mark.parametrize(
+    "piece",
+    [
+        lambda text: {"content": text if "swor" in text else [{"type": "text", "text": text}]},
+        lambda text: {"content": [{"type": "thinking", "thinking": [{"type": "text", "text": text}]}]},
+        lambda text: {"reasoning_details": [{"type": "reasoning.summary", "summary": text, "index": 0}]},
+        lambda text: {"thinking_blocks": [{"type": "thinking", "thinking": text}]},
+        lambda text: {"audio": {"transcript": text}},
+        lambda text: {"function_call": {"arguments": text}},
+    ],
+)
+@pytest.mark.parametrize("when", ["as it is written", "by clean"])
+def test_a_secret_spelled_inside_a_deltas_lists_and_objects_is_redacted(tmp_path, model, piece, when):
+    model.script(sse(*(delta(**piece(text)) for text in ["It is swor", "dfi", "sh-24 ok"]), delta("stop")))
+    with gitstate.Store(tmp_path, redact=[] if when == "by clean" else ["swordfish-24"]) as store:
+        record(store, lambda ctx: len(list(ctx.stream("?"))) > 9)
+        run = gitstate.clean_copy(store, "r", "c", redact=["swordfish-24"]) if when == "by clean" else store.open("r")
+        stored = every_object(run.path)
+    assert b"It is [redacted] ok" in stored and b"swor" not in stored and b"sh-24" not in stored
+
+
 def test_a_long_stream_is_recorded_in_a_few_bytes_a_chunk(store, model):
     model.script(Answer(chunks=["word "] * 500))
     record(store, lambda ctx: len(list(ctx.stream("?"))))
@@ -146,6 +168,8 @@ texts = st.text(max_size=4)
 events = st.one_of(
     st.builds(lambda text: Event(None, delta(content=text)), texts),
     st.builds(lambda a, b: Event(None, delta(content=a, reasoning=b)), texts, texts),
+    st.builds(lambda a, b: Event(None, delta(content=[{"text": a}, {"thinking": [{"text": b}]}])), texts, texts),
+    st.builds(lambda text: Event(None, delta(content=[{"text": text}])), texts),
     st.builds(lambda text: Event(None, delta(tool_calls=[{"index": 1, "function": {"arguments": text}}])), texts),
     st.builds(lambda text, n: Event("d", {"type": "d", "delta": text, "sequence_number": n}), texts, st.integers(0, 2)),
     st.builds(lambda text, n: Event("block", {"index": n, "delta": {"text": text}}), texts, st.integers(0, 1)),

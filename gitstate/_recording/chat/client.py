@@ -19,7 +19,7 @@ from gitstate._recording.http.feeds import LiveFeed, RecordedFeed, record
 from gitstate._recording.http.retries import send_with_retries
 from gitstate._recording.http.wire import CONNECT_TIMEOUT, DEFAULT_TIMEOUT, Wire, server_message
 from gitstate._recording.protocols import finish_reason, openai_chat, reported_error
-from gitstate._recording.protocols.endpoints import CHAT, Endpoint, read_endpoint
+from gitstate._recording.protocols.endpoints import CHAT, DEFAULT_URL_KEY, Endpoint, read_endpoint
 from gitstate._recording.protocols.former import former_call
 from gitstate._recording.protocols.messages import as_object, objects, text_of
 from gitstate._recording.protocols.requests import read_call, requested_temperature
@@ -143,7 +143,7 @@ def _start(recorder: Recorder, prompt: Prompt, options: Options, *, stream: bool
     """Gives the response or, when a stream was asked for and granted, a feed; and a record of release 1.0."""
     body, former_body = both_forms(lambda: chat_body(prompt, options, recorder.default_model, stream=stream))
     content = encode(body)
-    call = read_call(_endpoint(options), body)
+    call = _call(options, body)
     ticket = yield from recorder.announcing(call, former_call(call, CHAT, former_body))
     if recorded := ticket.recorded:
         source = RecordedFeed(recorded.response) if stream and is_streamed(recorded.response) else recorded.response
@@ -184,10 +184,17 @@ def _ask_live(ticket: Ticket, body: dict[str, Any], content: bytes, options: Opt
     return answer
 
 
-def _endpoint(options: Options) -> Endpoint:
-    """A replay may have no server set, so only a `base_url=` in the step's code adds to the request's key."""
+def _call(options: Options, body: dict[str, Any]) -> Call:
+    """A deployment that the environment names keeps a fork from reusing another's answer, but a replay needs none."""
+    if base := options.get("base_url"):
+        return read_call(_endpoint(base), body)
+    address = _endpoint(os.environ.get("OPENAI_BASE_URL", "")).address
+    return read_call(_endpoint(""), {DEFAULT_URL_KEY: address, **body} if address else body)
+
+
+def _endpoint(base: str) -> Endpoint:
     with contextlib.suppress(ModelError):
-        return read_endpoint("POST", _chat_url((options.get("base_url") or "").strip()))
+        return read_endpoint("POST", _chat_url(base.strip()))
     return Endpoint(CHAT, openai_chat.NAME, "", None)
 
 

@@ -16,6 +16,8 @@ CHAT = "llm"
 OTHER = "http"
 """The protocol of a request to any other endpoint."""
 URL_KEY, BODY_KEY = "request_url", "request_body"
+DEFAULT_URL_KEY = "default_url"
+"""The address of a server that the environment named. A replay, which may have none set, disregards it."""
 
 _API_VERSION = re.compile(r".*/v\d+[a-z0-9]*/")
 _GEMINI = re.compile(r"/([^/]+):(streamG|g)enerateContent$")

@@ -13,6 +13,7 @@ from gitstate._recording.protocols.credentials import without_echoed_credentials
 from gitstate._recording.protocols.messages import as_object, objects
 
 _TEXT_FIELDS = ("content", "text", "refusal", "reasoning", "reasoning_content", "thinking", "partial_json")
+_NESTED_TEXT_FIELDS = ("text", "thinking", "summary", "transcript", "arguments")
 _LAST_EVENTS = ("message_stop", "response.completed", "response.incomplete")
 _OPENS, _FOLLOWS, _CLOSES = "[", ",", "]"
 """The events of a JSON array are named by the mark that comes before each, so each can be encoded alone."""
@@ -161,10 +162,11 @@ def pack(events: list[Event]) -> dict[str, Any]:
     """
     texts: dict[str, list[str]] = collections.defaultdict(list)
     chunks: list[Any] = []
-    previous = None
+    previous, is_nested = None, False
     for event in events:
         data, lengths = copy.deepcopy(event.data), []
-        places = list(_places(data, str))
+        nested = list(_nested_places(data, str))
+        places, is_nested = [*_places(data, str), *nested], is_nested or bool(nested)
         for channel, parent, key in places:
             texts[channel].append(parent[key])
             lengths.append(len(parent[key]))
@@ -177,7 +179,8 @@ def pack(events: list[Event]) -> dict[str, Any]:
         for (_, parent, key), length in zip(places, lengths, strict=True):
             parent[key] = length
         chunks.append({"event": event.name, "data": data} if event.name else {"data": data})
-    return {"texts": {channel: "".join(pieces) for channel, pieces in texts.items()}, "chunks": chunks}
+    packed = {"texts": {channel: "".join(pieces) for channel, pieces in texts.items()}, "chunks": chunks}
+    return {**packed, "nested": True} if is_nested else packed
 
 
 def unpack(packed: dict[str, Any]) -> list[Event]:
@@ -187,7 +190,8 @@ def unpack(packed: dict[str, Any]) -> list[Event]:
         short = isinstance(chunk, int)
         name, data = (events[-1].name, _next(events[-1].data)) if short else (chunk.get("event"), chunk["data"])
         events.append(Event(name, copy.deepcopy(data)))
-        for channel, parent, key in _places(events[-1].data, int):
+        nested = _nested_places(events[-1].data, int) if packed.get("nested") else ()
+        for channel, parent, key in (*_places(events[-1].data, int), *nested):
             cuts[channel].append((parent, key, chunk if short else parent[key]))
     for channel, text in packed["texts"].items():
         start = 0
@@ -226,3 +230,18 @@ def _places(data: Any, kind: type) -> Iterator[tuple[str, dict[str, Any], str]]:
             function = call.get("function")
             if isinstance(function, dict) and type(function.get("arguments")) is kind:
                 yield f"{index}/tool_calls/{call.get('index', 0)}", function, "arguments"
+
+
+def _nested_places(data: Any, kind: type) -> Iterator[tuple[str, dict[str, Any], str]]:
+    """The same, in the lists and objects of a chat chunk's delta. A block of text goes on its parent's text."""
+
+    def within(holder: dict[str, Any], channel: str) -> Iterator[tuple[str, dict[str, Any], str]]:
+        for name, value in holder.items():
+            items = () if name == "tool_calls" else value if type(value) is list else [value]
+            for item in (item for item in items if type(item) is dict):
+                for key in (key for key in _NESTED_TEXT_FIELDS if type(item.get(key)) is kind):
+                    yield f"{channel}/{name}" if key == "text" else f"{channel}/{name}/{key}", item, key
+                yield from within(item, f"{channel}/{name}")
+
+    for choice in objects(data, "choices"):
+        yield from within(as_object(choice.get("delta")), str(choice.get("index", 0)))

@@ -9,6 +9,7 @@ from dataclasses import replace
 
 from gitstate._errors import EffectBlocked
 from gitstate._recording.matching import Matcher
+from gitstate._recording.protocols.endpoints import DEFAULT_URL_KEY
 from gitstate._recording.sources import CallSource, FreshCall
 from gitstate._recording.sources.edited import StandIns
 from gitstate._recording.turns import Turns
@@ -22,16 +23,19 @@ class Replayed(CallSource):
     def __init__(
         self, calls: Iterable[Call], mismatch: Callable[[Call, list[Call]], Exception], turns: Turns | None = None
     ) -> None:
-        self.matcher, self._mismatch, self._turns = _matcher(calls), mismatch, turns
+        self.matcher = Matcher((request_key(_anywhere(call)), call) for call in calls)
+        self._mismatch, self._turns = mismatch, turns
 
     def answer(self, call: Call, key: str) -> Call:
+        if (anywhere := _anywhere(call)) is not call:
+            call, key = anywhere, request_key(anywhere)
         if recorded := self.matcher.take(key):
             return recorded
         # An effect that was settled by hand has no request if release 1.0 began it.
         for settled in self.matcher.unused() if call.effect else ():
             if (settled.effect, settled.name, settled.request) == (True, call.name, None):
                 return self.matcher.take(request_key(settled)) or settled
-        raise self._mismatch(call, self.matcher.unused())
+        raise self._mismatch(call, list(map(_anywhere, self.matcher.unused())))
 
     def turn(self, record: Call) -> Future[None] | None:
         return self._turns.turn(record) if self._turns else None
@@ -73,6 +77,12 @@ class Worker(CallSource):
 
     def retry(self) -> None:
         self._matcher = _matcher(call for call in self._known + self.made if call.effect and not call.error)
+
+
+def _anywhere(call: Call) -> Call:
+    if not (call.protocol and isinstance(call.request, dict) and DEFAULT_URL_KEY in call.request):
+        return call
+    return replace(call, request={key: value for key, value in call.request.items() if key != DEFAULT_URL_KEY})
 
 
 def _is_former(call: Call | None) -> bool:
