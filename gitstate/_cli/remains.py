@@ -1,10 +1,11 @@
-"""The warning of the commands that leave out or erase a run's calls."""
+"""The warnings of the commands that leave out or erase a run's calls."""
 
 from __future__ import annotations
 
 from gitstate._cli.environment import Environment
 from gitstate._cli.terminal import colour, line
 from gitstate._commands.records import is_command
+from gitstate._sharing.retention import has_unfinished_effects
 from gitstate._store.run import Run
 
 
@@ -14,3 +15,12 @@ def note_what_remains(env: Environment, run: Run) -> None:
             f"{colour('warning:', 'yellow')} {line(run.name)} is a recorded command. Its prompts are calls, but the "
             "model's answers, the tools' arguments and results, and its output are state, and remain."
         )
+
+
+def note_what_stays_behind(env: Environment, run: Run) -> None:
+    """A copy without the call log can be resumed, and knows nothing of these."""
+    warning = f"{colour('warning:', 'yellow')} {line(run.name)} has"
+    if any(wait.answered for wait in run.waits()):
+        env.note(f"{warning} a queued answer, which is kept with its calls. The copy's question will be open.")
+    if has_unfinished_effects(run):
+        env.note(f"{warning} an effect in a step that has not finished. A resume of the copy may make it again.")

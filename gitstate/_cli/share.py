@@ -13,7 +13,7 @@ import click
 
 from gitstate._cli.command import RUN, command
 from gitstate._cli.environment import Environment
-from gitstate._cli.remains import note_what_remains
+from gitstate._cli.remains import note_what_remains, note_what_stays_behind
 from gitstate._cli.terminal import colour, count, indent, line, short, size, table
 from gitstate._sharing import bundles, exchange
 from gitstate._sharing.git import Progress
@@ -46,6 +46,7 @@ def push(env: Environment, run: str, remote: str, **options: Any) -> None:
     """
     if options["without_calls"]:
         note_what_remains(env, env.store.open(run))
+        note_what_stays_behind(env, env.store.open(run))
     with _meter() as show:
         transfer = exchange.push(env.store.open(run), remote, on_progress=show, **options)
     there = line(without_credentials(remote))
@@ -83,6 +84,7 @@ def export(env: Environment, run: str, file: str, **options: Any) -> None:
     """
     if options["without_calls"]:
         note_what_remains(env, env.store.open(run))
+        note_what_stays_behind(env, env.store.open(run))
     with _meter() as show:
         transfer = bundles.export_run(env.store.open(run), file, on_progress=show, **options)
     _report(env, transfer, f"Exported {line(run)} to {line(file)} ({size(os.path.getsize(file))}).")

@@ -136,6 +136,12 @@ def open_effects(run: Run, entries: list[Commit]) -> set[bytes]:
     }
 
 
+def has_unfinished_effects(run: Run) -> bool:
+    history = history_of(run)
+    tip = history.repository.head(CALLS_BRANCH)
+    return bool(tip and call_log_of(run).slots_with(EFFECT) and open_effects(run, list(history.walk([tip]))))
+
+
 def _still_needed(run: Run, entries: list[Commit]) -> list[Commit]:
     keep = open_effects(run, entries)
     keep |= _files_of(run, [entry for entry in entries if entry.id in keep], entries)

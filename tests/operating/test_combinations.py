@@ -7,6 +7,7 @@ import pytest
 import gitstate
 from gitstate import step, workflow
 from gitstate._workflows import worker
+from support.cli import cli
 from support.git import git
 
 PAID = []
@@ -126,3 +127,20 @@ def test_a_worker_does_not_start_a_copy_that_has_no_history(store, monkeypatch):
     refund.start(store, "r")
     gitstate.clean_copy(store, "r", "copy", without_history=True)
     assert work(store) == {}
+
+
+def test_sharing_without_calls_warns_of_what_a_resume_of_the_copy_would_not_know(store, tmp_path):
+    def warnings_for(name):
+        return cli(store, "export", name, tmp_path / "run.bundle", "--without-calls").err
+
+    def pay_and_fail(ctx):
+        ctx.call("pay", PAID.append, 1, effect=True)
+        raise KeyError
+
+    refund.start(store, "r").send("ok", True)
+    assert "queued answer" in warnings_for("r")
+    refund.resume(store, "r")
+    assert warnings_for("r") == ""
+    with pytest.raises(KeyError):
+        workflow(name="w")(lambda flow: flow.run(step(pay_and_fail))).start(store, "failed")
+    assert "may make it again" in warnings_for("failed")
