@@ -2,8 +2,8 @@
 
 A turn reads the last answer, makes one call and appends the result to a list. The instant model is the tests' mock
 server on loopback; the instant tool is a Python function, which leaves recording no network to hide behind.
-A conversation keeps its messages in the state and sends them all on each turn. Its peer is a loop that posts the same
-requests with httpx. Their server only parses each request and answers, in this process.
+A conversation keeps its messages in the state and sends them all on each turn. Its peers are a loop that posts the same
+requests with httpx, and the last release. Their server only parses each request and answers, in the same process.
 Growth is the least CPU time of three, each on a newly opened store. Linear is 10x, and the target allows for noise.
 """
 
@@ -130,35 +130,56 @@ def bare_chat(url: str, turns: int, earlier: Sequence[Any] = ()) -> None:
             messages.append(answer.json()["choices"][0]["message"])
 
 
-def conversation(root: Path, first: int = 0, last: int = 300) -> Iterator[Row]:
+def time_conversation(root: Path, name: str, first: int, last: int) -> list[float]:
+    """The bare loop, the recording and its replay, with whichever gitstate this process has imported."""
     earlier = [one for n in range(first) for one in (QUESTION, {**ANSWER, "content": f"{n}. {ANSWER['content']}"})]
 
     def start(name: str, turns: int) -> None:
         with gitstate.Store(root) as store:
             chat.start(store, name, {"variables": {"turns": turns, "messages": earlier}})
 
-    def replay(name: str) -> None:
+    def replay() -> None:
         with gitstate.Store(root) as store:
             chat.replay(store, name)
 
-    def once(name: str) -> list[float]:
-        turns = last - first
-        works = (lambda: bare_chat(model.url, turns, earlier), lambda: start(name, turns), lambda: replay(name))
-        return [timed(work, time.perf_counter) for work in works]
-
     with mock_model() as model:
         model.respond, model.requests = answer_at_once, collections.deque(maxlen=1)
-        start(f"warm-{last}", 1)
-        rounds = [once(f"chat-{last}-{round}") for round in range(3)]
-    bare, recorded, replayed = map(min, zip(*rounds, strict=True))
-    title = f"turns {first + 1:,} to {last:,}, each sending the whole conversation (peer: a bare httpx loop)"
-    yield Row(f"record {title}", recorded, bare, "ms", at_most=3)
-    yield Row(f"replay {title}", replayed, bare, "ms", at_most=3)
+        start(f"warm-{name}", 1)
+        bare_chat(model.url, 1)
+        works = (lambda: bare_chat(model.url, last - first, earlier), lambda: start(name, last - first), replay)
+        return [timed(work, time.perf_counter) for work in works]
+
+
+_CONVERSATION = """
+import pathlib, sys
+sys.path.append(sys.argv[1])
+from benchmarks.workflows import time_conversation
+print(*time_conversation(pathlib.Path(), sys.argv[2], *map(int, sys.argv[3:])))
+"""
+
+
+def conversation(root: Path, first: int = 0, last: int = 300, *, with_last_release: bool = True) -> Iterator[Row]:
+    release = last_release.environment(root / "release")
+
+    def once(name: str) -> list[float]:
+        times = time_conversation(root, name, first, last)
+        if with_last_release:
+            arguments = map(str, (Path(__file__).parent.parent, f"former-{name}", first, last))
+            said = subprocess.check_output([sys.executable, "-c", _CONVERSATION, *arguments], env=release, cwd=root)
+            times += map(float, said.split()[1:])
+        return times
+
+    bare, *times = map(min, zip(*(once(f"chat-{last}-{round}") for round in range(3)), strict=True))
+    for index, verb in enumerate(("record", "replay")):
+        title = f"{verb} turns {first + 1:,} to {last:,}, each sending the whole conversation"
+        yield Row(f"{title} (peer: a bare httpx loop)", times[index], bare, "ms", at_most=3)
+        if with_last_release:
+            yield Row("the same (peer: the last release)", times[index], times[index + 2], "ms", speedup=True)
 
 
 def long_conversation(root: Path) -> Iterator[Row]:
     """Only its last and dearest turns, which keeps the benchmark short."""
-    return conversation(root, 2940, 3000)
+    return conversation(root, 2940, 3000, with_last_release=False)
 
 
 _ANALYSIS = """

@@ -86,6 +86,8 @@ class Source:
         self.log = call_log_of(self.run)
         self.commit = functools.cache(self.history.commit)
         self.states: dict[bytes, Node] = {}
+        self.found: dict[tuple[bytes | None, Path], Stored] = {}
+        """What `at` has found. A step mostly reads and replaces what the one before it wrote."""
         self._last = commit_of(snapshot)
 
     @functools.cached_property
@@ -103,6 +105,15 @@ class Source:
             self.states[id] = self.history.readable_state(self.commit(id))
         return self.states[id]
 
+    def at(self, id: bytes | None, path: Path) -> Node:
+        """What a commit's state holds at `path`. None stands for the empty state before the first commit."""
+        if id is None:
+            return self.tree.at({}, path)
+        node = self.found.get((id, path)) or self.tree.at(self.state(id), path)
+        if type(node) is Stored:
+            self.found[id, path] = node
+        return node
+
 
 class Step:
     """A commit of a timeline. It reads what it is asked for, once."""
@@ -112,6 +123,7 @@ class Step:
         self.run = source.run
         self.tree = source.tree
         self.commit = commit
+        self.parent_id = commit.parents[0] if commit.parents else None
         if commit.by_hand:
             self.record = source.history.step(commit)
         else:
@@ -255,13 +267,13 @@ class Step:
         return self.task, fingerprint([self.outcome_substance, written]), *self.file_changes.items()
 
     def saw(self, path: Path) -> object:
-        return identity(self.tree, self.tree.at(self.before, path))
+        return identity(self.tree, self.source.at(self.parent_id, path))
 
     def wrote(self, path: Path) -> Write:
         if path not in self._written:
             tree = self.tree
-            new = tree.at(self.after, path)
-            items = appended(tree, tree.at(self.before, path), new)
+            new = self.source.at(self.commit.id, path)
+            items = appended(tree, self.source.at(self.parent_id, path), new)
             if items is not None:
                 items = [tree.load(item) for item in items]
                 items = list(map(_without_past, items)) if path == (DECISIONS,) else items
@@ -289,6 +301,9 @@ def _without_past(decision: Any) -> Any:
 
 def same_at(a: Step, b: Step, path: Path, *, before: bool = False) -> bool:
     """Whether both left exactly the same at `path`, or saw it there. Nothing below an equal folder is read."""
+    one = a.source.found.get((a.parent_id if before else a.commit.id, path))
+    if one and (other := b.source.found.get((b.parent_id if before else b.commit.id, path))):
+        return one == other
     one, other = (a.before, b.before) if before else (a.after, b.after)
     for key in path:
         if type(one) is Stored and one == other:

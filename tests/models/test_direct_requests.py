@@ -59,7 +59,7 @@ def serve(monkeypatch):
     for name in ("http_proxy", "https_proxy", "all_proxy", "no_proxy"):
         monkeypatch.delenv(name, raising=False)
         monkeypatch.delenv(name.upper(), raising=False)
-    monkeypatch.setattr(background, "_networks", {})
+    monkeypatch.setattr(background, "_made", {})
     servers = []
 
     def start(answer, *, leave=False, tls=None):
@@ -70,9 +70,8 @@ def serve(monkeypatch):
     for server in servers:
         server.listener.shutdown(socket.SHUT_RDWR)
         server.listener.close()
-    for network in background._networks.values():
-        asyncio.run_coroutine_threadsafe(network.client.aclose(), network.loop).result(PATIENCE)
-        network.pool.close()
+    background.submit(background.shared_client().aclose()).result(PATIENCE)
+    background.direct_pool().close()
 
 
 @pytest.fixture(params=["blocking", "awaited"])

@@ -120,7 +120,8 @@ def test_a_bad_setting_is_named(store, model, monkeypatch, variable, value, mess
 
 
 def test_a_missing_certificate_file_is_named(store, model, monkeypatch, tmp_path):
-    monkeypatch.setattr(background, "_networks", {})
+    monkeypatch.setattr(background, "_made", {})
+    monkeypatch.setenv("OPENAI_BASE_URL", model.url.replace("http:", "https:"))
     monkeypatch.setenv("SSL_CERT_FILE", str(tmp_path / "absent.pem"))
     with pytest.raises(gitstate.ModelError, match="SSL_CERT_FILE"):
         record(store, ask)

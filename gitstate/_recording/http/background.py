@@ -7,13 +7,14 @@ for, and `wait` or `await_` drives it.
 from __future__ import annotations
 
 import asyncio
+import contextlib
 import importlib.util
 import os
 import ssl
 import threading
-from collections.abc import Coroutine, Generator
+from collections.abc import Callable, Coroutine, Generator, Iterator
 from concurrent.futures import Future
-from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, TypeAlias, TypeVar, cast
 
 from gitstate._errors import ModelError
 
@@ -26,25 +27,22 @@ T = TypeVar("T")
 Job: TypeAlias = Generator[Future[Any], Any, T]
 
 
-class _Network:
-    def __init__(self) -> None:
-        import httpx
+# By process id, because a forked child has neither its parent's thread nor a right to its sockets.
+_made: dict[tuple[int, object], Any] = {}
+_locks: dict[int, threading.RLock] = {}
 
-        from gitstate._recording.http.direct import IDLE_SECONDS, MOST_IDLE, Pool
 
-        # No cap on connections: `flow.parallel(limit=)` is where the user bounds concurrency.
-        limits = httpx.Limits(max_connections=None, max_keepalive_connections=MOST_IDLE, keepalive_expiry=IDLE_SECONDS)
-        try:
-            certificates = httpx.create_ssl_context(trusted_certificates())
-            self.client = httpx.AsyncClient(limits=limits, verify=certificates)
-        except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
-            raise ModelError(
-                f"The proxy or certificate settings cannot be used ({type(error).__name__}).",
-                "Check SSL_CERT_FILE, HTTPS_PROXY, ALL_PROXY and NO_PROXY. A SOCKS proxy needs httpx[socks].",
-            ) from None
-        self.pool = Pool(certificates)
-        self.loop = asyncio.new_event_loop()
-        threading.Thread(target=self.loop.run_forever, name="gitstate-models", daemon=True).start()
+def _once(make: Callable[[], T]) -> Callable[[], T]:
+    """For what a process makes at its first use, and keeps."""
+
+    def get() -> T:
+        pid = os.getpid()
+        with _locks.setdefault(pid, threading.RLock()):
+            if (pid, get) not in _made:
+                _made[pid, get] = make()
+            return cast(T, _made[pid, get])
+
+    return get
 
 
 def trusted_certificates() -> ssl.SSLContext | bool:
@@ -61,26 +59,52 @@ def trusted_certificates() -> ssl.SSLContext | bool:
     return context
 
 
-# By process id, because a forked child has neither its parent's thread nor a right to its sockets.
-_networks: dict[int, _Network] = {}
-_locks: dict[int, threading.Lock] = {}
+@contextlib.contextmanager
+def _settings_explained() -> Iterator[None]:
+    import httpx
+
+    try:
+        yield
+    except (OSError, ValueError, ImportError, httpx.InvalidURL) as error:
+        raise ModelError(
+            f"The proxy or certificate settings cannot be used ({type(error).__name__}).",
+            "Check SSL_CERT_FILE, HTTPS_PROXY, ALL_PROXY and NO_PROXY. A SOCKS proxy needs httpx[socks].",
+        ) from None
 
 
-def _network() -> _Network:
-    pid = os.getpid()
-    with _locks.setdefault(pid, threading.Lock()):
-        if pid not in _networks:
-            _networks[pid] = _Network()
-        return _networks[pid]
+@_once
+def _certificates() -> ssl.SSLContext:
+    import httpx
+
+    with _settings_explained():
+        return httpx.create_ssl_context(trusted_certificates())
 
 
+@_once
 def shared_client() -> httpx.AsyncClient:
     """For use only in coroutines given to `submit`."""
-    return _network().client
+    import httpx
+
+    from gitstate._recording.http.direct import IDLE_SECONDS, MOST_IDLE
+
+    # No cap on connections: `flow.parallel(limit=)` is where the user bounds concurrency.
+    limits = httpx.Limits(max_connections=None, max_keepalive_connections=MOST_IDLE, keepalive_expiry=IDLE_SECONDS)
+    with _settings_explained():
+        return httpx.AsyncClient(limits=limits, verify=_certificates())
 
 
+@_once
 def direct_pool() -> Pool:
-    return _network().pool
+    from gitstate._recording.http.direct import Pool
+
+    return Pool(_certificates)
+
+
+@_once
+def _loop() -> asyncio.AbstractEventLoop:
+    loop = asyncio.new_event_loop()
+    threading.Thread(target=loop.run_forever, name="gitstate-models", daemon=True).start()
+    return loop
 
 
 def may_block() -> bool:
@@ -94,7 +118,7 @@ def may_block() -> bool:
 
 def submit(work: Coroutine[Any, Any, T]) -> Future[T]:
     try:
-        loop = _network().loop
+        loop = _loop()
     except BaseException:
         work.close()
         raise

@@ -18,7 +18,7 @@ import ssl
 import threading
 import time
 import urllib.request
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 MOST_IDLE, IDLE_SECONDS, DRAIN_SECONDS = 64, 5.0, 1.0
@@ -40,7 +40,7 @@ class _Origin(NamedTuple):
 class Pool:
     """A process's idle connections, oldest first."""
 
-    def __init__(self, certificates: ssl.SSLContext) -> None:
+    def __init__(self, certificates: Callable[[], ssl.SSLContext]) -> None:
         self.certificates = certificates
         self._proxies = urllib.request.getproxies()
         self._not_proxied = {host.strip() for host in self._proxies.get("no", "").split(",")}
@@ -167,9 +167,10 @@ class DirectRequest(io.RawIOBase):
 
     def _connect(self) -> socket.socket:
         host, port, is_secure = self._origin
+        tls = self._pool.certificates() if is_secure else None
         connection = socket.create_connection((host, port), self._timeout("connect"))
         connection.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, True)
-        return self._pool.certificates.wrap_socket(connection, server_hostname=host) if is_secure else connection
+        return tls.wrap_socket(connection, server_hostname=host) if tls else connection
 
     def _body(self, response: http.client.HTTPResponse) -> Iterator[bytes]:
         while data := response.read1(_READ):

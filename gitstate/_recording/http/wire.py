@@ -217,20 +217,24 @@ class Wire:
 
     @contextlib.contextmanager
     def _explained(self) -> Iterator[None]:
-        from http.client import HTTPException
-
-        import httpx
-
         try:
             yield
-        except (httpx.TimeoutException, TimeoutError):
-            hint = "Give a longer timeout=, or ask for a shorter answer."
-            raise ModelError("The model server did not answer in time.", hint, reason="timeout") from None
-        except (httpx.InvalidURL, httpx.UnsupportedProtocol, httpx.LocalProtocolError, UnicodeError):
-            hint = "Check the base URL, the key and the headers for stray characters."
-            raise ModelError("The request to the model server is not valid HTTP.", hint) from None
-        except (httpx.HTTPError, HTTPException, OSError) as error:
-            raise self._lost(error) from None
+        except Exception as error:
+            from http.client import HTTPException
+
+            import httpx  # slow to load, and a direct request that succeeds has no use for it
+
+            if isinstance(error, httpx.TimeoutException | TimeoutError):
+                hint = "Give a longer timeout=, or ask for a shorter answer."
+                raise ModelError("The model server did not answer in time.", hint, reason="timeout") from None
+            if isinstance(
+                error, httpx.InvalidURL | httpx.UnsupportedProtocol | httpx.LocalProtocolError | UnicodeError
+            ):
+                hint = "Check the base URL, the key and the headers for stray characters."
+                raise ModelError("The request to the model server is not valid HTTP.", hint) from None
+            if isinstance(error, httpx.HTTPError | HTTPException | OSError):
+                raise self._lost(error) from None
+            raise
 
 
 def server_message(body: str) -> str:
