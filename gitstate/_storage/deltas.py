@@ -45,6 +45,8 @@ def _shared_suffix(base: bytes, target: bytes, limit: int) -> int:
 
 
 def _copy(offset: int, size: int) -> list[bytes]:
+    if size <= _MAX_COPY:
+        return [struct.pack("<BII", 0xFF, offset, size)[:-1]] if size else []
     end = offset + size
     return [
         struct.pack("<BII", 0xFF, start, min(_MAX_COPY, end - start))[:-1] for start in range(offset, end, _MAX_COPY)

@@ -54,7 +54,8 @@ def write_call(log: CallLog, call: Call, slot: str, **extra: Any) -> Call:
     fields.pop("id", None)
     fields.pop("reused", None)
     if call.kind == "model":  # so that a run's cost can be summed without reading any body
-        fields |= {name: count for name in _TOKEN_DETAILS if (count := getattr(token_usage(call.response), name))}
+        usage = token_usage(call.response)
+        fields |= {name: count for name in _TOKEN_DETAILS if (count := getattr(usage, name))}
     request = LongRequest(log, call.request)
     bodies = {"request": request.body, "response": call.response}
     fields |= {**extra, "salt": salt}

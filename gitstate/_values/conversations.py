@@ -10,7 +10,6 @@ import json
 import marshal
 import operator
 from collections.abc import Callable, Iterator
-from itertools import compress, count, repeat
 from typing import Any, NamedTuple
 
 from gitstate._values.plain import to_plain
@@ -20,6 +19,8 @@ SHORTEST = 8
 """A shorter list is quicker to encode again."""
 
 _GENERATION_BYTES, _LARGEST_MESSAGE, _MOST_LISTS = 8 * 1024 * 1024, 1024 * 1024, 32
+_RUN = 16
+"""Messages are recognised this many at a time, and one by one only where that fails."""
 _EXACT = 3
 """The version of marshal whose bytes tell 1 from 1.0 and True, keep key order, and end at a cycle.
 
@@ -35,42 +36,59 @@ class _Message(NamedTuple):
     """Whether `line` has no tag, and so is what a server should get."""
 
 
+_standard_json = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
 _value, _line, _sorted_line, _is_json = map(operator.itemgetter, range(4))
 
 
+class _NotPlain(Exception):
+    pass
+
+
 class _Recent:
-    """Messages by their marshalled form. Those that no request has held for a whole generation are forgotten."""
+    """Runs of messages by their marshalled form. Those that no request has held for a whole generation are forgotten."""
 
     def __init__(self) -> None:
-        self._young: dict[bytes, _Message] = {}
-        self._old: dict[bytes, _Message] = {}
+        self._young: dict[bytes, list[_Message]] = {}
+        self._old: dict[bytes, list[_Message]] = {}
         self._bytes = 0
 
     def messages(self, name: str, items: list[Any]) -> list[_Message]:
         try:
-            keys = list(map(marshal.dumps, items, repeat(_EXACT)))
-        except ValueError:  # some are models or other objects
-            keys = list(map(marshal.dumps, items := to_plain(items, (name,)), repeat(_EXACT)))
-        found: list[Any] = list(map(self._young.get, keys))
-        for index in list(compress(count(), map(operator.not_, found))):
-            found[index] = self._add(keys[index], items[index], (name, str(index)))
+            return self._in_runs(name, items, 0, _RUN)
+        except _NotPlain:  # some are models or other objects
+            return self._in_runs(name, to_plain(items, (name,)), 0, _RUN)
+
+    def _in_runs(self, name: str, items: list[Any], first: int, size: int) -> list[_Message]:
+        found: list[_Message] = []
+        for start in range(0, len(items), size):
+            run = items[start : start + size]
+            if len(run) < size:  # the next turn will make it longer
+                return found + self._in_runs(name, run, first + start, 1)
+            try:
+                key = marshal.dumps(run, _EXACT)
+            except ValueError:
+                raise _NotPlain from None
+            found += self._young.get(key) or self._add(key, name, run, first + start)
         return found
 
-    def _add(self, key: bytes, item: Any, path: tuple[str, str]) -> _Message:
-        if (message := self._old.get(key)) is None:
-            value = to_plain(item, path)
-            message = _Message(value, dumps(value), fingerprint(value).encode(), tag(value) == value)
+    def _add(self, key: bytes, name: str, run: list[Any], first: int) -> list[_Message]:
+        messages = self._old.get(key)
+        if messages is None and len(run) > 1:
+            messages = self._in_runs(name, run, first, 1)
+        elif messages is None:
+            value = to_plain(run[0], (name, str(first)))
+            messages = [_Message(value, dumps(value), fingerprint(value).encode(), tag(value) == value)]
         if len(key) <= _LARGEST_MESSAGE:
             if self._bytes > _GENERATION_BYTES:
                 self._young, self._old, self._bytes = {}, self._young, 0
-            self._young[key] = message
+            self._young[key] = messages
             self._bytes += len(key) + 200
-        return message
+        return messages
 
 
 _recent = _Recent()
-_lists: dict[int, tuple[list[Any], list[_Message]]] = {}
-"""The lists lately given out, by id. Each is held here, so that its id is no other's."""
+_lists: dict[int, tuple[list[Any], list[Any], list[_Message]]] = {}
+"""The lists lately given out, by id, with a copy that shows any change. Each is held here, so that its id is no other's."""
 
 
 def _is_long(value: Any) -> bool:
@@ -84,8 +102,8 @@ def _has_long_list(request: Any) -> bool:
 
 
 def _given_out(items: Any) -> list[_Message] | None:
-    _, messages = _lists.get(id(items), (None, []))
-    return messages if len(items) == len(messages) and all(map(operator.is_, items, map(_value, messages))) else None
+    _, values, messages = _lists.get(id(items), (None, [], []))
+    return messages if len(items) == len(values) and all(map(operator.is_, items, values)) else None
 
 
 def plain_request(request: Any, redact: Callable[[str], str] | None = None) -> Any:
@@ -101,7 +119,7 @@ def plain_request(request: Any, redact: Callable[[str], str] | None = None) -> A
             values = plain[key] = list(map(_value, messages))
             if len(_lists) >= _MOST_LISTS:
                 _lists.clear()
-            _lists[id(values)] = values, messages
+            _lists[id(values)] = values, values[:], messages
     return plain
 
 
@@ -118,28 +136,33 @@ def _long_lists(request: Any) -> dict[str, list[_Message]]:
 
 def request_line(request: Any) -> Iterator[bytes]:
     """`dumps` of a plain request, in pieces."""
-    return _pieces(request, list, dumps, _line)
+    return _pieces(request, _long_lists(request), list, dumps, _line)
 
 
 def request_fingerprint(request: Any) -> Iterator[bytes]:
     """`fingerprint` of a plain request, as UTF-8 and in pieces."""
-    return _pieces(request, sorted, lambda value: fingerprint(value).encode(), _sorted_line)
+    return _pieces(request, _long_lists(request), sorted, lambda value: fingerprint(value).encode(), _sorted_line)
 
 
 def request_json(request: Any) -> bytes:
     """Standard JSON of a plain request. Raises TypeError or ValueError if it holds what that cannot carry."""
 
     def encode(value: Any) -> bytes:
-        return json.dumps(value, allow_nan=False, separators=(",", ":")).encode()
+        return _standard_json(value).encode()
 
-    is_json = all(all(map(_is_json, messages)) for messages in _long_lists(request).values())
-    return b"".join(_pieces(request, list, encode, _line)) if is_json else encode(request)
+    long = _long_lists(request)
+    is_json = all(all(map(_is_json, messages)) for messages in long.values())
+    return b"".join(_pieces(request, long, list, encode, _line)) if is_json else encode(request)
 
 
 def _pieces(
-    request: Any, order: Callable[[Any], list[str]], encode: Callable[[Any], bytes], line: Callable[[_Message], bytes]
+    request: Any,
+    long: dict[str, list[_Message]],
+    order: Callable[[Any], list[str]],
+    encode: Callable[[Any], bytes],
+    line: Callable[[_Message], bytes],
 ) -> Iterator[bytes]:
-    if not (long := _long_lists(request)):
+    if not long:
         yield encode(request)
         return
     for index, key in enumerate(order(request)):

@@ -46,7 +46,7 @@ def tag(value: Any) -> Any:
     if kind is dict:
         if (len(value) == 1 and next(iter(value)) in _TAGS) or has_surrogate("".join(value)):
             return {"$object": [[tag(key), tag(item)] for key, item in value.items()]}
-        return {key: tag(item) for key, item in value.items()}
+        return {key: item if type(item) is str and item.isascii() else tag(item) for key, item in value.items()}
     if kind is list or kind is tuple:
         return [tag(item) for item in value]
     if kind is float and not math.isfinite(value):

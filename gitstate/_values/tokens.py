@@ -22,6 +22,8 @@ def token_usage(response: Any) -> TokenUsage:
     if counts := _part(body, "usageMetadata"):
         return _gemini(counts)
     counts = _part(body, "usage") or _part(_part(body, "x_groq"), "usage")
+    if not counts:
+        return TokenUsage()
     if "prompt_tokens" in counts:
         return _openai_chat(counts)
     return _openai_responses(counts) if "input_tokens_details" in counts else _anthropic(counts)

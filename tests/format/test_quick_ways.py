@@ -9,6 +9,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from gitstate import CorruptRun
 from gitstate._format import commits
 from gitstate._format.draft import Draft
 from gitstate._format.nodes import Objects
@@ -70,6 +71,18 @@ def test_a_commit_just_made_is_what_parsing_it_gives(subject, agent, value):
     made = commits.make_commit(bytes(20), [], subject, agent, [("Branch", value)], email=value)
     remembered = commits._made.pop(made.id)
     assert remembered == commits.parse_commit(made.id, made.data)
+
+
+def test_a_folder_with_known_names_is_read_and_checked_like_the_first():
+    def read(data):
+        return Objects(lambda id, type: data).folder(random.randbytes(20))
+
+    for one, other in ((b"1" * 20, b"2" * 20), (bytes(20), b"\n\0" * 10)):
+        data = b"100644 a.json\0%s40000 b\0%s" % (one, other)
+        assert read(data) == {"a": (".json", one), "b": ("", other)}
+    for damaged in (data[:-1], data[:-20], data[:-21], data + b"\0", data + b"x"):
+        with pytest.raises(CorruptRun):
+            read(damaged)
 
 
 def test_a_name_that_ends_in_another_files_entry_is_not_taken_for_it():

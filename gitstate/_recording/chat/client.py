@@ -166,7 +166,8 @@ def _ask_live(ticket: Ticket, body: dict[str, Any], content: bytes, options: Opt
     while True:
         wire = Wire("POST", url, headers, content if request.body is body else encode(request.body), timeouts)
         ticket.recorder.on_close(wire.close)
-        ticket.call = replace(ticket.call, temperature=requested_temperature(request.body))
+        if request.body is not body:
+            ticket.call = replace(ticket.call, temperature=requested_temperature(request.body))
         try:
             answer = yield from send_with_retries(wire, DEFAULT_RETRIES if retries is None else retries, timeout, read)
             break
