@@ -45,7 +45,7 @@ class _NotPlain(Exception):
 
 
 class _Recent:
-    """Runs of messages by their marshalled form. Those that no request has held for a whole generation are forgotten."""
+    """Runs of messages by their marshalled form. Those that no request has held for a generation are forgotten."""
 
     def __init__(self) -> None:
         self._young: dict[bytes, list[_Message]] = {}
@@ -88,7 +88,7 @@ class _Recent:
 
 _recent = _Recent()
 _lists: dict[int, tuple[list[Any], list[Any], list[_Message]]] = {}
-"""The lists lately given out, by id, with a copy that shows any change. Each is held here, so that its id is no other's."""
+"""The lists lately given out, by id, with a copy that shows a change. Each is held, so its id is no other's."""
 
 
 def _is_long(value: Any) -> bool:
