@@ -13,7 +13,7 @@ from gitstate._format.file_trees import files_in
 from gitstate._format.objects import GitObject
 from gitstate._sharing.local import require_local
 from gitstate._sharing.recommit import recommit, subject_of
-from gitstate._storage import collection, disk
+from gitstate._storage import collection, disk, sizes
 from gitstate._store import progress, removal
 from gitstate._store.call_log import LogEntry, slot_for
 from gitstate._store.history import CALLS_BRANCH, MAIN, History
@@ -91,6 +91,7 @@ def drop_calls(run: Run) -> int:
     """
     require_local(run, Run)
     history, root = history_of(run), str(run.path)
+    made_room = 0
     with history.repository.exclusive():
         if removal.is_running(root):
             raise RunBusy(f"Run {run.name!r} is running, and its steps need their calls.", "Wait for it to stop.")
@@ -106,10 +107,12 @@ def drop_calls(run: Run) -> int:
             whole = {entry.tree for entry in needed}
             folders = {entry.tree: history.tree().objects.folder(entry.tree) for entry in entries}
             cut = {id: [folder["entry"].id] for id, folder in folders.items() if id not in whole and "entry" in folder}
+            before = sizes.folder_bytes(root)
             collection.make_room(history.repository, cut)
+            made_room = max(0, before - sizes.folder_bytes(root))
             _keep_only(history, needed, entries)
     forget([run.path])
-    return run.gc()
+    return made_room + run.gc()
 
 
 def _keep_only(history: History, needed: list[Commit], entries: list[Commit]) -> None:

@@ -46,7 +46,6 @@ def drive(
                 branch=branch,
             ) from None
         check_file_options(history_of(run), history_of(run).head(MAIN), options.files)
-        history_of(run).settle()
         if prepare:
             prepare()
         driver = Driver(run, branch, options, bridge, _declared(workflow))

@@ -350,3 +350,9 @@ def test_a_new_handle_never_reads_from_the_packs_of_a_run_that_had_its_name(run,
     Child(work).wait()
     with pytest.raises(gitstate.RevisionNotFound):
         gitstate.Store(store_path).open("r").at(old.id)
+
+
+def test_9_taking_a_lease_finishes_the_commit_of_a_runner_that_was_killed(run, store_path):
+    crash_in_step(store_path, Point.RECORD_SYNCED)
+    with run._history.repository.claim("main"):
+        assert run.head().get("log") == ["doomed"]

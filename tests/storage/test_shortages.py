@@ -180,7 +180,7 @@ def free_a_full_disk(folder):
     for name in ("closed", "open", "answered"):
         fill(folder)
         run = store.open(name)
-        assert gitstate.drop_calls(run) > 0
+        assert gitstate.drop_calls(run) > 200_000
         assert run.verify().ok and len(run.head().get("log")) == 4
         assert run.du().total < 100_000
         assert_fsck_clean(run.path)

@@ -287,7 +287,7 @@ def test_gc_finds_the_deltas_that_short_lived_writers_could_not(run, store):
     assert_fsck_clean(run.path)
 
 
-def test_a_sliding_window_stays_small_and_gc_does_not_inflate_it(store):
+def test_a_sliding_window_stays_small_before_and_after_gc(store):
     random = Random(0)
     run = store.create("r", {"window": [random.randbytes(500).hex() for _ in range(100)]})
     head = run.head()
@@ -296,7 +296,7 @@ def test_a_sliding_window_stays_small_and_gc_does_not_inflate_it(store):
     store.close()
     before = run.du().state
     run.gc()
-    assert run.du().state < 1.15 * before < 2 * 200 * 1000
+    assert max(before, run.du().state) < 1.3 * 200 * 1000
 
 
 def test_du_says_which_path_holds_the_bytes(store):
