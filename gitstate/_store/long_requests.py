@@ -47,11 +47,18 @@ class LongRequest:
             _written[self._log] = [*others[1 - _MOST_KEPT :], _Written(entry, new.lines, new.folder)]
 
 
+def _starts(lines: list[bytes], start: list[bytes]) -> bool:
+    return lines[: len(start)] == start
+
+
 class _LongList(Deferred):
     def __init__(self, log: CallLog, items: list[Any], lines: list[bytes]) -> None:
         self._items, self.lines = items, lines
         self.folder: Stored | None = None
-        alike = [(sum(map(operator.eq, known.lines, lines)), known) for known in _written.get(log, ())]
+        alike = [
+            (len(known.lines) if _starts(lines, known.lines) else sum(map(operator.eq, known.lines, lines)), known)
+            for known in _written.get(log, ())
+        ]
         shared, base = max(alike, key=operator.itemgetter(0), default=(0, None))
         # Its pages are stored only as long as its entry is.
         self.base = base if base and shared * 2 > len(base.lines) and log.find(base.entry) else None
@@ -66,7 +73,8 @@ class _LongList(Deferred):
             folder = lists.Builder(tree.objects, family).add(items(0, end)).finish()
         else:
             folder, old = self.base.folder, self.base.lines
-            changed = list(itertools.compress(itertools.count(), map(operator.ne, old, self.lines)))
+            differs = () if _starts(self.lines, old) else map(operator.ne, old, self.lines)
+            changed = list(itertools.compress(itertools.count(), differs))
             tail = changed[_MOST_SINGLE_EDITS] if len(changed) > _MOST_SINGLE_EDITS else min(len(old), end)
             edits = [(index, index + 1, items(index, index + 1)) for index in changed[:_MOST_SINGLE_EDITS]]
             for start, stop, new in [*edits, (tail, len(old), items(tail, end))]:

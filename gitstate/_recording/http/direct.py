@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 
 MOST_IDLE, IDLE_SECONDS, DRAIN_SECONDS = 64, 5.0, 1.0
 
-_READ = 64 * 1024
+_CHUNK = 64 * 1024
 _PLAIN_URL = re.compile(
     r"(https?)://(([a-z0-9_.-]+)(?::([0-9]{1,5}))?)((?:/(?!\.\.?(?:[/?]|\Z))[\w.~:@%+,=-]*)+(?:\?[\w.~:%+,=&-]+)?)",
     re.ASCII,
@@ -69,8 +69,8 @@ class Pool:
         is_framed = sent.get("content-length", "0") == str(len(content)) and "transfer-encoding" not in sent
         if not (is_framed and origin.port < 1 << 16 and all(map(_PLAIN_HEADER.fullmatch, lines))):
             return None
-        head = "\r\n".join([f"{method} {target} HTTP/1.1", *lines, "", ""])
-        return DirectRequest(self, origin, method, head.encode() + content)
+        head = "\r\n".join([f"{method} {target} HTTP/1.1", *lines, "", ""]).encode()
+        return DirectRequest(self, origin, method, [head + content] if len(content) < _CHUNK else [head, content])
 
     def take(self, origin: _Origin) -> socket.socket | None:
         with self._lock:
@@ -99,8 +99,8 @@ class DirectRequest(io.RawIOBase):
     It is also the file from which `http.client` parses the response, so that every read is held to the deadline.
     """
 
-    def __init__(self, pool: Pool, origin: _Origin, method: str, message: bytes) -> None:
-        self._pool, self._origin, self._method, self._message = pool, origin, method, message
+    def __init__(self, pool: Pool, origin: _Origin, method: str, parts: list[bytes]) -> None:
+        self._pool, self._origin, self._method, self._unsent = pool, origin, method, parts
         self._timeouts: Mapping[str, float | None] = {}
         self._deadline = math.inf
         self._chunks: Iterator[bytes] = iter(())
@@ -116,9 +116,9 @@ class DirectRequest(io.RawIOBase):
         self._timeouts, self._deadline = timeouts, time.monotonic() + (math.inf if seconds is None else seconds)
         self._socket = self._pool.take(self._origin) or self._connect()
         with self._using:
-            message, self._message = self._message, b""
             with contextlib.suppress(BrokenPipeError, ConnectionResetError, ssl.SSLEOFError):  # it may refuse early
-                self._ready("write").sendall(message)
+                while self._unsent:
+                    self._ready("write").sendall(self._unsent.pop(0))
             response = http.client.HTTPResponse(self, method=self._method)  # type: ignore[arg-type]
             response.begin()
             while response.status < 200:  # such as 103 Early Hints
@@ -173,7 +173,7 @@ class DirectRequest(io.RawIOBase):
         return tls.wrap_socket(connection, server_hostname=host) if tls else connection
 
     def _body(self, response: http.client.HTTPResponse) -> Iterator[bytes]:
-        while data := response.read1(_READ):
+        while data := response.read1(_CHUNK):
             yield data
         if response.length or self._has_hung_up:
             raise http.client.IncompleteRead(b"", response.length)
