@@ -13,7 +13,7 @@ from gitstate._commands.answers import Answers, Found
 from gitstate._commands.consent import Coverage
 from gitstate._commands.keys import Keys
 from gitstate._commands.options import Options
-from gitstate._commands.records import Record
+from gitstate._commands.records import MODEL, Record
 from gitstate._commands.steps import Steps
 from gitstate._commands.turns import Turns
 from gitstate._commands.workspace import Mark, Workspace
@@ -118,6 +118,8 @@ class OpenCall(CallSource):
         self.recorder = Recorder(self, policy, lambda kind, data: None, lambda: False)
         self.recorder.to_agent = session.workspace.paths.inward
         self.ticket = self.recorder.announce(replace(call, request=session.workspace.to_record(call.request)))
+        if session.steps and not self.found.answer:
+            session.steps.in_flight.begin(self, MODEL if call.kind == "model" else call.name, session.branch)
 
     def answer(self, call: Call, key: str) -> Call | None:
         session, self.key = self._session, key
@@ -133,6 +135,8 @@ class OpenCall(CallSource):
         return self.found.answer and replace(self.found.answer, error=None)
 
     def write(self, call: Call, key: str) -> Call:
+        if self._session.steps:
+            self._session.steps.in_flight.end(self)
         if not self.recorder.policy.redact:  # the request held no key, but the answer may
             response, error = (to_plain(part, redact=self._session.keys.redact) for part in (call.response, call.error))
             call = replace(call, response=response, error=error)

@@ -20,6 +20,7 @@ from gitstate._recording.protocols.endpoints import CHAT
 from gitstate._store.call_entries import summarise, write_call
 from gitstate._store.call_log import slot_for
 from gitstate._store.cancelling import CancelWatch
+from gitstate._store.in_flight import InFlight
 from gitstate._store.interface import call_log_of, history_of
 from gitstate._store.progress import record_status
 from gitstate._store.run import Run
@@ -55,6 +56,7 @@ class Steps:
         self.has_begun = False
         self.count = 0
         self.incomplete: str | None = None
+        self.in_flight = InFlight(self._history, branch)
         self._cancels = CancelWatch(self._history, branch, base)
 
     def cancellation(self) -> RunCancelled | None:

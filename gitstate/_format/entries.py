@@ -21,7 +21,7 @@ CALL = EntryKind("call", erasable=True, ids=("key", "salt", "instead_of", "other
 EFFECT = EntryKind("effect", erasable=True, ids=("key", "position", "instead_of"))
 TRACEBACK = EntryKind("traceback", erasable=True)
 CAUGHT = EntryKind("caught", erasable=False)
-STATUS = EntryKind("status", erasable=True, ids=("head", "waits"))
+STATUS = EntryKind("status", erasable=True, ids=("head", "waits", "traceback"))
 ANSWER = EntryKind("answer", erasable=False, ids=("to", "behind"), slot=("inbox", "branch", "name"))
 BRANCH = EntryKind("branch", erasable=False, ids=("base",))
 WRITES = EntryKind("writes", erasable=False, ids=("task",))

@@ -19,6 +19,7 @@ from gitstate._store.answers import Inbox
 from gitstate._store.cancelling import CancelWatch
 from gitstate._store.edits import check_rules
 from gitstate._store.history import MAIN, stale
+from gitstate._store.in_flight import InFlight
 from gitstate._store.interface import call_log_of, change_settings, history_of
 from gitstate._store.lanes import execution_commits, lane_heads, lane_prefix, open_lanes
 from gitstate._store.progress import last_report, record_status
@@ -105,6 +106,7 @@ class Driver:
         self.is_live = self.is_paused = self._has_warned = self._is_up_to_date = self._listener_failed = False
         self.replayed_steps = self.replayed_calls = 0
         self.last_model: str | None = None
+        self._in_flight = None if options.writes_nothing else InFlight(self.history, branch)
         self.inbox = Inbox(self.history, self.log, branch, self.lineage)
         self.forked_at: str | None = None
         self.edited_at: str | None = None
@@ -208,6 +210,10 @@ class Driver:
 
     def notify(self, event: Event) -> None:
         """A listener only watches: its trouble must not become a step's failure, or reach the workflow."""
+        if self._in_flight and event.kind == "started":
+            self._in_flight.begin(event.position, event.step, event.branch)
+        elif self._in_flight and event.kind in ("finished", "failed"):
+            self._in_flight.end(event.position)
         try:
             if self.options.on_event:
                 self.options.on_event(event)
