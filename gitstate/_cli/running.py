@@ -107,7 +107,7 @@ def resume(env: Environment, run: str, flow: str, branch: str, **options: Any) -
 )
 @_run
 @click.option("--at", metavar="STEP", required=True, help="The step to run again, named as any revision is.")
-@click.option("--branch", metavar="NAME", required=True, help="The new branch.")
+@click.option("--branch", metavar="NAME", help="The new branch. Default: retry- and the start of STEP's hash.")
 @click.option("--set", "values", metavar="PATH=JSON", multiple=True, help="Change the state first. Repeatable.")
 @click.option(
     "--answer", metavar="TEXT", help='Replace what the model said: text, {"tool_calls": [...]} as JSON, or @FILE.'
@@ -119,7 +119,7 @@ def resume(env: Environment, run: str, flow: str, branch: str, **options: Any) -
 @_allow_effects
 @agent_option
 @agent_parameters
-def fork(env: Environment, run: str, branch: str, values: tuple[str, ...], **options: Any) -> int:
+def fork(env: Environment, run: str, branch: str | None, values: tuple[str, ...], **options: Any) -> int:
     """Run again from STEP's parent on a new branch, with changed state, code or model, or another answer.
 
     The original is untouched. A call whose request is unchanged reuses its record, so a fork pays only for what
@@ -130,6 +130,7 @@ def fork(env: Environment, run: str, branch: str, values: tuple[str, ...], **opt
     """
     opened = env.store.open(run)
     agent = take_agent(options, opened, set=values, allow_effects=options["allow_effects"])
+    branch = _free_name(opened, options["at"]) if branch is None else branch
     options["answer"], options["result"] = _answer(options["answer"]), _result(options["result"])
     if agent.options:
         from gitstate._cli.recording import fork_command
@@ -145,6 +146,12 @@ def fork(env: Environment, run: str, branch: str, values: tuple[str, ...], **opt
         env, run, flow, branch, lambda seen: workflow.fork(env.store, run, branch=branch, on_event=seen, **options)
     )
     return 0
+
+
+def _free_name(run: Run, step: str) -> str:
+    stem, taken = f"retry-{run.at(step).id[:6]}", set(run.branches())
+    names = (stem if number == 1 else f"{stem}-{number}" for number in range(1, len(taken) + 2))
+    return next(name for name in names if name not in taken)
 
 
 def _answer(given: str | None) -> str | None:
