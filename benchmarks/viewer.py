@@ -1,14 +1,15 @@
-"""The viewer in a real Chromium: opening a long run against a short one, and showing a 5 MB value.
+"""The viewer in a real Chromium: opening a long run against a short one, a 5 MB value, and a list of 10,000 runs.
 
 A run is open once its graph and its newest step, with that step's model call, are on the page. Each opening has a
 new `gitstate ui` process, so nothing of the run is cached. A freeze is the page's longest task, as the browser
-reports it; it reports none under 50 ms.
+reports it; it reports none under 50 ms. A report is written by the command, in a new process.
 """
 
 from __future__ import annotations
 
 import pathlib
 import statistics
+import subprocess
 import sys
 import tempfile
 import time
@@ -17,6 +18,7 @@ from collections.abc import Iterator
 from playwright.sync_api import Page
 
 import gitstate
+from benchmarks import last_release, many_runs
 from benchmarks.report import Row, print_table
 from gitstate_daemon.viewer.report import make_report
 
@@ -62,6 +64,28 @@ def freeze(page: Page, address: str) -> float:
     return float(page.evaluate("longestTask"))
 
 
+def reporting(store: gitstate.Store, run: str, env: dict[str, str] | None = None) -> float:
+    command = [sys.executable, "-m", "gitstate", "--store", str(store.path), "report", run, "-o", "report.html"]
+    began = time.perf_counter()
+    subprocess.run(command, cwd=store.path.parent, env=env, stdout=subprocess.DEVNULL, check=True)
+    return time.perf_counter() - began
+
+
+def listing(page: Page, folder: pathlib.Path, count: int) -> tuple[float, float]:
+    """The milliseconds to open the list of an indexed store from a new `gitstate ui`, and then to filter it."""
+    many_runs.build(folder, count)
+    with gitstate.Store(folder / "runs") as store:
+        store.find(ready=True)
+        with Viewer(store) as viewer:
+            page.goto("about:blank")
+            page.goto(viewer.at(order="cost"))
+            opened = page.wait_for_function("() => document.querySelector('a.run') && performance.now()").json_value()
+            began = page.evaluate("performance.now()")
+            page.get_by_label("Status").select_option("failed")
+            shown = "() => !document.querySelector('a.run .done') && performance.now()"
+            return opened, page.wait_for_function(shown).json_value() - began
+
+
 def rows(page: Page, store: gitstate.Store) -> Iterator[Row]:
     store.create("empty", {})
     short, long = (store.create(name, {"goal": "Count", "messages": []}) for name in ("short", "long"))
@@ -74,9 +98,12 @@ def rows(page: Page, store: gitstate.Store) -> Iterator[Row]:
     medians = map(statistics.median, zip(*pairs, strict=True))
     yield Row(f"open a run of {LONG:,} steps; peer: {SHORT} steps", *medians, "ms", at_most=1.5)
 
-    began = time.perf_counter()
-    whole = len(make_report(store.open("long")))
-    yield Row(f"write the report of {LONG:,} steps", time.perf_counter() - began, unit="s")
+    release = last_release.environment(store.path.parent / "release")
+    seconds = reporting(store, "long", release), reporting(store, "long")
+    yield Row(
+        f"write the report of {LONG:,} steps; peer: the last release", *seconds[::-1], "s", at_least=3, speedup=True
+    )
+    whole = (store.path.parent / "report.html").stat().st_size
     yield Row(f"its size; peer: at {LONG // 10:,} steps", whole / 1e6, tenth / 1e6, "MB", at_most=11)
 
     text = "".join(f"Line {n:06} of a very long text, which a tool returned.\n" for n in range(93_000))
@@ -89,12 +116,17 @@ def rows(page: Page, store: gitstate.Store) -> Iterator[Row]:
         for where, address in (("live", viewer.at(run="large")), ("in a report", report.as_uri())):
             yield Row(f"longest freeze with 5 MB values, {where}", freeze(page, address), unit="ms", at_most=250)
 
+    opened, filtered = listing(page, store.path.parent / "many", many_runs.RUNS)
+    listed = many_runs.command(store.path.parent / "many", "ls")[0] * 1e3
+    yield Row(f"open the list of {many_runs.RUNS:,} runs by cost; peer: `ls`", opened, listed, "ms", at_most=2)
+    yield Row("filter that list by status; peer: `ls`", filtered, listed, "ms", at_most=0.5)
+
 
 def main() -> int:
     if CHROMIUM is None:
         print("The viewer's benchmark needs chromium on PATH.", file=sys.stderr)
         return 1
-    with tempfile.TemporaryDirectory() as folder, gitstate.Store(folder) as store, chromium() as browser:
+    with tempfile.TemporaryDirectory() as folder, gitstate.Store(f"{folder}/runs") as store, chromium() as browser:
         page = browser.new_page()
         page.add_init_script(WATCH_TASKS)
         return int(not print_table("The viewer", rows(page, store)))

@@ -23,25 +23,28 @@ _SWITCH_SECONDS = 0.0002
 
 @command("gitstate ui", "gitstate ui trip@plan", "gitstate ui --port 7421 --no-browser")
 @click.argument("run", metavar="[RUN[@REV]]", type=SNAPSHOT, required=False)
-@click.option("--port", metavar="N", type=click.IntRange(0, 65535), default=0, help="Default: any free port.")
+@click.option("--port", metavar="N", type=click.IntRange(0, 65535), help="Default: one for this store. 0 is any.")
 @click.option("--no-browser", is_flag=True, help="Only print the address.")
-def ui(env: Environment, run: str | None, port: int, no_browser: bool) -> None:
+@click.option("--new-token", is_flag=True, help="Lock out every browser that has the old one.")
+def ui(env: Environment, run: str | None, port: int | None, no_browser: bool, new_token: bool) -> None:
     """Look at the runs in a browser: their steps, states, prompts and differences, as they happen.
 
-    It listens on 127.0.0.1 until Ctrl-C. The address that it prints holds a token, which is new each time.
+    It listens on 127.0.0.1 until Ctrl-C. The address that it prints holds a token. The port and the token stay the
+    same for one store, so bookmarks outlast a restart.
     """
-    from gitstate_daemon import sockets
     from gitstate_daemon.server import Daemon
+    from gitstate_daemon.viewer.bookmarks import open_usual_port, token_for
     from gitstate_daemon.viewer.routes import PUBLIC, make_router
 
     place = {}
     if run is not None:
         opened, revision = env.locate(run)
         place = {"run": opened.name, **({"at": opened.at(revision).id} if revision else {})}
-    token = sockets.new_token()
+    token = token_for(env.store, renew=new_token)
     with Daemon(env.store, api=False) as daemon:
+        origin = open_usual_port(daemon, env.store, token) if port is None else daemon.open_port(port, token)
         # In the fragment, which a browser neither sends nor passes on.
-        url = f"{daemon.open_port(port, token)}/#{urlencode({'token': token, **place}, errors='replace')}"
+        url = f"{origin}/#{urlencode({'token': token, **place}, errors='replace')}"
         daemon.app.include_router(make_router(env.store))
 
         def announce() -> None:
@@ -64,13 +67,14 @@ def report(env: Environment, run: str, output: str, **options: bool) -> None:
 
     A likely credential anywhere in the run's history stops it.
     """
-    from gitstate_daemon.viewer.report import make_report
+    from gitstate_daemon.viewer.report import WHAT_REMAINS, make_report
 
     opened = env.store.open(run)
-    if options["without_calls"]:
-        note_what_remains(env, opened)
     with replacing(output) as file:
         written = file.write(make_report(opened, **options))
+    if options["without_calls"]:
+        env.note(WHAT_REMAINS)
+        note_what_remains(env, opened)
     if env.json:
         env.print_json({"run": run, "file": output, "bytes": written})
     else:

@@ -2,6 +2,7 @@
 
 import contextlib
 import json
+import os
 import shutil
 import subprocess
 from urllib.parse import urlencode
@@ -24,6 +25,8 @@ class Viewer:
     """`with Viewer(store) as viewer:` runs `gitstate ui`. `.url` holds the token; `.at(run=...)` names a place."""
 
     def __init__(self, store, *arguments, **options):
+        # Its token is kept beside the store, and not in the user's home.
+        options["env"] = {**options.get("env", os.environ), "XDG_STATE_HOME": str(store.path.parent / "state")}
         self.process = subprocess.Popen(
             command_line(store, "ui", "--json", *(arguments or ["--no-browser"])),
             stdout=subprocess.PIPE,

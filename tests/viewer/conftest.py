@@ -40,6 +40,8 @@ def tab(browser):
 @pytest.fixture
 def page(tab):
     """A page that must end with no script error, no breach of its policy, and no request to anywhere else."""
+    tab.set_default_timeout(5000)  # TMP
+    tab.set_viewport_size({"width": 1280, "height": 900})
     faults = tab.faults = []  # a test that provokes one clears it
     listeners = {
         "pageerror": lambda error: faults.append(error.stack),
@@ -57,8 +59,10 @@ def page(tab):
 
 @pytest.fixture
 def show_report(page, runs, tmp_path):
+    reports = {}
+
     def show(run, *options, **place):
-        file = tmp_path / "report.html"
+        file = tmp_path / f"report-{reports.setdefault(run, len(reports))}.html"
         if not file.exists():
             cli(runs, "report", "-o", file, *options, "--", run)
         page.goto(f"{file.as_uri()}#{urlencode(place)}")

@@ -1,6 +1,5 @@
 """`gitstate ui` and `gitstate report`, with no browser."""
 
-import json
 import os
 import re
 import time
@@ -51,7 +50,7 @@ def test_the_token_gives_no_way_to_write(http, runs):
 
 
 @pytest.mark.parametrize(
-    ("question", "of"), [("_at", "{}"), ("step", "[1"), ("step", '{"run": 1}'), ("runs", '{"start": -1}')]
+    ("question", "of"), [("_at", "{}"), ("step", "[1"), ("step", '{"run": 1}'), ("runs", '{"limit": -1}')]
 )
 def test_a_malformed_question_is_refused(http, question, of):
     answer = http.get(f"/viewer/{question}", params={"of": of})
@@ -61,11 +60,7 @@ def test_a_malformed_question_is_refused(http, question, of):
 def test_a_damaged_run_is_listed_with_the_rest(http, runs):
     runs.create("sound", {})
     git(runs.create("damaged", {}).path, "-c", "core.hooksPath=/dev/null", "update-ref", "-d", "refs/heads/main")
-    statuses, start = {}, 0
-    while start is not None:
-        batch = http.get("/viewer/runs", params={"of": json.dumps({"start": start})}).json()
-        statuses |= {run["name"]: run["status"] for run in batch["runs"]}
-        start = batch["next"]
+    statuses = {run["name"]: run["status"] for run in http.get("/viewer/runs").json()["runs"]}
     assert (statuses["sound"], statuses["damaged"]) == ("done", "damaged")
 
 
@@ -90,6 +85,16 @@ def test_a_likely_credential_stops_the_report(store, tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["runs"]
     assert KEY not in report_of(store, "trip", "--without-calls")
     assert KEY in report_of(store, "trip", "--allow-secrets")
+
+
+@pytest.mark.parametrize(
+    "value",
+    ["Words. " * 300 + KEY + " more." * 300, {"api_key": "a1b2c3d4e5f6g7h8i9j0k1l2"}, KEY.encode("utf-16"), {KEY: 1}],
+    ids=["long text", "named", "bytes", "key"],
+)
+def test_a_credential_in_any_form_stops_the_report(store, tmp_path, value):
+    store.create("trip", {"items": [value, *range(2000)]}).commit("main", "tidy", delete=["items"])
+    assert "seems to hold" in cli(store, "report", "trip", "-o", tmp_path / "run.html", status=1).err
 
 
 def test_without_calls_no_prompt_is_left_even_in_a_comparison(store):

@@ -66,10 +66,10 @@ def value_at(page, key):
 def test_the_runs_are_listed_and_filtered(page, viewer, trip):
     page.goto(viewer.url)
     row = page.locator("a.run", has_text="trip")
-    steps = {snapshot for branch in trip.branches() for snapshot in trip.log(branch)}
-    tokens = sum(call.input_tokens + call.output_tokens for step in steps for call in step.calls() if call.model)
+    summary = trip.summary()
+    tokens = str(summary.input_tokens + summary.output_tokens)
     expect(row.locator("> *")).to_have_text(
-        ["trip", "waiting", "See France", str(len(steps)), str(tokens), re.compile("just now|min ago")]
+        ["trip", "waiting", "See France", str(summary.steps), tokens, "—", re.compile("just now|min ago")]
     )
     assert viewer.token not in page.url
     page.keyboard.type("/FAILED sail")
@@ -150,14 +150,14 @@ def test_decisions_show_what_is_in_force_and_what_it_superseded(page, show, trip
     expect(page.locator(".decision .revision")).to_have_text(["lazy:v5", "lazy:v3"])
 
 
-def test_a_comparison_opens_at_the_first_difference(page, show, trip):
-    show("trip", view="compare")
-    expect(page.locator(".body > h2")).to_have_text("planFirst difference")
+def test_a_difference_is_shown_with_its_cause(page, show, trip):
+    show("trip", view="compare", difference=0)
+    expect(page.locator(".body > h2")).to_have_text("planWording onlyFirst difference")
     expect(page.locator(".cause")).to_contain_text("Cause: the model's answer.")
     expect(page.locator(".diff-line.added")).to_contain_text(["Stay at home."])
     expect(page.locator(".column .turn.answer")).to_contain_text(["Day 1", "Stay at home."])
     page.keyboard.press("j")
-    expect(page.locator(".body > h2")).to_have_text("settleFollows")
+    expect(page.locator(".body > h2")).to_have_text(re.compile("settle.*Follows"))
 
 
 def test_two_runs_are_compared(page, show_live, trip):
@@ -200,8 +200,11 @@ def test_copied_commands_work_in_a_shell_whatever_the_name(page, show_live, runs
 
     assert "state/decisions.json" in pasted("git")
     words = pasted("fork", before="printf '%s\\0' ").split("\0")[1:-1]
-    cli(None, *[__file__ if word == "workflow.py" else word for word in words])
-    assert run.head(f"retry-{run.at('settle').id[:6]}").step.kind == "wait"
+    expect(page.locator("[data-command=fork] var")).to_have_text("workflow.py")
+    expect(page.locator("[data-command=fork]")).to_contain_text("Replace workflow.py")
+    for ending in ("", "-2"):
+        cli(None, *[__file__ if word == "workflow.py" else word for word in words])
+        assert run.head(f"retry-{run.at('settle').id[:6]}{ending}").step.kind == "wait"
 
 
 def test_markup_in_a_run_stays_text(page, show, runs, request):
@@ -240,7 +243,7 @@ def test_new_steps_and_runs_appear_as_they_happen(page, viewer, runs):
     page.locator(".row", has_text="start").click()
     run.commit("v1", "aside", branch="side", set={"n": 2})
     expect(page.locator(".row .name")).to_have_text(["first", "aside", "start"])
-    expect(page.locator(".totals")).to_have_text("3 steps")
+    expect(page.locator(".totals")).to_have_text("1 step")
     expect(page.locator(".step-heading .name")).to_have_text("start")
 
 
@@ -289,16 +292,19 @@ def test_large_values_come_a_part_at_a_time(page, show, runs, request):
     page.get_by_text("488 left").click()
     expect(page.locator(".value.number")).to_have_text([str(n) for n in range(62)])
     page.keyboard.press("3")
-    page.get_by_text("Show earlier (58 messages)").click()
-    expect(page.locator(".turn.user .said")).to_have_text([f"message {n}" for n in range(46, 70)])
+    page.get_by_text("Show earlier (41 messages)").click()
+    expect(page.locator(".turn.user .said")).to_have_text([f"message {n}" for n in range(11, 70)])
 
 
 def test_empty_and_error_states_say_what_to_do(page, store):
     with Viewer(store) as viewer:
         page.goto(viewer.origin)
         expect(page.get_by_role("alert")).to_contain_text("needs its token")
+        expect(page.locator(".top .status:visible")).to_have_text("locked")
         page.goto(viewer.url)
         expect(page.locator(".empty")).to_contain_text("no runs here yet")
+        verbs = ("record", "run", "import")
+        expect(page.locator(".empty code")).to_contain_text([f"--store {store.path} {verb}" for verb in verbs])
         store.create("trip", {})
         page.goto(viewer.at(run="trap"))
         expect(page.get_by_role("alert")).to_contain_text("Did you mean 'trip'?")
@@ -306,6 +312,7 @@ def test_empty_and_error_states_say_what_to_do(page, store):
             ({"at": "v9"}, "has no snapshot 'v9'"),
             ({"view": "decisions"}, "ctx.decide"),
             ({"view": "compare"}, "nothing to compare"),
+            ({"view": "why"}, "gitstate why"),
             ({"tab": "calls"}, "made no calls"),
         ]:
             page.goto(viewer.at(run="trip", **place))
@@ -330,7 +337,7 @@ def test_a_malformed_edit_made_with_git_hides_nothing_else(page, show, runs, tmp
     (tmp_path / "copy/state/cost.json").write_text("12")
     git(tmp_path / "copy", "commit", "-am", "correct cost.json")
     git(tmp_path / "copy", "push")
-    (tmp_path / "report.html").unlink(missing_ok=True)
+    (tmp_path / "report-0.html").unlink(missing_ok=True)
     page.goto("about:blank")
     show(run.name, at=run.head().id)
     expect(page.locator(".side .value")).to_have_text(["12"])

@@ -2,64 +2,84 @@
 
 from __future__ import annotations
 
-import itertools
+import functools
 from typing import Any
 
+from gitstate._analysis.steps import Source
 from gitstate._errors import CallNotFound
+from gitstate._format.nodes import Node
 from gitstate._recording.protocols import read_exchange
-from gitstate._recording.protocols.messages import Message
-from gitstate._store.call_entries import read_call
-from gitstate._store.call_log import CallLog, LogEntry
-from gitstate._store.history import CALLS_BRANCH
-from gitstate._store.interface import call_log_of, history_of
-from gitstate._store.run import Run
+from gitstate._recording.protocols.sse import STREAM_KEY
+from gitstate._store.call_log import LogEntry
 from gitstate._values.records import Call
-from gitstate_daemon.viewer.outlines import Document, Show
+from gitstate_daemon.viewer.outlines import Document, Outliner
+from gitstate_daemon.viewer.turns import Conversation, context_change, turn_of
 
-_RECENT_ENTRIES = 200
-
-
-def find_entry(run: Run, id: str) -> LogEntry | None:
-    """The newest entries are tried first: a long run opens at its last step without its whole log being indexed."""
-    tip = history_of(run).repository.head(CALLS_BRANCH) if type(call_log_of(run)) is CallLog else None
-    for commit in itertools.islice(history_of(run).walk([tip] if tip else []), _RECENT_ENTRIES):
-        if commit.trailer("Id") == id:
-            return LogEntry(commit.kind, id, commit.tree)
-    return call_log_of(run).find(id)
+_MESSAGE_LISTS = ("messages", "input", "contents")
 
 
-def find_call(run: Run, id: str) -> Call:
-    if entry := find_entry(run, id):
-        return read_call(call_log_of(run), entry)
-    raise CallNotFound("This call is not in this copy of the run.", "It was dropped, or left out when it was shared.")
+class CallView:
+    """A model's request stays as it is stored, since each one repeats the conversation so far."""
+
+    def __init__(self, source: Source, entry: LogEntry | None) -> None:
+        if entry is None:
+            raise CallNotFound(
+                "This call is not in this copy of the run.", "It was dropped, or left out when it was shared."
+            )
+        self._tree = tree = source.tree
+        self._fields = source.log.fields(entry)
+        bodies = tree.objects.folder(entry.tree)
+        self._request: Node = bodies.get("request")
+        self._response = tree.load(bodies.get("response"))
+
+    @property
+    def values(self) -> dict[str, Node]:
+        request, response, error = self._request, self._response, self._fields.get("error")
+        if self._fields.get("kind") != "model":
+            request = self._tree.load(request)
+            if type(request) is dict and request.keys() == {"args", "kwargs"}:
+                request = {key: value for key, value in request.items() if value}
+        elif type(response) is dict:  # where a stream's chunks were cut is of no interest to a reader
+            response = {key: value for key, value in response.items() if key != STREAM_KEY}
+        return {"request": request, "response": response, **({"error": error} if error else {})}
+
+    @property
+    def conversation(self) -> Conversation:
+        return self._exchange[0]
+
+    @functools.cached_property
+    def _exchange(self) -> tuple[Conversation, Document]:
+        tree, request, items = self._tree, self._tree.opened(self._request), list[Any]()
+        if tree.is_list(request):
+            request, items = [], request
+        elif tree.mark(request) == "":
+            members = {key: tree.opened(node) for key, node in tree.members(request).items()}
+            if field := next((key for key in _MESSAGE_LISTS if tree.is_list(members.get(key))), None):
+                items, members[field] = members[field], []
+            request = {key: tree.load(node) for key, node in members.items()}
+        found = read_exchange(Call(name="", request=tree.load(request), response=self._response))
+        conversation = Conversation(list(map(turn_of, found.seen)), items, [turn_of(found.said)] if found.said else [])
+        return conversation, {"tools": found.tools, "finish_reason": found.finish_reason}
+
+    def document(self, show: Outliner, previous: CallView | None = None, *, is_same_thread: bool = False) -> Document:
+        """`previous` is the model call before this one, with whose context this one's is compared."""
+        tree, fields = self._tree, self._fields
+        document: Document = {name: show.value(tree, value) for name, value in self.values.items()}
+        document |= {name: fields[name] for name in ("cached_tokens", "reasoning_tokens") if _is_number(fields, name)}
+        if _is_number(fields, "seconds"):
+            document["seconds"] = f"{fields['seconds']:.3f}"
+        if not fields.get("complete", True):
+            document["incomplete"] = True
+        if fields.get("kind") == "model":
+            conversation, facts = self._exchange
+            if conversation.opening or conversation.closing or tree.length(conversation.items):
+                document |= {name: fact for name, fact in facts.items() if fact}
+                document["turns"] = show.turns(tree, conversation)
+                before = previous and previous.conversation
+                if change := before and context_change(tree, before, conversation, is_same_thread=is_same_thread):
+                    document["change"] = change
+        return document
 
 
-def call_document(run: Run, call: Call, show: Show) -> Document:
-    tree = history_of(run).tree()
-    exchange = read_exchange(call) if call.kind == "model" else None
-    return {
-        "seconds": None if call.seconds is None else f"{call.seconds:.3f}",
-        "complete": call.complete,
-        "tools": exchange.tools if exchange else [],
-        "finish_reason": exchange and exchange.finish_reason,
-        **{name: show(tree, value) for name, value in call_values(call).items()},
-    }
-
-
-def call_values(call: Call) -> dict[str, Any]:
-    request, response = call.request, call.response
-    values: dict[str, Any] = {"error": call.error} if call.error else {}
-    if call.kind == "model":
-        exchange = read_exchange(call)
-        values |= {"seen": [_message(message) for message in exchange.seen]} if exchange.seen else {}
-        values |= {"said": _message(exchange.said)} if exchange.said else {}
-        if type(response) is dict:  # where a stream's chunks were cut is of no interest to a reader
-            response = {key: value for key, value in response.items() if key != "event_stream"}
-    elif type(request) is dict and request.keys() == {"args", "kwargs"}:
-        request = {key: value for key, value in request.items() if value}
-    return {**values, "request": request, "response": response}
-
-
-def _message(message: Message) -> dict[str, Any]:
-    calls = [{"name": call.name, "arguments": call.arguments} for call in message.tool_calls]
-    return {"role": message.role, "text": message.text, **({"tool_calls": calls} if calls else {})}
+def _is_number(fields: dict[str, Any], name: str) -> bool:
+    return type(fields.get(name)) in (int, float) and abs(fields[name]) < 2**53

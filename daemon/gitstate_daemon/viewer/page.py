@@ -27,15 +27,19 @@ def live_page() -> bytes:
     return _page(live_policy(), "")
 
 
-def report_page(answers: Any, pool: Sequence[Any]) -> bytes:
+def report_page(answers: str, pool: Sequence[Any]) -> bytes:
     """The pool comes in sheets, so that the browser parses only those that are looked at."""
     sheets = [pool[start : start + _ENTRIES_A_SHEET] for start in range(0, len(pool), _ENTRIES_A_SHEET)]
-    return _page(_policy(), "".join(map(_embedded, [answers, *sheets])))
+    return _page(_policy(), "".join(map(_embedded, [answers, *map(as_json, sheets)])))
 
 
-def _embedded(data: Any) -> str:
+def as_json(data: Any) -> str:
+    return json.dumps(data, ensure_ascii=False, check_circular=False, separators=(",", ":"))
+
+
+def _embedded(data: str) -> str:
     # With no "<" left in it, nothing in the data can end its element.
-    text = json.dumps(data, ensure_ascii=False, separators=(",", ":")).replace("<", "\\u003c")
+    text = data.replace("<", "\\u003c")
     return f'<script type="application/json">{text}</script>\n'
 
 

@@ -13,15 +13,20 @@ A value is the index of its entry, so equal values have equal indices. An entry 
 
 from __future__ import annotations
 
+import functools
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
 from gitstate._format import lists, wide
+from gitstate._format.file_trees import FOLDER_MODE, FileEntry, FileTrees
 from gitstate._format.nodes import FOLDER, KEY_ORDER, LIST_MARK, WIDE_MARK, Node, Stored
 from gitstate._format.pages import parse, split_lines
 from gitstate._format.tree import Tree
-from gitstate_daemon.viewer.outlines import Document, spelling
+from gitstate._sharing.credentials import credentials_in, is_secret_name, named_credential, text_of
+from gitstate_daemon.viewer.file_view import listing, shown_file
+from gitstate_daemon.viewer.outlines import Document, Outliner, spelling
+from gitstate_daemon.viewer.turns import Conversation, Turn, turns_of
 
 Entry: TypeAlias = str | tuple[str | int, ...]
 
@@ -29,43 +34,103 @@ _SHORT_TEXT = 400
 # Cuts fall at the ends of lines and sentences, so a text that grew or was edited keeps most of its pieces.
 _PIECE = re.compile(r"(?s).{1,80}[^\n.]{0,1000}[\n.]?")
 _SHORTEST_STRAND, _LONGEST_STRAND = 4, 16
+_TEXTS_SEARCHED_AT_ONCE = 100
+
+_is_secret_name = functools.lru_cache(maxsize=4096)(is_secret_name)
 
 
-class Pool:
+class _Reading:
+    """One way to pool the items of lists, with what it has given for each page and line."""
+
+    def __init__(self, item: Callable[[Tree, Node], int]) -> None:
+        self.item = item
+        self.known: dict[lists.Part | Stored | bytes, int] = {}
+
+
+class Pool(Outliner):
     def __init__(self) -> None:
         self._indices: dict[Entry, int] = {}
-        self._read: dict[Stored | bytes, int] = {}
+        self._read: dict[Stored | FileEntry, int] = {}
+        self._values, self._turns = _Reading(self._value), _Reading(self._item_turns)
+        self._long_texts: list[str] = []
+        self._has_credential = False
+        self.turns_seen: list[Turn] = []
 
     @property
     def entries(self) -> list[Entry]:
         return list(self._indices)
 
-    def show(self, tree: Tree, node: Node) -> Document:
+    def value(self, tree: Tree, node: Node) -> Document:
         return {"pooled": self._value(tree, node)}
+
+    def turns(self, tree: Tree, conversation: Conversation) -> Document:
+        opening, items, closing = conversation
+        row = [self._turn_list(tree, opening), self._items(tree, items, self._turns), self._turn_list(tree, closing)]
+        return {"size": conversation.size(tree), "value": self._keep(("list", self._keep(tuple(row))))}
+
+    def folder(self, trees: FileTrees, id: bytes) -> Document:
+        return {"root": self._file(trees, FileEntry(FOLDER_MODE, id))}
+
+    def may_hold_credential(self) -> bool:
+        self._search_long_texts()
+        short = "\n".join([entry for entry in self._indices if type(entry) is str])
+        return self._has_credential or any(credentials_in(short))
+
+    def _search_long_texts(self) -> None:
+        """Whole, since a cut can fall within a credential."""
+        self._has_credential = self._has_credential or any(credentials_in("\n".join(self._long_texts)))
+        self._long_texts.clear()
 
     def _keep(self, entry: Entry) -> int:
         return self._indices.setdefault(entry, len(self._indices))
 
     def _value(self, tree: Tree, node: Node) -> int:
-        if type(node) is Stored:
-            if node not in self._read:
-                self._read[node] = self._stored(tree, node)
-            return self._read[node]
-        if type(node) is dict:
+        kind = type(node)
+        if kind is str and len(node) <= _SHORT_TEXT:
+            return self._keep(node)
+        if kind is Stored:
+            if (known := self._read.get(node)) is None:
+                known = self._read[node] = self._stored(tree, node)
+            return known
+        if kind is dict:
             return self._keep(("object", self._members(tree, node)))
-        if type(node) is list:
+        if kind is list:
             return self._keep(("list", self._rope([self._value(tree, item) for item in node])))
-        kind, text = spelling(node)
+        name, text = spelling(node)
+        if kind in (str, bytes):
+            self._long_texts.append(text_of(node) if kind is bytes else node)
+            if len(self._long_texts) > _TEXTS_SEARCHED_AT_ONCE:
+                self._search_long_texts()
         if len(text) <= _SHORT_TEXT:
-            return self._keep(text if kind == "text" else (kind, text))
+            return self._keep((name, text))
         length = len(text.encode("utf-16-le", "surrogatepass")) // 2
-        return self._keep((kind, self._rope(map(self._keep, _PIECE.findall(text))), length))
+        return self._keep((name, self._rope(map(self._keep, _PIECE.findall(text))), length))
+
+    def _item_turns(self, tree: Tree, item: Node) -> int:
+        return self._turn_list(tree, turns_of(tree.load(item)))
+
+    def _turn_list(self, tree: Tree, turns: list[Turn]) -> int:
+        entries, value = len(self._indices), self._value(tree, turns)
+        if value >= entries:
+            self.turns_seen += turns
+        return value
+
+    def _file(self, trees: FileTrees, entry: FileEntry) -> int:
+        """A folder is an object by name, and a file an object with its `text` or a `note`."""
+        if entry not in self._read:
+            if entry.is_folder:
+                members = listing(trees, entry.id).items()
+                row = [each for name, inner in members for each in (self._keep(name), self._file(trees, inner))]
+                self._read[entry] = self._keep(("object", self._rope(row)))
+            else:
+                self._read[entry] = self._value(Tree.detached(), shown_file(trees, entry))
+        return self._read[entry]
 
     def _stored(self, tree: Tree, node: Stored) -> int:
         """Follows the pages of a long list or a wide object, so that a step costs what it changed."""
         mark = tree.mark(node)
         if mark == LIST_MARK:
-            return self._keep(("list", self._rope(self._part(tree, part) for part in lists.parts(tree.objects, node))))
+            return self._keep(("list", self._items(tree, node, self._values)))
         if mark == WIDE_MARK:
             files = tree.objects.folder(node.id)
             buckets = [self._bucket(tree, file) for stem, file in files.items() if stem not in (KEY_ORDER, WIDE_MARK)]
@@ -73,20 +138,31 @@ class Pool:
             return self._keep(("object", self._rope(buckets), *order))
         return self._value(tree, tree.members(node) if mark == "" else tree.load(node))
 
-    def _part(self, tree: Tree, part: lists.Part) -> int:
-        if part.is_item:
-            return self._value(tree, part.node)
-        key = Stored("part", part.node.id)
-        if key not in self._read and part.is_group:
-            self._read[key] = self._rope(self._part(tree, inner) for inner in lists.parts(tree.objects, part.node))
-        elif key not in self._read:
-            self._read[key] = self._rope(self._line(tree, line) for line in split_lines(tree.objects.blob(key.id)))
-        return self._read[key]
+    def _items(self, tree: Tree, items: Node, reading: _Reading) -> int:
+        """A list's rope."""
+        if tree.mark(items) is None:
+            return self._rope([reading.item(tree, item) for item in tree.opened(items)])
+        known = reading.known
+        parts = lists.parts(tree.objects, items)
+        return self._rope([known.get(part) or self._part(tree, part, reading) for part in parts])
 
-    def _line(self, tree: Tree, line: bytes) -> int:
-        if line not in self._read:
-            self._read[line] = self._value(tree, parse(line))
-        return self._read[line]
+    def _part(self, tree: Tree, part: lists.Part, reading: _Reading) -> int:
+        known = reading.known
+        if part.node not in known:
+            if part.is_item:
+                known[part] = reading.item(tree, part.node)
+                return known[part]
+            if part.is_group:
+                known[part.node] = self._items(tree, part.node, reading)
+            else:
+                lines = split_lines(tree.objects.blob(part.node.id))
+                known[part.node] = self._rope([known.get(line) or self._line(tree, line, reading) for line in lines])
+        known[part] = known[part.node]
+        return known[part]
+
+    def _line(self, tree: Tree, line: bytes, reading: _Reading) -> int:
+        value = reading.known[line] = reading.item(tree, parse(line))
+        return value
 
     def _bucket(self, tree: Tree, bucket: Stored) -> int:
         key = Stored("bucket", bucket.id)
@@ -100,9 +176,12 @@ class Pool:
         return self._read[key]
 
     def _members(self, tree: Tree, members: Mapping[str, Node]) -> int:
-        return self._rope(
-            [each for key, node in members.items() for each in (self._keep(key), self._value(tree, node))]
-        )
+        row: list[int] = []
+        for key, node in members.items():
+            row += self._keep(key), self._value(tree, node)
+            if _is_secret_name(key) and tree.mark(node) is None and named_credential(key, tree.load(node)):
+                self._has_credential = True
+        return self._rope(row)
 
     def _rope(self, values: Iterable[int]) -> int:
         """Strands end where the values say, not at fixed counts, so a row that shifted still shares them."""

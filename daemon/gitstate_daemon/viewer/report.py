@@ -2,73 +2,145 @@
 
 from __future__ import annotations
 
+import contextlib
+import gc
+import itertools
 import time
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 
+from gitstate._analysis.contributions import Contributors
+from gitstate._analysis.steps import Step
 from gitstate._errors import GitStateError
+from gitstate._format.commits import Commit
+from gitstate._sharing.credentials import credentials_in
 from gitstate._sharing.scan import stop_at_secrets
 from gitstate._sharing.workspace import heads_of
-from gitstate._store.call_entries import read_call
-from gitstate._store.history import CALLS_BRANCH, MAIN
-from gitstate._store.interface import call_log_of, history_of, with_calls_hidden
+from gitstate._store.history import MAIN
+from gitstate._store.interface import history_of, with_calls_hidden
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
-from gitstate_daemon.viewer import call_view, explanations, runs, steps
-from gitstate_daemon.viewer.outlines import Document
-from gitstate_daemon.viewer.page import report_page
+from gitstate._values.decisions import DECISIONS
+from gitstate._values.paths import MISSING
+from gitstate_daemon.viewer import explanations, runs
+from gitstate_daemon.viewer.authors import origin_table
+from gitstate_daemon.viewer.outlines import Document, Outliner
+from gitstate_daemon.viewer.page import as_json, report_page
 from gitstate_daemon.viewer.pool import Pool
+from gitstate_daemon.viewer.quotations import Quotations, texts_in
+from gitstate_daemon.viewer.steps import StepReader
+
+WHAT_REMAINS = (
+    "Prompts, answers and tool calls are left out, also where a step's arguments, result or error quoted them. "
+    "Every state and file remains, with whatever the steps copied into it, and so does the rest of those records."
+)
 
 # Each costs a walk of the history, and may be as long as the run.
 _MOST_BRANCHES_EXPLAINED = 20
+_MOST_STEPS_COMPARED = 20_000
 
 
 def make_report(run: Run, *, without_calls: bool = False, allow_secrets: bool = False) -> bytes:
     """Raises `SecretFound` if what it would hold has a likely credential."""
-    history = history_of(run)
-    heads = heads_of(history, with_calls=not without_calls)
-    if not allow_secrets:
-        stop_at_secrets(history, heads, ())
-    if without_calls:
-        run = with_calls_hidden(run)
     pool = Pool()
-    data = _answers(run, pool, {name: heads[name] for name in (MAIN, *heads) if name != CALLS_BRANCH}, without_calls)
-    if not allow_secrets and (later := heads_of(history, with_calls=not without_calls)) != heads:
-        stop_at_secrets(history, later, heads.values())  # the summary and comparisons may quote newer steps
-    return report_page(data, pool.entries)
+    with _no_collection():
+        answers = as_json(_answers(run, pool, without_calls))
+    # The report holds each text once, so searching it costs far less than the scan that says where a credential is.
+    if not allow_secrets and (pool.may_hold_credential() or any(credentials_in(answers))):
+        stop_at_secrets(history_of(run), heads_of(history_of(run), with_calls=not without_calls), ())
+    return report_page(answers, pool.entries)
 
 
-def _answers(run: Run, pool: Pool, heads: dict[str, bytes], without_calls: bool) -> Document:
-    history = history_of(run)
-    snapshots = [Snapshot(run, commit) for commit in history.walk(heads.values())]
-    made = [call for snapshot in snapshots for call in snapshot.step.calls]
-    entries = filter(None, map(call_log_of(run).find, dict.fromkeys(call["id"] for call in reversed(made))))
-    branches = runs.named_branches(heads)
-    tips = {name: Snapshot(run, history.commit(heads[name]), name) for name, _ in branches[:_MOST_BRANCHES_EXPLAINED]}
+@contextlib.contextmanager
+def _no_collection() -> Iterator[None]:
+    """Nearly all that is made is kept, so Python's collector would walk it again and again and find nothing."""
+    was_enabled = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_enabled:
+            gc.enable()
 
-    def decisions(tip: Snapshot) -> Document:
-        return explanations.decisions(tip, pool.show)
 
-    def against_main(tip: Snapshot) -> Document:
-        return explanations.comparison(tips[MAIN], tip)
+def _answers(whole: Run, pool: Pool, without_calls: bool) -> Document:
+    run, history = with_calls_hidden(whole) if without_calls else whole, history_of(whole)
+    heads = history.heads()
+    reader = StepReader(run.head(), pool)
+    reader.find = reader.source.find_call
+    # Oldest first, as the values came about: their strands then line up from step to step.
+    commits = list(history.walk(heads.values()))[::-1]
+    if without_calls:
+        reader.censor = _quotations(whole, commits).without
+    summary = runs.summary(whole, runs.Discretion(not without_calls, reader.censor))
+    summary["branches"] = runs.named_branches(history, heads)
+    names = [name for name, _ in summary["branches"][:_MOST_BRANCHES_EXPLAINED]]
+    tips = {name: Snapshot(run, history.commit(heads[name]), name) for name in names}
+    contributors, steps, calls, has_decisions = Contributors(reader.source), [], {}, False
+    for commit in commits:
+        step = reader.step(commit.id)
+        steps.append({**reader.details(step), "origins": origin_table(step, contributors)})
+        for id in (call["id"] for call in step.record.calls):
+            if id not in calls and reader.find(id):
+                calls[id] = reader.call_document(step, id)
+        has_decisions = has_decisions or step.tree.child(step.after, DECISIONS) is not MISSING
+
+    def decisions(name: str) -> Document:
+        return explanations.decisions(reader, tips[name]) if has_decisions else {"decisions": []}
+
+    def comparison(a: str, b: str) -> Document:
+        return explanations.comparison(reader, tips[a], tips[b])
 
     return {
-        "summary": runs.summary(run, with_error=not without_calls),
-        "totals": {"steps": len(snapshots), "tokens": runs.tokens(run)},
+        "summary": summary,
+        "totals": runs.totals(whole.summary()),
         "made": int(time.time()),
         "repository": run.path.name,
-        "branches": branches,
-        # Oldest first, as the values came about: their strands then line up from step to step.
-        "steps": [steps.details(snapshot, pool.show) for snapshot in reversed(snapshots)],
-        "calls": [
-            [entry.id, call_view.call_document(run, read_call(call_log_of(run), entry), pool.show)] for entry in entries
-        ],
-        "decisions": [[name, _or_problem(decisions, tip)] for name, tip in tips.items()],
-        "comparisons": [[name, _or_problem(against_main, tip)] for name, tip in tips.items() if name != MAIN],
+        "omitted": WHAT_REMAINS if without_calls else None,
+        "steps": steps,
+        "calls": list(calls.items()),
+        "decisions": [[name, _or_problem(decisions, name)] for name in tips],
+        "comparisons": [[a, b, _or_problem(comparison, a, b)] for a, b in _pairs(tips)],
+        "diagnoses": [[name, explanations.diagnosis(reader, name)] for name in summary["diagnosed"]],
     }
 
 
-def _or_problem(explain: Callable[[Snapshot], Document], tip: Snapshot) -> Document:
+def _pairs(tips: dict[str, Snapshot]) -> Iterator[tuple[str, str]]:
+    """Main against each other branch; then, while that stays cheap, the forks in pairs and each pair turned round."""
+    forks = [name for name in tips if name != MAIN]
+    yield from ((MAIN, fork) for fork in forks)
+    among = list(itertools.combinations(forks[::-1], 2))
+    further, steps = [*among, *((fork, MAIN) for fork in forks), *((b, a) for a, b in among)], 0
+    for a, b in further:
+        if steps > _MOST_STEPS_COMPARED:
+            return
+        steps += tips[a].number + tips[b].number + 20
+        yield a, b
+
+
+def _quotations(run: Run, commits: list[Commit]) -> Quotations:
+    reader = StepReader(run.head(), Outliner())
+    reader.find, tree = reader.source.find_call, reader.source.tree
+    records = [Step(reader.source, commit).record for commit in commits]
+    errors = [standing.get("error") for standing in runs.summary(run)["standings"]]
+    found = Quotations([errors, *([each.args, each.returned, each.error, each.meta.get("ask")] for each in records)])
+    said = Pool()  # which reads each message once, however many requests repeat it
+    for id, kind in {call["id"]: call["kind"] for record in records for call in record.calls}.items():
+        if reader.find(id):
+            call = reader.call(id)
+            if kind == "model":
+                said.turns(tree, call.conversation)
+            bodies = [call.values["request"]] if kind != "model" or not tree.length(call.conversation.items) else []
+            for text in texts_in([call.values["response"], *map(tree.load, bodies)]):
+                found.learn(text, is_message=False)
+    for turn in said.turns_seen:
+        found.learn(turn["text"], is_message=True)
+        for text in texts_in([turn.get("calls"), turn.get("reasoning")]):
+            found.learn(text, is_message=False)
+    return found
+
+
+def _or_problem(explain: Callable[..., Document], *branches: str) -> Document:
     try:
-        return explain(tip)
+        return explain(*branches)
     except GitStateError as error:  # a malformed edit by hand is just what a report may be made to show
         return {"problem": {"message": error.message, "hint": error.hint}}

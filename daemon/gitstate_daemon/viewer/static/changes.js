@@ -45,7 +45,7 @@ export function unifiedDiff(text) {
   );
 }
 
-function lineDiff(lines) {
+export function lineDiff(lines) {
   const row = ([sign, number, text], index) =>
     h(
       `.diff-line.${SIGNS[sign]}`,

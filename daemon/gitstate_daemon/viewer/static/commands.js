@@ -1,7 +1,10 @@
-// Commands for a step, ready to paste into a shell.
+// Commands ready to paste into a shell. A command is a list of words.
 import { fill, h, visible } from "./dom.js";
 
 const DEFAULT_STORE = ".gitstate";
+
+/** A word that the user must replace, since a run never says what code to load. */
+export const placeholder = (word, meaning = "your own") => ({ word, meaning });
 
 function quoted(word) {
   if (/^[\w@%+=:,./-]+$/.test(word)) return word;
@@ -10,28 +13,47 @@ function quoted(word) {
   return `$'${visible(escaped).replaceAll("\t", "\\t")}'`;
 }
 
-function gitstateCommand(store, verb, names, options) {
-  // A run's name may begin with a dash, and must not be taken for an option.
-  const rest = names[0].startsWith("-") ? [...options, "--", ...names] : [...names, ...options];
-  return ["gitstate", ...(store === DEFAULT_STORE ? [] : ["--store", store]), verb, ...rest].map(quoted).join(" ");
+export function storeCommand(store, ...words) {
+  return ["gitstate", ...(store === DEFAULT_STORE ? [] : ["--store", store]), ...words];
 }
 
-/** Only a workflow's own steps can be run again. From any other snapshot, a branch can start. */
-export function stepCommands({ run, store = DEFAULT_STORE, repository }, step) {
-  const [hash, branch] = [step.id.slice(0, 10), `retry-${step.id.slice(0, 6)}`];
-  const fork = step.position
-    ? copyable("fork", gitstateCommand(store, "fork", [run, "workflow.py"], ["--at", hash, "--branch", branch]))
-    : copyable("branch", gitstateCommand(store, "branch", [run, branch], ["--base", hash]));
+export function runCommand({ name, store = DEFAULT_STORE }, verb, more = [], options = []) {
+  // A name may begin with a dash, and must not be taken for an option.
+  const names = [name, ...more];
+  const isDashed = names.some((word) => word.startsWith?.("-"));
+  return storeCommand(store, verb, ...(isDashed ? [...options, "--", ...names] : [...names, ...options]));
+}
+
+export function agentWords({ kind }) {
+  return kind === "command" ? ["--", placeholder("python"), placeholder("agent.py")] : [placeholder("workflow.py")];
+}
+
+/** Only a runner's own steps can be run again. From any other snapshot, a branch can start. */
+export function stepCommands(summary, step) {
+  const { store = DEFAULT_STORE, repository, kind, branches } = summary;
+  const hash = step.id.slice(0, 10);
+  const [before, after] = kind === "command" ? [[], ["--fresh", ...agentWords(summary)]] : [agentWords(summary), []];
+  const first = step.position
+    ? copyable("fork", runCommand(summary, "fork", before, ["--at", hash, ...after]))
+    : copyable("branch", runCommand(summary, "branch", [freeName(branches, step)], ["--base", hash]));
   const options = step.parents.length > 1 ? ["--first-parent"] : [];
-  const git = ["git", "--git-dir", `${store}/${repository}`, "show", ...options, hash].map(quoted).join(" ");
-  return h("footer.commands", fork, copyable("git", git));
+  return [first, copyable("git", ["git", "--git-dir", `${store}/${repository}`, "show", ...options, hash])];
 }
 
-export function copyable(title, command) {
-  const code = h("code", { title: command }, command);
+function freeName(branches, step) {
+  const [taken, stem] = [new Map(branches), `retry-${step.id.slice(0, 6)}`];
+  for (let number = 1; ; number++) {
+    const name = number > 1 ? `${stem}-${number}` : stem;
+    if (!taken.has(name)) return name;
+  }
+}
+
+export function copyable(title, words) {
+  const shown = (word) => (word.word ? h("var", { title: `Replace it with ${word.meaning}` }, word.word) : quoted(word));
+  const code = h("code", words.map((word, index) => [index > 0 && " ", shown(word)]));
   const onclick = async () => {
     try {
-      await navigator.clipboard.writeText(command);
+      await navigator.clipboard.writeText(code.textContent);
       fill(button, "Copied");
     } catch {
       getSelection().selectAllChildren(code);
@@ -40,5 +62,7 @@ export function copyable(title, command) {
     setTimeout(() => fill(button, "Copy"), 1500);
   };
   const button = h("button.small", { onclick, "aria-label": `Copy the ${title} command` }, "Copy");
-  return h(".command", { "data-command": title }, h("span.dim", title), code, button);
+  const own = words.filter((word) => word.word);
+  const hint = own.length > 0 && h("small.dim", `Replace ${own.map(({ word }) => word).join(" ")} with ${own[0].meaning}.`);
+  return h(".command", { "data-command": title }, h("span.dim", title), h("div", code, hint), button);
 }

@@ -1,39 +1,27 @@
 // A branch's decisions: those in force, each above the ones that it superseded.
 import { go } from "./address.js";
-import { empty, h, inParts, load } from "./dom.js";
+import { empty, h, inParts, picker, problem, redraw } from "./dom.js";
 import { source } from "./source.js";
 import { textBlock } from "./values.js";
 import { badge, stepLink } from "./words.js";
 
-export function picker(title, options, chosen, choose) {
-  const names = options.includes(chosen) ? options : [chosen, ...options];
-  const onchange = (event) => choose(names[event.target.selectedIndex]);
-  const items = names.map((name) => h("option", { selected: name === chosen && "" }, name));
-  return h("select", { onchange, "aria-label": title }, items);
-}
-
-export async function branchNames(run) {
-  return (await source.ask("branches", { run })).branches.map(([name]) => name);
-}
-
 export class DecisionsView {
   element = h(".page");
 
-  show(place) {
+  show(place, summary) {
     this.place = place;
-    this.refresh();
+    return this.refresh(summary);
   }
 
-  refresh() {
+  async refresh(summary) {
     const { run, at = "main" } = this.place;
-    load(this.element, async () => {
-      const [branches, found] = await Promise.all([branchNames(run), source.ask("decisions", { run, at })]);
-      const choose = (name) => go({ ...this.place, at: name });
-      return [
-        branches.length > 1 && h("label.toolbar", "On the branch", picker("Branch", branches, at, choose)),
-        decisionCards(run, found),
-      ];
-    });
+    const branches = summary.branches.map(([name]) => name);
+    const found = await source.ask("decisions", { run, at }).catch((error) => ({ error }));
+    const choose = (name) => go({ ...this.place, at: name });
+    redraw(this.element, [at, branches.toSorted(), found.decisions], () => [
+      branches.length > 1 && h("label.toolbar", "On the branch", picker("Branch", branches, at, choose)),
+      found.error ? problem(found.error) : decisionCards(run, found),
+    ]);
   }
 }
 

@@ -1,5 +1,5 @@
 // A run's steps as a graph. Only the rows in sight are in the document, so its length costs nothing.
-import { fill, h, svg } from "./dom.js";
+import { h, redraw, svg } from "./dom.js";
 import { LAST_LANE, branchByBranch, layOut } from "./lanes.js";
 import { badge, count, revision, stepTitle } from "./words.js";
 
@@ -10,6 +10,7 @@ const SHAPES = {
   merge: "M0 -6.5L6.5 0L0 6.5L-6.5 0Z",
   adopt: "M0 -6.5L6.5 0L0 6.5L-6.5 0Z",
   failure: "M-4.5 -4.5L4.5 4.5M4.5 -4.5L-4.5 4.5",
+  cancel: "M-5 -2.5H5V2.5H-5Z",
   fork: "M0 -6L6 5H-6Z",
   start: "M-4.5 -4.5H4.5V4.5H-4.5Z",
 };
@@ -31,9 +32,10 @@ export class Graph {
     new ResizeObserver(() => this.#draw()).observe(this.element);
   }
 
-  show(rows, branches) {
+  /** With `keepsPlace`, the rows in sight stay where they are as new ones arrive above them. */
+  show(rows, branches, { keepsPlace }) {
     const top = Math.floor(this.element.scrollTop / ROW_HEIGHT);
-    const anchor = this.element.scrollTop > 0 && this.#laid[top]?.row.id;
+    const anchor = (keepsPlace || this.element.scrollTop > 0) && this.#laid[top]?.row.id;
     const main = branches[0][1];
     this.#laid = layOut(branchByBranch(rows, main), main);
     this.#indices = new Map(this.#laid.map(({ row }, index) => [row.id, index]));
@@ -42,10 +44,7 @@ export class Graph {
     const widest = this.#laid.reduce((most, { lane, leave }) => Math.max(most, lane, ...leave), 0);
     this.#width = 2 * MARGIN + widest * LANE_WIDTH;
     this.sheet.style.height = `${rows.length * ROW_HEIGHT}px`;
-    // New steps arrive at the top, and must not move what is being read further down.
     if (this.has(anchor)) this.element.scrollTop += (this.#indices.get(anchor) - top) * ROW_HEIGHT;
-    this.#drawn.clear();
-    fill(this.sheet);
     this.#draw();
   }
 
@@ -74,35 +73,37 @@ export class Graph {
     const { scrollTop, clientHeight } = this.element;
     const first = Math.max(Math.floor(scrollTop / ROW_HEIGHT) - SPARE_ROWS, 0);
     const end = Math.min(Math.ceil((scrollTop + clientHeight) / ROW_HEIGHT) + SPARE_ROWS, this.#laid.length);
-    for (const [index, element] of this.#drawn) {
-      if (index < first || index >= end) this.#drawn.delete(index) && element.remove();
+    const inSight = new Set(this.#laid.slice(first, end).map(({ row }) => row.id));
+    for (const [id, element] of this.#drawn) {
+      if (!inSight.has(id)) this.#drawn.delete(id) && element.remove();
     }
-    for (let index = end - 1; index >= first; index--) {
-      if (!this.#drawn.has(index)) {
-        this.#drawn.set(index, this.sheet.insertBefore(this.#row(index), this.#drawn.get(index + 1) ?? null));
-      }
-      const [{ id }, element] = [this.#laid[index].row, this.#drawn.get(index)];
-      element.setAttribute("aria-current", String(id === this.#selected));
-      element.href = this.linkTo(id);
+    // A step keeps its element, so that it keeps the focus and takes a click whatever arrives meanwhile.
+    for (let [index, next] = [end - 1, null]; index >= first; index--) {
+      const { id, kind, failed } = this.#laid[index].row;
+      if (!this.#drawn.has(id)) this.#drawn.set(id, h(`a.row.${failed ? "failed" : ""}`, { "data-kind": kind }));
+      const element = this.#drawn.get(id);
+      if (!element.parentNode || element.nextSibling !== next) this.sheet.insertBefore(element, next);
+      this.#drawRow(element, index);
+      next = element;
     }
     if (end && end === this.#laid.length) this.onEnd();
   }
 
-  #row(index) {
-    const { row } = this.#laid[index];
-    const tips = (this.#tips.get(row.id) ?? []).slice(0, 2).map((name) => badge(name, "branch"));
-    const element = h(
-      "a.row",
-      { "data-kind": row.kind },
+  #drawRow(element, index) {
+    const { row, ...lanes } = this.#laid[index];
+    const tips = (this.#tips.get(row.id) ?? []).slice(0, 2);
+    const flags = [row.stale && count(row.stale, "stale read"), row.edited && "edited"].filter(Boolean);
+    redraw(element, [lanes, tips, this.#width], () => [
       lanePicture(this.#laid[index], this.#width),
       h(
         ".about",
-        h(".first", stepTitle(row), tips, row.stale > 0 && badge(count(row.stale, "stale read"), "waiting")),
+        h(".first", stepTitle(row), tips.map((tip) => badge(tip, "branch")), flags.map((flag) => badge(flag, "waiting"))),
         h(".second", h("span.note", row.note), h("span.revision", revision(row))),
       ),
-    );
+    ]);
     element.style.top = `${index * ROW_HEIGHT}px`;
-    return element;
+    element.ariaCurrent = String(row.id === this.#selected);
+    element.href = this.linkTo(row.id);
   }
 }
 

@@ -4,12 +4,12 @@ import { h } from "./dom.js";
 import { TABS } from "./step.js";
 
 const HELP = [
-  [["j", "k"], "Next and previous run, step or difference; so are ↓ and ↑"],
-  [["1", "2", "3"], "A step's changes, state and calls"],
-  [["s", "d", "c"], "Steps, from the newest; decisions; compare"],
+  [["j", "k"], "Next and previous run, step, match or difference; so are ↓ and ↑"],
+  [["1", "2", "3", "4", "5"], "A step's changes, state, calls, conversation and files"],
+  [["s", "d", "c", "w"], "Steps, following the newest; decisions; compare; why"],
   [["f", "g"], "Copy the fork command, or the git command"],
   [["u"], "Up to the runs"],
-  [["/"], "Filter the runs"],
+  [["/"], "Filter the runs, or search one"],
   [["t"], "Light or dark"],
   [["?"], "This help"],
 ];
@@ -22,7 +22,7 @@ export function helpDialog() {
 
 /** `page` gives the page that is shown; `more` holds further actions by their keys. */
 export function listenToKeys(page, more) {
-  const inRun = (changes) => () => page().run !== undefined && go({ run: page().run, ...changes });
+  const inRun = (view) => () => page().run !== undefined && go(page().placeOf(view));
   const copy = (selector) => () => document.querySelector(`.commands > ${selector} button`)?.click();
   const tab = (name) => () => page().run !== undefined && go({ ...here(), tab: name }, { quietly: true });
   const whileTyping = { ArrowDown: () => page().move(1), ArrowUp: () => page().move(-1), Enter: () => page().open?.() };
@@ -31,9 +31,10 @@ export function listenToKeys(page, more) {
     ...Object.fromEntries(Object.keys(TABS).map((name, index) => [index + 1, tab(name)])),
     j: whileTyping.ArrowDown,
     k: whileTyping.ArrowUp,
-    s: inRun({}),
-    d: inRun({ view: "decisions" }),
-    c: inRun({ view: "compare" }),
+    s: inRun(null),
+    d: inRun("decisions"),
+    c: inRun("compare"),
+    w: inRun("why"),
     f: copy(":first-child"),
     g: copy(":last-child"),
     u: () => go({}),

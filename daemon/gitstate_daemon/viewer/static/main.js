@@ -24,8 +24,9 @@ function topBar() {
     h("a.brand", { href: "#" }, logo, "gitstate"),
     source.isReport ? h("span.dim", `Report of ${moment(source.data.made)}`) : h("a.dim", { href: "#" }, "All runs"),
     h("span.spacer"),
-    !source.isReport && h("span.when-online", badge("live", "status.done")),
+    h("span.when-live", badge("live", "status.done")),
     h("span.when-offline", badge("disconnected", "status.failed")),
+    h("span.when-locked", badge("locked", "status.failed")),
     h("button.small", { onclick: switchTheme }, "Theme"),
     h("button.small", { onclick: () => help.showModal() }, "Keys"),
   );

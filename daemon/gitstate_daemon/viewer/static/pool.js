@@ -1,6 +1,7 @@
 // Reading a report's values. pool.py describes the entries, and outlines.py the outlines that are cut from them.
 
 const MEMBERS_BY_LEVEL = [50, 12];
+export const TURN_LEVELS = [30, 1000, 12, 200, 12, 12, 12];
 const [FIRST_CHARACTERS, MORE_CHARACTERS] = [1500, 30_000];
 
 export class Pool {
@@ -33,7 +34,7 @@ export class Pool {
 
   /** The member or item that a key names, or undefined. */
   child(value, key) {
-    if (this.type(value) === "object") return this.#members(value).get(key);
+    if (this.type(value) === "object") return this.members(value).get(key);
     if (this.type(value) !== "list" || !/^(0|[1-9]\d*)$/.test(key)) return undefined;
     return this.#nth(this.#entry(value)[1], Number(key));
   }
@@ -42,7 +43,7 @@ export class Pool {
     return path.reduce((found, key) => this.child(found, key), value);
   }
 
-  outline(value, start = 0, level = 0) {
+  outline(value, start = 0, levels = MEMBERS_BY_LEVEL) {
     const type = this.type(value);
     if (type !== "object" && type !== "list") {
       let end = start + (start ? MORE_CHARACTERS : FIRST_CHARACTERS);
@@ -50,13 +51,23 @@ export class Pool {
       if (text.codePointAt(end - 1) > 0xffff) end += 1;
       return { type, value, size, text: text.slice(start, end), next: end < size ? end : null };
     }
-    const members = type === "object" && this.#members(value);
+    const members = type === "object" && this.members(value);
     const size = members ? members.size : this.#length(this.#entry(value)[1]);
-    const end = Math.min(start + (MEMBERS_BY_LEVEL[level] ?? 0), size);
+    const end = Math.min(start + (levels[0] ?? 0), size);
     const keys = members ? this.#keys(value, members).slice(start, end) : [];
     for (let index = start; !members && index < end; index++) keys.push(String(index));
-    const member = (key) => [key, this.outline(members ? members.get(key) : this.child(value, key), 0, level + 1)];
+    const inner = (key) => (members ? members.get(key) : this.child(value, key));
+    const member = (key) => [key, this.outline(inner(key), 0, levels.slice(1))];
     return { type, value, size, members: keys.map(member), next: end < size ? end : null };
+  }
+
+  /** The values and ropes that a list, an object or a rope is made of. */
+  inner(value) {
+    return this.#strands(value) ?? (["list", "object"].includes(this.type(value)) ? [this.#entry(value)[1]] : []);
+  }
+
+  text(value) {
+    return value === undefined ? "" : this.#text(value)[0];
   }
 
   /** A scalar's spelling, read at least as far as `end`, and the length of all of it. */
@@ -73,7 +84,7 @@ export class Pool {
     return [text, entry[2]];
   }
 
-  #members(object) {
+  members(object) {
     const [row, members] = [this.#row(this.#entry(object)[1]), new Map()];
     for (let index = 0; index < row.length; index += 2) members.set(this.#entry(row[index]), row[index + 1]);
     return members;

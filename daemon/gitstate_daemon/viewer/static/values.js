@@ -30,8 +30,7 @@ function membersOf(place, outline, level) {
 }
 
 function moreButton(title, place, outline, render) {
-  const onclick = async (event) => {
-    event.stopPropagation();
+  const onclick = async () => {
     button.disabled = true;
     const shown = await source.more(place, outline, outline.next).then(render, (error) => [problem(error)]);
     button.replaceWith(...shown);
@@ -69,8 +68,8 @@ function branchOf(place, outline, parentType, level) {
 function leaf(place, outline, node) {
   const element = h(`span.value.${outline.type}`, outline.members ? sizeOf(outline) : scalarText(place, outline));
   if (place.part !== "state" || place.isOld) return element;
-  const toggle = () => {
-    if (String(getSelection())) return; // the click ended a selection of its text
+  const toggle = (event) => {
+    if (event.target.closest(".more") || String(getSelection())) return; // or the click ended a selection of its text
     const shown = element.closest(".node, .tree").querySelector(":scope > .author");
     if (shown) shown.remove();
     else (node?.firstChild ?? element).after(load(h(".author"), () => authorOf(place)));
@@ -79,7 +78,7 @@ function leaf(place, outline, node) {
   element.title = "Which step wrote this?";
   element.tabIndex = 0;
   element.addEventListener("click", toggle);
-  element.addEventListener("keydown", (event) => event.key === "Enter" && event.target === element && toggle());
+  element.addEventListener("keydown", (event) => event.key === "Enter" && event.target === element && toggle(event));
   return element;
 }
 
@@ -99,11 +98,11 @@ function scalarText(place, outline) {
 
 async function authorOf({ run, at, path }) {
   const found = await source.ask("author", { run, at, path });
-  const part = ({ step, added }) => h("li", stepLink(run, step), added && h("span.dim", ` added ${added}`));
+  const part = ([step, added]) => h("li", stepLink(run, step), added && h("span.dim", ` added ${added}`));
   return [
     h("p", pathName(pointer(path)), " was written by ", stepLink(run, found.step), found.rule && badge(found.rule)),
     found.reads.length > 0 && h("p.dim", "which had read ", found.reads.slice(0, 20).map(pathName)),
-    found.contributors.length > 0 && h("ul", found.contributors.slice(0, 50).map(part)),
+    found.contributors.length > 0 && h("ul", found.contributors.map(part)),
     found.earlier_contributors > 0 && h("p.dim", `and ${count(found.earlier_contributors, "earlier step")}`),
   ];
 }

@@ -7,6 +7,9 @@ const UNITS = [[86400, "d"], [3600, "h"], [60, "min"]];
 export const figure = (number) => number.toLocaleString("en");
 export const count = (number, noun) => `${figure(number)} ${noun}${number === 1 ? "" : "s"}`;
 export const moment = (time) => new Date(time * 1000).toLocaleString([], { dateStyle: "medium", timeStyle: "medium" });
+export const clock = (time) => new Date(time * 1000).toLocaleTimeString();
+/** A plus sign says that some calls have no price. */
+export const money = (cost, unpriced) => `$${cost.toFixed(cost < 0.1 ? 4 : 2)}${unpriced > 0 ? "+" : ""}`;
 export const duration = (seconds) => (seconds < 1 ? `${Math.round(seconds * 1000)} ms` : `${(+seconds).toFixed(1)} s`);
 
 export function age(time) {
@@ -18,7 +21,10 @@ export function age(time) {
 export const pointer = (keys) => keys.map((key) => key.replaceAll("~", "~0").replaceAll("/", "~1")).join("/");
 export const pathName = (path) => h("code.path", path || "the whole state");
 export const badge = (text, tone = "") => h(`span.badge.${tone}`, text);
-export const statusBadge = (status) => h(`span.badge.status.${status}`, status);
+
+export function statusBadge(status, isReady, branch) {
+  return h(`span.badge.status.${status}`, branch && `${branch}: `, isReady ? "ready" : status);
+}
 
 /** As the command line names it. A commit made with git is on no branch of its own. */
 export function revision(step) {

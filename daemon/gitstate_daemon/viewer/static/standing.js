@@ -1,0 +1,76 @@
+// Why a branch stands as it does, and the commands that let it go on.
+import { href } from "./address.js";
+import { copyable, placeholder, runCommand } from "./commands.js";
+import { h, inParts } from "./dom.js";
+import { badge, count, moment, pathName } from "./words.js";
+
+const EXPLAINERS = { failed: failureLines, waiting: waitingLines, cancelled: cancelledLines };
+
+export function standingNotice(summary, standing) {
+  const { branch, status } = standing;
+  if (!Object.hasOwn(EXPLAINERS, status)) return null;
+  const fork = branch !== "main" && h("a", { href: href({ run: summary.name, branch }) }, badge(branch, "branch"));
+  const [first, ...rest] = EXPLAINERS[status](summary, standing).flat(Infinity).filter(Boolean);
+  if (fork) first.prepend(fork, " ");
+  return h(`.why.${status}`, first, rest);
+}
+
+const onBranch = ({ branch }) => (branch === "main" ? [] : ["--branch", branch]);
+
+function resume(summary, standing) {
+  if (summary.kind !== "workflow") return null;
+  return copyable("resume", runCommand(summary, "resume", [placeholder("workflow.py")], onBranch(standing)));
+}
+
+function failureLines(summary, standing) {
+  const { error, traceback, conflicts = [], effects = [], in_flight } = standing;
+  const during = in_flight.length ? ` during ${[...new Set(in_flight.map(({ name }) => name))].join(", ")}` : "";
+  const unknown = `The outcome of ${count(effects.length, "effect")} is unknown: ${effects.join(", ")}.`;
+  return [
+    h("p", error ?? `Its runner was killed or crashed${during}, and recorded no error.`),
+    traceback && h("details.trace", h("summary", "Traceback"), h(".prose", traceback)),
+    conflictCards(summary.name, conflicts),
+    effects.length > 0 && [h("p", unknown), copyable("settle", runCommand(summary, "effects"))],
+    !error && resume(summary, standing),
+  ];
+}
+
+function waitingLines(summary, standing) {
+  const { waits, ready } = standing;
+  const question = (wait) => {
+    const { id, name, ask, answer, deadline } = wait;
+    const until = deadline && `${deadline * 1000 < Date.now() ? "ended" : "ends"} ${moment(deadline)}`;
+    if (wait.answered) return h("p", h("strong", name), ` was answered${answer ? ` (${answer})` : ""}; resume to go on.`);
+    if (!id && deadline) return h("p", `Asleep. The sleep ${until}.`);
+    const send = (value) => runCommand(summary, "send", [name, value], ["--to", id.slice(0, 10), ...onBranch(standing)]);
+    return [
+      h("p", "Waiting for ", h("strong", name), ask ? `: ${ask}` : ".", until && ` Its time ${until}.`),
+      summary.kind === "langgraph" ? null : id && copyable("answer", send(placeholder("true", "your answer, as JSON"))),
+    ];
+  };
+  return [
+    waits.length ? inParts(waits, question, 3) : h("p", "Its runner stopped between two steps; resume to go on."),
+    ready && resume(summary, standing),
+  ];
+}
+
+function cancelledLines(_summary, { by, reason }) {
+  return [h("p", `Cancelled${by && by !== "gitstate" ? ` by ${by}` : ""}${reason ? `: ${reason}` : "."}`)];
+}
+
+export function conflictCards(run, conflicts) {
+  const side = ([name, at, value]) =>
+    h(
+      ".version",
+      at ? h("a", { href: href({ run, at }) }, name) : h("span.dim", name),
+      value === null ? h("span.dim", "nothing") : h(".prose", value),
+    );
+  const card = ({ path, reason, base, sides, more_sides }) =>
+    h(
+      ".card.conflict",
+      h("header", pathName(path), h("span.dim", reason)),
+      [["before", null, base], ...sides].map(side),
+      more_sides > 0 && h("p.dim", `and ${more_sides} more`),
+    );
+  return inParts(conflicts, card, 5);
+}
