@@ -15,13 +15,13 @@ from typing import NamedTuple
 CONFIDENCE = 0.95
 
 # Rescue rates, with the belief in each before any probe. A rarer rescue than the last reads as none at all.
-_RATES = {0.97: 0.25, 0.85: 0.15, 0.7: 0.15, 0.5: 0.25, 0.35: 0.1, 0.2: 0.07, 0.1: 0.03}
+_RATES = {0.99: 0.35, 0.75: 0.27, 0.5: 0.29, 0.3: 0.07, 0.15: 0.02}
 _ALWAYS_FAILS = 0.2
 _UNREACHING = 0.01
 # By the number of passing runs: the belief that the step which departs from them is the culprit.
 _DEPARTING = (0.0, 0.3, 0.45, 0.55)
 _BEFORE_DEPARTING = 0.2
-_SURE_ENOUGH_TO_GO_AHEAD = 0.7
+_SURE_ENOUGH_TO_GO_AHEAD = 0.8
 
 
 class Start(NamedTuple):
@@ -123,7 +123,7 @@ class Search:
             masses.append(weight / whole * mass if its_passes == passes else 0.0)
             rates.append(passing / mass if mass else 0.0)
         odds = _ALWAYS_FAILS / (1 - _ALWAYS_FAILS)
-        never = 0.0 if passes else odds / 4 if self._has_passed else odds
+        never = 0.0 if passes else odds / 2 if self._has_passed else odds
         if not (total := sum(masses) + never):
             return None
         return Belief([mass / total for mass in masses], rates, never / total)

@@ -1,0 +1,1 @@
+"""Agents with a planted fault, for `benchmarks.why`."""
