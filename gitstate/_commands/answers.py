@@ -8,7 +8,7 @@ from dataclasses import replace
 from typing import Any, Literal, NamedTuple
 
 from gitstate._commands.consent import needs_consent
-from gitstate._commands.edits import check_edit
+from gitstate._commands.edits import edit_to_apply
 from gitstate._commands.mismatch import divergence, nearest, other_request, unrecorded_call
 from gitstate._commands.options import Options
 from gitstate._commands.records import Record
@@ -58,9 +58,7 @@ class Answers:
         self._excused: set[Record] = set()
         self.fork_point = fork_point
         self._around_fork_point = self._enclosing(fork_point)
-        self.unused_edit = options.edit if fork_point else None
-        if options.edit:
-            check_edit(options.edit, fork_point, records)
+        self.unused_edit = edit_to_apply(options.edit, fork_point, records) if options.edit else None
 
     def for_request(self, call: Call, key: str) -> Found:
         """For a request through the proxy."""

@@ -32,16 +32,17 @@ def ran():
 
 
 def test_a_bad_answer_is_found_and_no_tool_runs(store, model):
-    model.script(Answer(tool_calls=[("lookup", {"item": "tea"})]), "I give up.")
+    model.script(Answer(tool_calls=[("lookup", {"item": "tea"})]), Answer(tool_calls=[("send", {"to": "bob"})]))
     run = record(store)
-    found = cli(store, "why", "r", *CHECK, "--json", "--", *AGENT, status=1).json
+    check = ["--check-command", "! grep -q bob"]
+    found = cli(store, "why", "r", *check, "--json", "--", *AGENT, status=1).json
     assert (found["verdict"], found["snapshot"]) == ("undecided", None)
     assert "--run-tools send" in found["reason"]
 
-    shown = cli(store, "why", "r", *CHECK, "--stub-tool", 'send="sent"', "--", *AGENT)
+    shown = cli(store, "why", "r", *check, "--stub-tool", 'send="sent"', "--", *AGENT)
     assert "r was lost at model#2" in shown.out
-    assert '  recorded  I give up.\n  rescuing  → send(to="ann")\n' in shown.out
-    assert (ran(), list(run.branches())) == (["lookup"], ["main", "rescued"])
+    assert '  recorded  → send(to="bob")\n  rescuing  → send(to="ann")\n' in shown.out
+    assert (ran(), list(run.branches())) == (["lookup", "send"], ["main", "rescued"])
     cli(store, "replay", "r", "--branch", "rescued", "--", *AGENT)
 
 

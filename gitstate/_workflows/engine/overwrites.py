@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import threading
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable
+from typing import Any
 
 from gitstate._format.draft import Draft
 from gitstate._values.paths import MISSING, Path, PathLike, describe_path, is_within, overlap, parse_path
 from gitstate._values.records import StepRecord
 from gitstate._values.tagged import fingerprint
-from gitstate._workflows.context import Edit
 
 
 class SetValues:
@@ -23,23 +23,25 @@ class SetValues:
         with self._lock:
             self._unread = [unread for unread in self._unread if not overlap(path, unread)]
 
-    def notices(self, step: StepRecord, edits: Sequence[Edit], before: Callable[[], Draft], after: Draft) -> list[str]:
+    def notices(self, step: StepRecord, before: Callable[[], Draft], after: Draft) -> list[str]:
         """For a step that has just run. One that reads a value and then replaces it has made use of it."""
         if not self._unread:
             return []
         reads = list(map(parse_path, step.reads))
-        replaced = [path for verb, path, _ in edits if verb != "extend"]
+        replaced = list(map(parse_path, step.writes))
         with self._lock:
             met = [path for path in self._unread if any(is_within(path, other) for other in replaced)]
-            self._unread = [p for p in self._unread if p not in met and not any(overlap(p, read) for read in reads)]
-        lost = [path for path in met if not any(is_within(read, path) for read in reads)]
-        lost = [path for path in lost if _content(before(), path) != _content(after, path)]
+            lost = [path for path in met if not any(is_within(read, path) for read in reads)]
+            lost = [path for path in lost if not _survives(before().get(path), after.get(path))]
+            self._unread = [p for p in self._unread if p not in lost and not any(overlap(p, read) for read in reads)]
         kinds = {call["kind"] for call in step.calls}
-        instead = " with --answer" if "model" in kinds else " with --result" if kinds else ""
-        fix = f"Fork at the step after it{f', or replace its call{instead}' if instead else ''}."
+        option = "--answer" if "model" in kinds else "--result"
+        fix = f"Fork at the step after it, or replace its call with {option}." if kinds else "Fork at the step after it."
         return [f"Step {step.name!r} overwrote {describe_path(path)}, which this fork had set. {fix}" for path in lost]
 
 
-def _content(draft: Draft, path: Path) -> str | None:
-    value = draft.get(path)
-    return None if value is MISSING else fingerprint(value)
+def _survives(given: Any, now: Any) -> bool:
+    """A list that was added to still holds what it was given."""
+    if given is MISSING or now is MISSING:
+        return given is now
+    return fingerprint(given) == fingerprint(now[: len(given)] if type(given) is type(now) is list else now)

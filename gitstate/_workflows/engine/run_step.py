@@ -119,7 +119,7 @@ def _run_live(cursor: BranchCursor, step: Step[...], bound: Bound, record: StepR
     if result.error is None:
         try:
             record = replace(record, writes=finish_draft(result.draft, record.name))
-            notices = cursor.driver.set_values.notices(record, result.edits, cursor.draft, result.draft)
+            notices = cursor.driver.set_values.notices(record, cursor.draft, result.draft)
             cursor.notify("finished", record, _commit(cursor, result.draft, record).id.hex())
             for notice in (*notices, *_unused_edit(cursor, record), *stale_notices(record)):
                 warn(notice)

@@ -7,13 +7,12 @@ from collections import Counter, defaultdict
 from collections.abc import Iterable
 
 from gitstate._errors import CallNotFound
+from gitstate._recording.edits import BUILT_IN_TOOLS
 from gitstate._store.call_entries import load_call
 from gitstate._store.call_log import CallLog
 from gitstate._values.positions import lane_of
 from gitstate._values.records import CallSummary, StepRecord
 from gitstate._values.tagged import fingerprint
-
-_BUILT_IN = ("now", "random", "uuid")
 
 
 class StaleResults:
@@ -76,4 +75,4 @@ def stale_notices(step: StepRecord) -> list[str]:
 
 
 def _is_tool(call: CallSummary) -> bool:
-    return call["kind"] == "tool" and call["name"] not in _BUILT_IN
+    return call["kind"] == "tool" and call["name"] not in BUILT_IN_TOOLS and not call.get("edit")
