@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-BENCHMARKS := store growth commands files many_runs worker workflows edits determinism daemon langgraph_saver viewer
+BENCHMARKS := store growth commands files many_runs worker workflows edits determinism why daemon langgraph_saver viewer
 LOWEST_TESTS := tests/store/test_commits.py tests/store/test_schemas.py tests/cli/test_running.py \
 	tests/daemon/test_contract.py tests/daemon/test_watch.py tests/models/test_llm.py tests/release/test_version_1.py
 

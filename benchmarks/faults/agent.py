@@ -16,7 +16,9 @@ def post(url, body):
     data = json.dumps(body).encode()
     head = f"POST /{path} HTTP/1.1\r\nhost: {address}\r\ncontent-type: application/json\r\nconnection: close\r\n"
     with socket.create_connection((host, int(port))) as connection, connection.makefile("rb") as reply:
-        connection.sendall(f"{head}authorization: Bearer made-up\r\ncontent-length: {len(data)}\r\n\r\n".encode() + data)
+        connection.sendall(
+            f"{head}authorization: Bearer made-up\r\ncontent-length: {len(data)}\r\n\r\n".encode() + data
+        )
         text = reply.read().partition(b"\r\n\r\n")[2].decode()
     return json.JSONDecoder().raw_decode(text, text.index("{"))[0]
 

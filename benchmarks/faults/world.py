@@ -17,7 +17,24 @@ from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 from typing import Any
 
 SPOILT = "spoilt"
-_WORDS = "plain brief careful useful steady honest modest tidy quick solid sound fair clear calm apt neat".split()
+_WORDS = [
+    "plain",
+    "brief",
+    "careful",
+    "useful",
+    "steady",
+    "honest",
+    "modest",
+    "tidy",
+    "quick",
+    "solid",
+    "sound",
+    "fair",
+    "clear",
+    "calm",
+    "apt",
+    "neat",
+]
 
 
 @dataclass

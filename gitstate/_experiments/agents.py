@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from typing import Literal, NamedTuple, Protocol
 
@@ -44,6 +45,9 @@ class Ending:
 
 class Subject(Protocol):
     """An agent, with one recording of it."""
+
+    turn: AbstractContextManager[object]
+    """Held for a trial and its check, where trials would otherwise disturb each other."""
 
     def can_differ(self, step: Step) -> bool:
         """Whether a fresh trial may get another answer or result at this step."""

@@ -16,8 +16,8 @@ from typing import Any, NamedTuple, Protocol
 
 from gitstate._errors import InvalidArgument, ModelError, PathNotFound
 from gitstate._experiments.budget import Budget
+from gitstate._experiments.copies import folder_of_run
 from gitstate._files.checkout import scratch_copy
-from gitstate._files.place import read_binding
 from gitstate._recording.chat.client import ask
 from gitstate._recording.http.background import wait
 from gitstate._recording.recorder import CallPolicy, Recorder
@@ -163,12 +163,6 @@ class _Program:
             raise InvalidArgument(f"Cannot run the check {shown}: {said}", "It must exit with 0 for a run that passes.")
         self._patience = self._patience or max(_LEAST_PATIENCE, 10 * (time.monotonic() - began))
         return Judgement(status == 0, f"The check exited with {status}. {said}".strip() if status else "")
-
-
-def folder_of_run(run: Run) -> str | None:
-    """The user's folder, in which the run was recorded on this machine."""
-    binding = read_binding(history_of(run))
-    return binding.folder if binding else None
 
 
 class _Judge:

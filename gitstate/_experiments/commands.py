@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import shlex
+import threading
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 
 from gitstate._analysis.steps import Step
 from gitstate._commands import running
@@ -12,7 +14,7 @@ from gitstate._commands.options import Options, Outcome
 from gitstate._commands.records import is_command, read_recording
 from gitstate._errors import ReplayDivergence
 from gitstate._experiments.agents import AUTHOR, Ending, Fork
-from gitstate._store.interface import commit_of
+from gitstate._store.interface import commit_of, history_of
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
@@ -24,6 +26,7 @@ class CommandAgent:
     options: Options
     store: Store | None = None
     """Whose masks apply. By default, that of the run."""
+    folder_lock: threading.Lock = field(default_factory=threading.Lock)
 
     def start(self, store: Store, name: str, first: Run | None) -> Ending:
         options = replace(self.options, fresh=True, quiet=True, in_scratch=True)
@@ -43,6 +46,11 @@ class _Subject:
         self._store = agent.store or Store(head.run.path.parent)
         self._steps = [step for step in steps if step.record.position]
         self._options = replace(agent.options, quiet=True, agent=AUTHOR)
+        # Without recorded files there is no scratch copy, and tools that really run all work in the user's folder.
+        shares_folder = agent.options.run_tools and history_of(head).files_id(commit_of(head)) is None
+        self.turn: contextlib.AbstractContextManager[object] = (
+            agent.folder_lock if shares_folder else contextlib.nullcontext()
+        )
         self._encloses = {step.record.meta["encloses"]: step for step in steps if "encloses" in step.record.meta}
 
     def can_differ(self, step: Step) -> bool:

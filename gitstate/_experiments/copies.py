@@ -7,6 +7,7 @@ import os
 from collections.abc import Iterator
 from typing import Any, Self
 
+from gitstate._files.place import read_binding
 from gitstate._files.workdir import LENDER_LINK
 from gitstate._format.entries import CALL
 from gitstate._sharing.install import admit
@@ -67,3 +68,9 @@ class RunCopy:
 
     def __exit__(self, *exception: object) -> None:
         self.close()
+
+
+def folder_of_run(run: Run) -> str | None:
+    """The user's folder, in which the run was recorded on this machine."""
+    binding = read_binding(history_of(run))
+    return binding.folder if binding else None

@@ -74,7 +74,7 @@ class Trials:
         return Judgement(True) if self._standing.status in ("done", "waiting") else Judgement(False, why, ())
 
     def run_from(self, at: Snapshot | None, calls: Calls) -> Tried:
-        with contextlib.ExitStack() as unless_returned:
+        with self.subject.turn, contextlib.ExitStack() as unless_returned:
             copy = unless_returned.enter_context(RunCopy(self.run))
             tried = self._judged(copy, self.subject.fork(Fork(copy.run, self.branch, at, calls, self._budget.take)))
             unless_returned.pop_all()

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import os
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, field
@@ -20,7 +21,7 @@ from gitstate._errors import (
 )
 from gitstate._experiments.agents import AUTHOR, Ending, Fork
 from gitstate._experiments.budget import BudgetSpent
-from gitstate._files.place import read_binding
+from gitstate._experiments.copies import folder_of_run
 from gitstate._store.interface import call_log_of, commit_of, history_of
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
@@ -77,8 +78,8 @@ class _Subject:
     def __init__(self, agent: WorkflowAgent, head: Snapshot, steps: Sequence[Step]) -> None:
         self._agent, self._head, self._steps = agent, head, steps
         self._recording = Recording(call_log_of(head.run), [step.record for step in steps], agent.stubs)
-        binding = read_binding(history_of(head))
-        self._files = FileOptions(folder=agent.files or (binding and binding.folder), keep=agent.keep, in_scratch=True)
+        self.turn: contextlib.AbstractContextManager[object] = contextlib.nullcontext()
+        self._files = FileOptions(folder=agent.files or folder_of_run(head.run), keep=agent.keep, in_scratch=True)
 
     def can_differ(self, step: Step) -> bool:
         return any(not (call.get("effect") or call["name"] in self._agent.stubs) for call in step.record.calls)
@@ -107,7 +108,8 @@ class _Subject:
             is_exact=fork.calls == "exact",
             executor=agent.executor,
         )
-        options = Options(deps=agent.deps, on_event=listen, model=agent.model, files=self._files, trial=trial)
+        model = None if trial.is_exact else agent.model
+        options = Options(deps=agent.deps, on_event=listen, model=model, files=self._files, trial=trial)
         place = FromTheTop(self._head.branch) if fork.at is None else fork.at.id
         try:
             fork_run(agent.workflow, fork.copy, place, fork.branch, options, fresh=fork.calls == "fresh", agent=AUTHOR)

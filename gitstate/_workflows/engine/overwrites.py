@@ -36,7 +36,9 @@ class SetValues:
             self._unread = [p for p in self._unread if p not in lost and not any(overlap(p, read) for read in reads)]
         kinds = {call["kind"] for call in step.calls}
         option = "--answer" if "model" in kinds else "--result"
-        fix = f"Fork at the step after it, or replace its call with {option}." if kinds else "Fork at the step after it."
+        fix = (
+            f"Fork at the step after it, or replace its call with {option}." if kinds else "Fork at the step after it."
+        )
         return [f"Step {step.name!r} overwrote {describe_path(path)}, which this fork had set. {fix}" for path in lost]
 
 
