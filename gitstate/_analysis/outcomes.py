@@ -108,8 +108,8 @@ def _score(groups: list[Counter[Hashable]]) -> float:
     return apart * min(1, 3 * agreed) if apart > 1 - agreed else 0
 
 
-def first_departure(failed: Snapshot, passing: Sequence[Snapshot]) -> Step | None:
-    """The first step of `failed` that differs in substance from what all of `passing` agree on; None if none does.
+def departures(failed: Snapshot, passing: Sequence[Snapshot]) -> Iterator[Step]:
+    """The steps of `failed` that differ in substance from what all of `passing` agree on, oldest first.
 
     A step that none of them has departs, and so does the step before one that all of them have and `failed` lacks.
     """
@@ -124,10 +124,7 @@ def first_departure(failed: Snapshot, passing: Sequence[Snapshot]) -> Step | Non
         cut_short.update(own for (own, _), (following, _) in itertools.pairwise(rows) if own and not following)
     for step in steps[1:] if passing else ():
         own_facts, others = facts(step), [facts(other) for other in partners[step]]
-        for name in {*own_facts, *others[0]}:
-            agreed = {_key(each.get(name, MISSING)) for each in others}
-            if len(agreed) == 1 and _key(own_facts.get(name, MISSING)) not in agreed:
-                return step
-        if cut_short[step] == len(passing):
-            return step
-    return None
+        agreed = {name: {_key(each.get(name, MISSING)) for each in others} for name in {*own_facts, *others[0]}}
+        differs = (len(keys) == 1 and _key(own_facts.get(name, MISSING)) not in keys for name, keys in agreed.items())
+        if any(differs) or cut_short[step] == len(passing):
+            yield step

@@ -18,8 +18,9 @@ CONFIDENCE = 0.95
 _RATES = {0.99: 0.35, 0.75: 0.27, 0.5: 0.29, 0.3: 0.07, 0.15: 0.02}
 _ALWAYS_FAILS = 0.2
 _UNREACHING = 0.01
-# By the number of passing runs: the belief that the step which departs from them is the culprit.
-_DEPARTING = (0.0, 0.3, 0.45, 0.55)
+# By the number of passing runs: the belief that a step which departs from them is the culprit.
+_DEPARTING = (0.0, 0.25, 0.4, 0.55)
+_JUST_AFTER = 0.1
 _BEFORE_DEPARTING = 0.2
 _SURE_ENOUGH_TO_GO_AHEAD = 0.8
 
@@ -56,24 +57,23 @@ class Search:
         self._has_passed = False
         self.outcomes: list[tuple[int, bool]] = []
 
-    def expect(self, reaching: Collection[int], departing: int | None, passing_runs: int) -> None:
-        """Set the prior. `departing` is the first suspect that did otherwise than all of the passing runs."""
-        base = [1.0 if suspect in reaching else _UNREACHING for suspect in range(self._suspects)]
+    def expect(self, reaching: Collection[int], departing: Collection[int], passing_runs: int) -> None:
+        """Set the prior. `departing` are the suspects that did otherwise than all of the passing runs."""
+        self._weights = base = [1.0 if suspect in reaching else _UNREACHING for suspect in range(self._suspects)]
         self._has_passed = passing_runs > 0
-        if departing is None or not passing_runs:
-            self._weights = base
+        if not (departing and passing_runs):
             return
-        # A fault may show only in a later step, so the steps before the departure gain too.
-        on_it, earlier, whole = (
-            _DEPARTING[min(passing_runs, len(_DEPARTING) - 1)],
-            sum(base[: departing + 1]),
-            sum(base),
-        )
-        self._weights = [
-            weight * ((1 - on_it - _BEFORE_DEPARTING) / whole + _BEFORE_DEPARTING / earlier * (suspect <= departing))
-            for suspect, weight in enumerate(base)
-        ]
-        self._weights[departing] += on_it * base[departing]
+        # A harmless value may depart by chance, so every step that begins a stretch of departures gets its share.
+        first = [suspect for suspect in departing if suspect - 1 not in departing]
+        second = [suspect for suspect in departing if suspect - 1 in first]
+        on_them = _DEPARTING[min(passing_runs, len(_DEPARTING) - 1)]
+        # A fault may show only in a later step, so the steps before a departure gain too.
+        last, whole = max(first), sum(base)
+        anywhere, earlier = (1 - on_them - _BEFORE_DEPARTING) / whole, _BEFORE_DEPARTING / sum(base[: last + 1])
+        self._weights = [weight * (anywhere + earlier * (suspect <= last)) for suspect, weight in enumerate(base)]
+        for suspects, share in ((first, 1 - _JUST_AFTER), (second, _JUST_AFTER)):
+            for suspect in suspects:
+                self._weights[suspect] += on_them * share * base[suspect] / len(first)
 
     def belief(self) -> Belief | None:
         """None if the passes contradict each other: no one suspect was fresh in them all."""

@@ -6,11 +6,12 @@ import bisect
 import itertools
 from collections.abc import Callable, Sequence
 
-from gitstate._analysis.outcomes import first_departure
+from gitstate._analysis.outcomes import departures
 from gitstate._analysis.reach import reaching
 from gitstate._analysis.steps import Step
 from gitstate._analysis.timeline import labels, paired, steps_of
 from gitstate._experiments.search import Search, Start
+from gitstate._experiments.wording import sources_of_new_words, words_of
 from gitstate._store.interface import commit_of, history_of
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import Path
@@ -41,6 +42,7 @@ class Suspects:
         starts = [Start(own, _PROBE_COST + sum(costs[s.stop] - costs[s.start] for s in own)) for own in spans]
         self.search = Search(starts, len(self.suspects))
         self._passing: list[Snapshot] = []
+        self._words, self._known_words = list(map(words_of, self.suspects)), words_of(steps[0])
         # Reads and writes of files are not traced.
         self._reads = reads if history_of(head).files_id(commit_of(head)) is None and () not in reads else None
         self._reaching = set(steps if self._reads is None else reaching(steps, self._reads))
@@ -53,22 +55,24 @@ class Suspects:
     def learn(self, *passing: Snapshot) -> None:
         """A step may fail a run by what it did not write, which shows only in a run that passed."""
         self._passing = [*self._passing, *passing][-_MOST_PASSING_RUNS:]
-        for other in passing if self._reads is not None and not self._reaching.issuperset(self.suspects) else ():
+        for other in passing:
             theirs = steps_of(other, like=self._steps)
-            bearing = set(reaching(theirs, self._reads or ()))
-            self._reaching.update(own for own, same in paired(self._steps, theirs) if own and same in bearing)
+            self._known_words.update(*map(words_of, theirs))
+            if self._reads is not None and not self._reaching.issuperset(self.suspects):
+                bearing = set(reaching(theirs, self._reads))
+                self._reaching.update(own for own, same in paired(self._steps, theirs) if own and same in bearing)
         self._expect()
 
     def _expect(self) -> None:
         reach = {number for number, step in enumerate(self.suspects) if step in self._reaching}
-        departure = first_departure(self._head, self._passing) if self._passing else None
-        self.search.expect(reach, self._last_suspect_up_to(departure) if departure else None, len(self._passing))
+        departing = set(map(self._last_suspect_up_to, departures(self._head, self._passing) if self._passing else ()))
+        departing |= sources_of_new_words(self._words, self._known_words) if self._passing else set()
+        self.search.expect(reach, departing - {-1}, len(self._passing))
 
-    def _last_suspect_up_to(self, step: Step) -> int | None:
-        """A step with no call of its own shows what an earlier call did."""
+    def _last_suspect_up_to(self, step: Step) -> int:
+        """A step with no call of its own shows what an earlier call did. -1 if there is none."""
         place = (*_place(step), 1 << 62) if step.is_merge else _place(step)
-        found = bisect.bisect_right(self._places, place) - 1
-        return found if found >= 0 else None
+        return bisect.bisect_right(self._places, place) - 1
 
     def _fresh_from(self, place: Place) -> list[range]:
         """The rest of its own branch, and all that follows each fan-out around it. Sibling branches are kept."""

@@ -7,7 +7,7 @@ import uuid
 import pytest
 
 import gitstate
-from gitstate._analysis.outcomes import first_departure
+from gitstate._analysis.outcomes import departures
 from gitstate._analysis.reach import reaching
 from gitstate._analysis.timeline import steps_of
 from support.cli import cli
@@ -88,8 +88,8 @@ def test_drift_suspects_the_bad_answer_in_new_and_in_stored_runs(store, model, d
     assert "wrote outputs/label" in cli(store, "drift", *report.runs, "--outcome", "outputs/action", status=1).out
     assert "only read" in cli(store, "drift", *report.runs, "-n", "3", status=2).err
     heads = [run.head() for run in runs]
-    assert first_departure(heads[2], heads[:2]).record.name == "classify"
-    assert first_departure(heads[3], heads[:2]) is None
+    assert next(departures(heads[2], heads[:2])).record.name == "classify"
+    assert list(departures(heads[3], heads[:2])) == []
     assert len(model.requests) == asked
 
 

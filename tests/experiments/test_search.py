@@ -6,6 +6,7 @@ from statistics import mean
 import pytest
 
 from gitstate._experiments.search import Search, Start
+from gitstate._experiments.wording import sources_of_new_words
 
 STEPS = 12
 
@@ -28,7 +29,7 @@ def test_the_stated_confidence_is_honest_and_the_cost_is_bounded():
     assert mean(calls for *_, calls in results) <= 72
 
 
-@pytest.mark.parametrize("departing", [None, 0, 5, 11])
+@pytest.mark.parametrize("departing", [(), (0,), (5, 6), (3, 11)])
 def test_no_hint_names_a_step_from_which_nothing_passed(departing):
     search = Search([Start([range(step, STEPS)], STEPS - step) for step in range(STEPS)], STEPS)
     search.expect({5}, departing, 3)
@@ -36,3 +37,19 @@ def test_no_hint_names_a_step_from_which_nothing_passed(departing):
         search.outcomes += [(start, False) for start in starts]
     assert search.culprit() is None
     assert search.belief().always_fails >= 0.95
+
+
+def test_a_later_departure_must_be_ruled_out_before_an_earlier_one_is_named():
+    def confidence(departing):
+        search = Search([Start([range(step, STEPS)], STEPS - step) for step in range(STEPS)], STEPS)
+        search.expect(range(STEPS), departing, 3)
+        search.outcomes += [(2, True), (3, False)]
+        return search.belief().chances[2]
+
+    assert confidence({2, 6, 7, 8}) < confidence({2}) - 0.1
+
+
+def test_a_new_word_points_at_its_step_unless_every_step_brings_one():
+    known = {"the", "order"}
+    assert sources_of_new_words([{"the", "a1"}, {"order", "5372"}, {"5372", "b2"}, {"5372"}], known) == {1}
+    assert sources_of_new_words([{f"w{earlier}" for earlier in range(step + 1)} for step in range(8)], known) == set()
