@@ -130,7 +130,7 @@ def bare_chat(url: str, turns: int, earlier: Sequence[Any] = ()) -> None:
             messages.append(answer.json()["choices"][0]["message"])
 
 
-def time_conversation(root: Path, name: str, first: int, last: int) -> list[float]:
+def time_conversation(root: Path, name: str, first: int, last: int) -> dict[str, float]:
     """The bare loop, the recording and its replay, with whichever gitstate this process has imported."""
     earlier = [one for n in range(first) for one in (QUESTION, {**ANSWER, "content": f"{n}. {ANSWER['content']}"})]
 
@@ -142,39 +142,53 @@ def time_conversation(root: Path, name: str, first: int, last: int) -> list[floa
         with gitstate.Store(root) as store:
             chat.replay(store, name)
 
+    def measure(what: str, work: Callable[[], object]) -> None:
+        began = time.process_time()
+        times[what] = timed(work, time.perf_counter)
+        times[f"{what} CPU"] = (time.process_time() - began) * 1000
+
+    times: dict[str, float] = {}
     with mock_model() as model:
         model.respond, model.requests = answer_at_once, collections.deque(maxlen=1)
         start(f"warm-{name}", 1)
         bare_chat(model.url, 1)
-        works = (lambda: bare_chat(model.url, last - first, earlier), lambda: start(name, last - first), replay)
-        return [timed(work, time.perf_counter) for work in works]
+        measure("bare", lambda: bare_chat(model.url, last - first, earlier))
+        measure("record", lambda: start(name, last - first))
+        measure("replay", replay)
+    return times
 
 
 _CONVERSATION = """
-import pathlib, sys
+import json, pathlib, sys
 sys.path.append(sys.argv[1])
 from benchmarks.workflows import time_conversation
-print(*time_conversation(pathlib.Path(), sys.argv[2], *map(int, sys.argv[3:])))
+print(json.dumps(time_conversation(pathlib.Path(), sys.argv[2], *map(int, sys.argv[3:]))))
 """
 
 
 def conversation(root: Path, first: int = 0, last: int = 300, *, with_last_release: bool = True) -> Iterator[Row]:
     release = last_release.environment(root / "release")
 
-    def once(name: str) -> list[float]:
-        times = time_conversation(root, name, first, last)
-        if with_last_release:
-            arguments = map(str, (Path(__file__).parent.parent, f"former-{name}", first, last))
-            said = subprocess.check_output([sys.executable, "-c", _CONVERSATION, *arguments], env=release, cwd=root)
-            times += map(float, said.split()[1:])
-        return times
+    def former(name: str) -> dict[str, float]:
+        arguments = map(str, (Path(__file__).parent.parent, f"former-{name}", first, last))
+        said = subprocess.check_output([sys.executable, "-c", _CONVERSATION, *arguments], env=release, cwd=root)
+        return {f"former {measure}": ms for measure, ms in json.loads(said).items()}
 
-    bare, *times = map(min, zip(*(once(f"chat-{last}-{round}") for round in range(3)), strict=True))
-    for index, verb in enumerate(("record", "replay")):
+    names = (f"chat-{last}-{round}" for round in range(3))
+    rounds = [
+        time_conversation(root, name, first, last) | (former(name) if with_last_release else {}) for name in names
+    ]
+    ms = {measure: min(times[measure] for times in rounds) for measure in rounds[0]}
+    for verb in ("record", "replay"):
         title = f"{verb} turns {first + 1:,} to {last:,}, each sending the whole conversation"
-        yield Row(f"{title} (peer: a bare httpx loop)", times[index], bare, "ms", at_most=3)
+        yield Row(f"{title} (peer: a bare httpx loop)", ms[verb], ms["bare"], "ms", at_most=3)
+        if verb == "record":
+            yield Row("the same, in CPU time", ms["record CPU"], ms["bare CPU"], "ms")
         if with_last_release:
-            yield Row("the same (peer: the last release)", times[index], times[index + 2], "ms", speedup=True)
+            cpu = f"{verb} CPU"
+            yield Row(
+                "the same, in CPU time (peer: the last release)", ms[cpu], ms[f"former {cpu}"], "ms", speedup=True
+            )
 
 
 def long_conversation(root: Path) -> Iterator[Row]:
