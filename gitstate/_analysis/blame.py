@@ -19,7 +19,9 @@ from gitstate._store.history import nearest
 from gitstate._store.interface import commit_of, names_file
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
+from gitstate._store.thread_messages import placed_messages
 from gitstate._values.decisions import DECISIONS
+from gitstate._values.delta_messages import earlier_form
 from gitstate._values.paths import MISSING, Path, PathLike, brief, format_path, parse_path
 from gitstate._values.plain import to_plain
 from gitstate._values.tagged import fingerprint
@@ -46,8 +48,10 @@ def blame_at(snapshot: Snapshot, path: str) -> Blame:
     """The client registers its own snapshots here."""
     if names_file(snapshot, parse_path(path)) and (of_file := blame_file(snapshot, parse_path(path))):
         return of_file
-    step, written_at, merges = _last_writer(Source(snapshot), commit_of(snapshot), parse_path(path))
+    source, commit, keys = Source(snapshot), commit_of(snapshot), parse_path(path)
     value = snapshot.get(path, MISSING)
+    of_message = _message_writer(source, commit, keys) if value is not MISSING else None
+    step, written_at, merges = of_message or _last_writer(source, commit, keys)
     if value is MISSING and not step.commit.parents:
         snapshot.get(path)  # it never existed: raises PathNotFound, with the nearest keys
     combined = Contributors(step.source).of(step, written_at) if len(step.commit.parents) > 1 else None
@@ -108,6 +112,25 @@ def _decided(step: Step) -> list[dict[str, Any]]:
         known = set(map(fingerprint, tree.load(old))) if tree.is_list(old) else set()
         items = [entry for entry in tree.load(new) if fingerprint(entry) not in known]
     return [entry for item in items if _is_decision(entry := to_plain(tree.load(item)))]
+
+
+def _message_writer(run: Source, commit: Commit, path: Path) -> tuple[Step, Path, list[StepRef]] | None:
+    """As `_last_writer`, for a message of a DeltaChannel. It is followed through the channel's snapshots by its id."""
+    tree, channel, within = run.tree, path[:1], path[2:]
+    messages = placed_messages(tree, run.state(commit.id), path) if len(path) > 1 else None
+    if not messages:
+        return None
+    placed, merges = messages[int(path[1])], list[StepRef]()
+    while True:
+        step, _, passed = _last_writer(run, commit, (*channel, *placed.path))
+        merges += passed
+        before = placed_messages(tree, step.before, channel) or []
+        earlier = earlier_form(placed, messages, before)
+        # A snapshot holds a message that was written as a dict or a pair with all its fields filled in.
+        part = within if earlier and "$model" in earlier.message else ("content",)
+        if earlier is None or tree.at(earlier.message, part) != tree.at(placed.message, part):
+            return step, path, merges
+        commit, placed, messages = run.commit(step.commit.parents[0]), earlier, before
 
 
 def _last_writer(run: Source, commit: Commit, path: Path) -> tuple[Step, Path, list[StepRef]]:

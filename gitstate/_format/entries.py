@@ -17,7 +17,7 @@ class EntryKind(NamedTuple):
     """The format version that a reader needs, where skipping such an entry would mislead it."""
 
 
-CALL = EntryKind("call", erasable=True, ids=("key", "salt", "instead_of", "others"))
+CALL = EntryKind("call", erasable=True, ids=("key", "of", "salt", "instead_of", "others"))
 EFFECT = EntryKind("effect", erasable=True, ids=("key", "position", "instead_of"))
 TRACEBACK = EntryKind("traceback", erasable=True)
 CAUGHT = EntryKind("caught", erasable=False)
@@ -25,6 +25,7 @@ STATUS = EntryKind("status", erasable=True, ids=("head", "waits", "traceback"))
 ANSWER = EntryKind("answer", erasable=False, ids=("to", "behind"), slot=("inbox", "branch", "name"))
 BRANCH = EntryKind("branch", erasable=False, ids=("base",))
 WRITES = EntryKind("writes", erasable=False, ids=("task",))
+TASK = EntryKind("task", erasable=False, ids=("task", "ns", "within"))
 JOIN = EntryKind("join", erasable=True)
 COMMAND = EntryKind("command", erasable=True)
 INPUT = EntryKind("input", erasable=True)

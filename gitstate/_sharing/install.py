@@ -32,14 +32,15 @@ def admit(store: Store, name: str, workspace: Workspace, heads: Heads) -> Transf
         return _update(store.open(name), workspace, heads)
     check_history(workspace, name, heads, {})
     try:
-        return Transfer(run=install(store, name, workspace, heads), created=True, moved=hashes(heads))
+        run = install(store, name, workspace, heads, is_received=True)
+        return Transfer(run=run, created=True, moved=hashes(heads))
     except RunExists:
         if name not in store:
             raise
         return _update(store.open(name), workspace, heads)
 
 
-def install(store: Store, name: str, workspace: Workspace, heads: Heads) -> Run:
+def install(store: Store, name: str, workspace: Workspace, heads: Heads, *, is_received: bool = False) -> Run:
     """Only what the heads reach is copied: no stray object, and no file of the sender's."""
     prepare_store(store)
     with layout.staging(str(store.path)) as staged:
@@ -48,6 +49,8 @@ def install(store: Store, name: str, workspace: Workspace, heads: Heads) -> Run:
         for path, data in {OWNER: OWNER_TEXT, **files_for_run(store, name)}.items():
             os.makedirs(os.path.dirname(f"{staged}/{path}"), exist_ok=True)
             disk.write(f"{staged}/{path}", data, mode=0o777 if path.startswith("hooks/") else 0o666)
+        if is_received:
+            disk.write(f"{staged}/{layout.RECEIVED}", b"")
         disk.stamp(f"{staged}/{OWNER}")
         layout.install(staged, str(folder_of(store, name)))
     return store.open(name)
@@ -75,6 +78,7 @@ def _update(run: Run, workspace: Workspace, heads: Heads) -> Transfer:
             raise RunBusy(f"Run {run.name!r} lost a branch or its calls during the transfer.", "Try again.")
         plan = Plan(theirs, now, heads)
         statuses = plan.statuses(ours, theirs)
+        disk.write(f"{run.path}/{layout.RECEIVED}", b"")
         _move_packs(packed, Packs(str(run.path)))
         plan.apply(ours, statuses)
         moved = {branch: id for branch, id in heads_of(ours).items() if now.get(branch) != id}

@@ -17,6 +17,8 @@ from gitstate._storage.refs import Refs
 
 STAGING = ".staging"
 REMOVED = "gitstate-removed"
+RECEIVED = "gitstate-received"
+"""Marks a run that holds commits from a pull or an import."""
 """A folder that holds this file is no run any more, whatever else is still in it."""
 FOLDERS = ("objects", "objects/pack", "refs", "refs/heads")
 HEAD = b"ref: refs/heads/main\n"

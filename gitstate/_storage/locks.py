@@ -78,14 +78,15 @@ class FileLock:
 class ThreadLock:
     """Keeps out other threads. A forked child finds it free, even if a thread of its parent was inside."""
 
-    def __init__(self) -> None:
-        self._lock, self._forks = threading.Lock(), _forks
+    def __init__(self, *, reentrant: bool = False) -> None:
+        self._make = threading.RLock if reentrant else threading.Lock
+        self._lock, self._forks = self._make(), _forks
 
     def __enter__(self) -> None:
         if self._forks != _forks:
             with _no_fork:
                 if self._forks != _forks:
-                    self._lock, self._forks = threading.Lock(), _forks
+                    self._lock, self._forks = self._make(), _forks
         self._lock.acquire()
 
     def __exit__(self, *_: object) -> None:

@@ -55,7 +55,7 @@ def _report(history: History, log: CallLog, branch: str) -> dict[str, Any]:
             "questions": questions,
         }
     # A breakpoint leaves no write, and so looks like a graph that is in a node or was killed there.
-    questions = questions or [Wait(node, None) for node in dict.fromkeys(_next_nodes(history, commit, record))]
+    questions = questions or [Wait(node, None) for node in dict.fromkeys(next_nodes(history, commit, record))]
     return {"status": "waiting", "questions": questions} if questions else {"status": "done"}
 
 
@@ -109,7 +109,7 @@ def _error(stored: Any) -> ErrorRecord:
     return {"type": call[1], "message": ast.literal_eval(call[2]) if is_text else call[2]}
 
 
-def _next_nodes(history: History, commit: Commit, record: dict[str, Any]) -> Iterator[str]:
+def next_nodes(history: History, commit: Commit, record: dict[str, Any]) -> Iterator[str]:
     """The nodes that the checkpoint has triggered and that have not run."""
     tree, state = history.tree(), history.state(commit)
     versions, seen = record["checkpoint"].get("channel_versions", {}), record["checkpoint"].get("versions_seen", {})

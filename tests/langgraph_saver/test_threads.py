@@ -104,7 +104,8 @@ def test_an_exported_thread_goes_on_in_another_store(store, tmp_path):
     gitstate.import_run(other, tmp_path / "t.bundle")
 
     graph = graphs.approval().compile(checkpointer=GitStateSaver(other))
-    assert graph.invoke(Command(resume="yes"), thread())["log"][-3:] == ["draft", "yes", "sent"]
+    with pytest.warns(UserWarning, match="pulled or imported"):
+        assert graph.invoke(Command(resume="yes"), thread())["log"][-3:] == ["draft", "yes", "sent"]
 
 
 def test_a_cleaned_thread_goes_on_without_the_leak(store):

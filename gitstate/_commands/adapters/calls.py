@@ -47,6 +47,13 @@ class Call:
     def from_record(self, result: Any) -> Any:
         return result
 
+    def ask(self, request: dict[str, Any]) -> dict[str, Any]:
+        """This and `finish` are all that speak to the recorder."""
+        return ask(request)
+
+    def finish(self, report: dict[str, Any] | None) -> None:
+        finish(report)
+
     def is_repeat(self) -> bool:
         """Whether an outer layer has begun this very call, as when an overriding method calls `super()`."""
         outer = recorder.running_call()
@@ -59,7 +66,7 @@ class Call:
             request["call_id"] = self.call_id
         if parent is not None and parent.id is not None:
             request["parent"] = parent.id
-        self._reply = ask(request)
+        self._reply = self.ask(request)
         self.id, self._details = self._reply.get("id"), self._reply.get("python") or {}
         self._started = time.monotonic()
         return bool(self._reply["action"] == "run")
@@ -125,12 +132,12 @@ class Call:
             with self.entered():
                 result = function()
         except BaseException as error:
-            finish(self.ending(error=error))
+            self.finish(self.ending(error=error))
             raise
         if inspect.iscoroutine(result):
             self._details["awaitable"] = True
             return self._awaited(lambda: result)
-        finish(self.ending(result))
+        self.finish(self.ending(result))
         return result
 
     async def arun(self, function: Callable[[], Any]) -> Any:
@@ -144,9 +151,9 @@ class Call:
             with self.entered():
                 result = await function()
         except BaseException as error:
-            finish(self.ending(error=error))  # a cancelled task may not wait again
+            self.finish(self.ending(error=error))  # a cancelled task may not wait again
             raise
-        await off_loop(finish, self.ending(result))
+        await off_loop(self.finish, self.ending(result))
         return result
 
     async def _answer_later(self) -> Any:

@@ -4,11 +4,13 @@ from __future__ import annotations
 
 from typing import Any
 
+from gitstate._errors import InvalidState
 from gitstate._format.nodes import Node
 from gitstate._format.tree import Tree
+from gitstate._values.delta_messages import SEED, WRITES
 from gitstate._values.paths import MISSING
 from gitstate.integrations.langgraph._change_detection import ChangeDetector
-from gitstate.integrations.langgraph._codec import SEED, WRITES, Codec
+from gitstate.integrations.langgraph._codec import Codec
 
 _ROUTING = ("branch:", "join:", "start:")
 _MOST_SPLICES = 32
@@ -57,7 +59,10 @@ def _edit_list(tree: Tree, codec: Codec, channel: str, node: Node, now: ChangeDe
     if len(now.edits) > _MOST_SPLICES or not tree.is_list(node):
         return MISSING
     for start, stop, items in reversed(now.edits):
-        plain = codec.dump(items, (channel,))
+        try:
+            plain = codec.dump(items, (channel,))
+        except InvalidState:  # the whole value is then refused, with the item's own index in the path
+            return MISSING
         if type(plain) is not list:
             return MISSING
         node = tree.splice(node, start, stop, plain, f"state/{channel}")

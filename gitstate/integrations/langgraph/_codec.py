@@ -6,18 +6,22 @@ rebuilt. So the serializer alone decides what can be stored, and its allow-list 
 
 from __future__ import annotations
 
+import dataclasses
 import sys
+from collections import deque
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any, NamedTuple
 
 import ormsgpack
+import pydantic
 from langgraph.checkpoint.serde.base import SerializerProtocol
+from langgraph.types import Send
 
 from gitstate._errors import CorruptRun
+from gitstate._values.delta_messages import SEED, WRITES
 from gitstate._values.paths import Path, describe_path
 from gitstate._values.plain import MAX_KEY_BYTES, invalid_at, to_plain
 from gitstate._values.redaction import Redactor
-
-SEED, WRITES = "$seed", "$writes"
 
 # The serializer's msgpack extension codes. Its own stored checkpoints depend on them, so they cannot change.
 _ARG, _ARGS, _KEYWORDS, _METHOD, _MODEL_V1, _MODEL, _ARRAY, _SNAPSHOT = range(8)
@@ -27,6 +31,7 @@ _MARKS = frozenset(
     {"$class", "$model", "$arg", "$args", "$method", "$snapshot", "$pairs", "$extension", "$serialized", SEED, WRITES}
 )
 _CONTAINERS = (dict, list)
+_DEEPEST_SEARCH = 32
 
 
 class _Extension(NamedTuple):
@@ -47,7 +52,8 @@ class Codec:
             kind, data = self._serde.dumps_typed(value)
         except TypeError as error:
             hint = "Store data that LangGraph can serialize, or keep it in an UntrackedValue channel."
-            raise invalid_at(path, f"cannot be serialized by LangGraph ({error})", hint) from error
+            place = (*path, *self._unserializable(value))
+            raise invalid_at(place, f"cannot be serialized by LangGraph ({error})", hint) from error
         if kind == "null":
             return None
         if kind == "msgpack":
@@ -56,6 +62,23 @@ class Codec:
             hint = "Store data that LangGraph's default serializer can write, or do without redact=."
             raise invalid_at(path, f"is serialized as {kind!r}, in which secrets cannot be redacted", hint)
         return to_plain(bytes(data) if kind == "bytes" else {"$serialized": kind, "$data": bytes(data)}, path)
+
+    def _unserializable(self, value: Any) -> Iterator[str]:
+        """The path within a value that the serializer refused, to the innermost part that it refuses too."""
+        passed = set[int]()
+        while id(value) not in passed and len(passed) < _DEEPEST_SEARCH:
+            passed.add(id(value))
+            if not (found := next((part for part in _parts(value) if self._refuses(part[1])), None)):
+                return
+            key, value = found
+            yield str(key)
+
+    def _refuses(self, value: Any) -> bool:
+        try:
+            self._serde.dumps_typed(value)
+        except TypeError:
+            return True
+        return False
 
     def load(self, plain: Any, path: Path) -> Any:
         if type(plain) not in _CONTAINERS:
@@ -161,6 +184,20 @@ class _Packer:
             self.classes[label] = tuple(map(str, self._path))
         module, name = label.split(":", 1)
         return module, name.removeprefix(_LOCAL)
+
+
+def _parts(value: Any) -> Iterable[tuple[Any, Any]]:
+    if isinstance(value, Mapping):
+        return value.items()
+    if isinstance(value, pydantic.BaseModel):
+        return list(value)
+    if isinstance(value, Send):
+        return [("arg", value.arg)]
+    if dataclasses.is_dataclass(type(value)):
+        return [(field.name, getattr(value, field.name, None)) for field in dataclasses.fields(value)]
+    if isinstance(value, list | tuple | set | frozenset | deque):
+        return zip(getattr(value, "_fields", range(len(value))), value, strict=False)
+    return ()
 
 
 def _is_ordinary(mapping: dict[Any, Any]) -> bool:

@@ -9,9 +9,10 @@ import itertools
 from collections.abc import Iterable
 from typing import Any, Final, NamedTuple
 
-from gitstate._errors import StaleSnapshot
+from gitstate._errors import RunCancelled, StaleSnapshot
 from gitstate._format.commits import Commit
 from gitstate._store.history import MAIN, History
+from gitstate._store.questions import refuse_cancelled
 from gitstate._values.plain import utf8
 from gitstate._values.records import StepRecord
 
@@ -62,6 +63,21 @@ class Index:
         self._heads[branch] = saved.commit
         self._tips[branch] = self._saved[saved.ns, saved.id] = saved
 
+    def refuse_cancelled(self, branch: str) -> None:
+        """No checkpoint follows a cancellation, so only the commits after the branch's last are looked at."""
+        known, id = self._heads.get(branch), self._history.repository.head(self._history.ref(branch))
+        if id and (known is None or known.id != id):
+            self._moved(branch, self._history.commit(id))
+        head, tip = self._heads.get(branch), self._tips.get(branch)
+        if head and not (tip and tip.commit.id == head.id):
+            depth = tip.commit.depth if tip else 0
+            since = itertools.takewhile(lambda commit: commit.depth > depth, self._history.lineage(head))
+            try:
+                refuse_cancelled(self._history, branch, since)
+            except RunCancelled as error:
+                hint = "To go on from where it was, copy it to another id with the saver's copy_thread."
+                raise RunCancelled(error.message, hint, **error.details) from None
+
     def find(self, ns: str, id: str) -> Saved | None:
         """A pruned checkpoint too."""
         if (ns, id) not in self._saved:
@@ -72,6 +88,9 @@ class Index:
         """As `find`, but quick for an id that is new: ids grow, so it then lies beyond every branch's."""
         is_new = (ns, id) not in self._saved and all(tip.id < id for tip in self._tips.values() if tip.ns == ns)
         return None if is_new else self.find(ns, id)
+
+    def branches_ending_with(self, saved: Saved) -> list[str]:
+        return [branch for branch, tip in self._tips.items() if tip.commit.id == saved.commit.id]
 
     def is_pruned(self, saved: Saved) -> bool:
         return (saved.ns, saved.id) in self._pruned
@@ -95,8 +114,7 @@ class Index:
         A subgraph's first checkpoint has none before it, and branches off its `caller`'s.
         """
         if after:
-            ending = [branch for branch, tip in self._tips.items() if tip.commit.id == after.commit.id]
-            if ending:
+            if ending := self.branches_ending_with(after):
                 branch = MAIN if MAIN in ending else min(ending)
                 return Place(branch, self._heads[branch])
         elif not ns and MAIN not in self._tips:

@@ -4,8 +4,9 @@ from __future__ import annotations
 
 import asyncio
 import itertools
-from collections.abc import AsyncIterator, Iterator, Mapping, Sequence
-from typing import Any
+import time
+from collections.abc import AsyncIterator, Iterable, Iterator, Mapping, Sequence
+from typing import Any, Self
 
 from langchain_core.runnables import RunnableConfig
 from langgraph.checkpoint.base import (
@@ -25,11 +26,16 @@ from gitstate._store.interface import redactor_of
 from gitstate._store.store import Store
 from gitstate._values.paths import brief
 from gitstate.integrations.langgraph._codec import Codec
+from gitstate.integrations.langgraph._foreign import warn_if_foreign
 from gitstate.integrations.langgraph._index import Saved
+from gitstate.integrations.langgraph._invocations import RUNTIME
 from gitstate.integrations.langgraph._pending import Write
 from gitstate.integrations.langgraph._secrets import error_text, stored_metadata
+from gitstate.integrations.langgraph._steps import caller_of
 from gitstate.integrations.langgraph._thread import Thread
 from gitstate.integrations.langgraph._threads import Threads
+
+_CALLER_PATIENCE, _CALLER_POLL = 5.0, 0.002
 
 
 class GitStateSaver(BaseCheckpointSaver[Any]):
@@ -43,9 +49,24 @@ class GitStateSaver(BaseCheckpointSaver[Any]):
         super().__init__(serde=serde)
         self._threads = Threads(store)
 
+    def record_calls(self, *, run_again: Iterable[str] = ()) -> Self:
+        """Record each node's calls of LangChain's chat models and tools, and list them with its checkpoint.
+
+        Time travel and a resume then get an unchanged call's answer from its record. The tools named in `run_again`
+        are recorded, but always run.
+        """
+        from gitstate.integrations.langgraph._hooks import install
+
+        names = frozenset(_names(run_again, "run_again"))
+        install()
+        self._threads.run_again = names
+        return self
+
     def get_tuple(self, config: RunnableConfig) -> CheckpointTuple | None:
         found = self._find(config)
-        return found and found[0].read(self._codec(), found[1], watch=True)
+        if RUNTIME in _configurable(config):
+            self._note_start(config, found)
+        return found and found[0].read(self._codec(found[0]), found[1], watch=True)
 
     def list(
         self,
@@ -55,7 +76,7 @@ class GitStateSaver(BaseCheckpointSaver[Any]):
         before: RunnableConfig | None = None,
         limit: int | None = None,
     ) -> Iterator[CheckpointTuple]:
-        codec, wanted = self._codec(), _configurable(config)
+        wanted = _configurable(config)
         ns, id, end = wanted.get("checkpoint_ns"), wanted.get("checkpoint_id"), _address(before)[2]
         threads = [self._threads.find(wanted["thread_id"])] if "thread_id" in wanted else self._threads
         found = [
@@ -66,9 +87,9 @@ class GitStateSaver(BaseCheckpointSaver[Any]):
             if ns in (None, saved.ns) and (not id or saved.id == id) and (not end or saved.id < end)
         ]
         found.sort(key=lambda pair: pair[1].id, reverse=True)
-        matching = (pair for pair in found if not filter or _matches(pair[0].metadata(codec, pair[1]), filter))
+        matching = (pair for pair in found if not filter or _matches(self._metadata(*pair), filter))
         for thread, saved in itertools.islice(matching, None if limit is None else max(limit, 0)):
-            yield thread.read(codec, saved)
+            yield thread.read(self._codec(thread), saved)
 
     def put(
         self,
@@ -78,9 +99,17 @@ class GitStateSaver(BaseCheckpointSaver[Any]):
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
         # `new_versions` is no guide to what changed: a node may have changed any channel in place.
+        for pause in self._pauses_for_caller(config, metadata):
+            time.sleep(pause)
         thread_id, ns, parent = _address(config)
-        thread = self._threads.find_or_create(thread_id)
-        thread.put(self._codec(), ns, parent, checkpoint, stored_metadata(config, metadata))
+        own = ns, checkpoint["id"] if RUNTIME in _configurable(config) else None
+        after = (ns, parent) if parent else caller_of(ns, metadata) or own
+        thread = self._threads.for_write(thread_id, *after, is_stored=parent is not None)
+        calls = []
+        if self._threads.run_again is not None and RUNTIME in _configurable(config):
+            is_step = metadata.get("source") == "loop"
+            calls = self._threads.calls_of(thread).listed_by(ns, parent if is_step else None, checkpoint["id"])
+        thread.put(self._codec(), ns, parent, checkpoint, stored_metadata(config, metadata), calls)
         return {"configurable": {"thread_id": thread_id, "checkpoint_ns": ns, "checkpoint_id": checkpoint["id"]}}
 
     def put_writes(
@@ -94,13 +123,16 @@ class GitStateSaver(BaseCheckpointSaver[Any]):
             stored = codec.dump(error_text(config, value) if channel == ERROR else value, (channel,))
             plain.append(Write(task_path, str(task_id), WRITES_IDX_MAP.get(channel, index), channel, stored))
         if plain:
-            self._threads.find_or_create(thread_id).put_writes(ns, id, plain)
+            self._threads.for_write(thread_id, ns, id).put_writes(ns, id, plain)
+        if (invocation := self._threads.invocations.get(str(thread_id))) and invocation.calls:
+            invocation.calls.end(str(task_id))
 
     def get_delta_channel_history(
         self, *, config: RunnableConfig, channels: Sequence[str]
     ) -> Mapping[str, DeltaChannelHistory]:
         if found := self._find(config):
-            return {channel: found[0].delta_history(self._codec(), found[1], channel) for channel in channels}
+            codec = self._codec(found[0])
+            return {channel: found[0].delta_history(codec, found[1], channel) for channel in channels}
         return {channel: {"writes": []} for channel in channels}
 
     def get_next_version(self, current: Any, channel: None) -> Any:
@@ -119,9 +151,9 @@ class GitStateSaver(BaseCheckpointSaver[Any]):
 
     def delete_for_runs(self, run_ids: Sequence[str]) -> None:
         """Hide the checkpoints of these LangGraph runs, in every thread. Their commits stay."""
-        codec, unwanted = self._codec(), _names(run_ids, "run_ids")
+        unwanted = _names(run_ids, "run_ids")
         for thread in self._threads if unwanted else ():
-            runs = ((saved, thread.metadata(codec, saved).get("run_id")) for saved in thread.checkpoints())
+            runs = ((saved, self._metadata(thread, saved).get("run_id")) for saved in thread.checkpoints())
             thread.prune("delete_for_runs", [saved for saved, run in runs if run and str(run) in unwanted])
 
     def prune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
@@ -156,6 +188,10 @@ class GitStateSaver(BaseCheckpointSaver[Any]):
         metadata: CheckpointMetadata,
         new_versions: ChannelVersions,
     ) -> RunnableConfig:
+        # It waits on the loop, since waiting subgraphs could take every thread that their caller's put might use.
+        pauses = self._pauses_for_caller(config, metadata)
+        while _starts_subgraph(config) and (pause := await asyncio.to_thread(next, pauses, None)):
+            await asyncio.sleep(pause)
         return await asyncio.to_thread(self.put, config, checkpoint, metadata, new_versions)
 
     async def aput_writes(
@@ -180,7 +216,40 @@ class GitStateSaver(BaseCheckpointSaver[Any]):
     async def aprune(self, thread_ids: Sequence[str], *, strategy: str = "keep_latest") -> None:
         await asyncio.to_thread(self.prune, thread_ids, strategy=strategy)
 
-    def _codec(self) -> Codec:
+    def _note_start(self, config: RunnableConfig, found: tuple[Thread, Saved] | None) -> None:
+        """A graph reads where to go on from. A cancelled thread is refused here, before any node runs."""
+        given, invocations = _configurable(config), self._threads.invocations
+        name, ns = str(given["thread_id"]), given.get("checkpoint_ns")
+        if ns:
+            if _is_on_event_loop() and (invocation := invocations.get(name)):
+                invocation.blocking.add(ns)
+        elif invocations.is_new(name, given):
+            if found:
+                found[0].refuse_cancelled(found[1])
+            invocations.begin(name, found[1] if found else None, given)
+            self._threads.begin(name)
+
+    def _pauses_for_caller(self, config: RunnableConfig, metadata: CheckpointMetadata) -> Iterator[float]:
+        """A subgraph's branch starts from its caller's commit, which by default is being stored at the same time."""
+        thread_id, ns, _ = _address(config)
+        if not _starts_subgraph(config) or not (caller := caller_of(ns, metadata)):
+            return
+        invocation = self._threads.invocations.get(str(thread_id))
+        if invocation is None or any(map(ns.startswith, list(invocation.blocking))):
+            return
+        deadline = time.monotonic() + _CALLER_PATIENCE
+        while not self._threads.for_write(thread_id, *caller).has(*caller):
+            if time.monotonic() > deadline:
+                invocation.blocking.add("")  # the caller is held up, and no other subgraph should wait for it
+                return
+            yield _CALLER_POLL
+
+    def _metadata(self, thread: Thread, saved: Saved) -> CheckpointMetadata:
+        return thread.metadata(self._codec(thread), saved)
+
+    def _codec(self, reading: Thread | None = None) -> Codec:
+        if reading:
+            warn_if_foreign(reading.run, self.serde)
         # Made afresh, since LangGraph copies a saver and gives the copy a serializer with the graph's allow-list.
         return Codec(self.serde, redactor_of(self._threads.store))
 
@@ -202,11 +271,26 @@ def _address(config: RunnableConfig | None) -> tuple[Any, str, str | None]:
     return given.get("thread_id"), given.get("checkpoint_ns") or "", str(id) if id else None
 
 
+def _starts_subgraph(config: RunnableConfig) -> bool:
+    """Whether this put is the first of a running subgraph whose caller stores each of its checkpoints."""
+    given = _configurable(config)
+    is_first = given.get("checkpoint_ns") and not given.get("checkpoint_id")
+    return bool(is_first) and RUNTIME in given and given.get("__pregel_durability") != "exit"
+
+
+def _is_on_event_loop() -> bool:
+    try:
+        asyncio.get_running_loop()
+    except RuntimeError:
+        return False
+    return True
+
+
 def _matches(metadata: Mapping[str, Any], filter: Mapping[str, Any]) -> bool:
     return all(metadata.get(key) == value for key, value in filter.items())
 
 
-def _names(ids: Sequence[str], option: str) -> set[str]:
+def _names(ids: Iterable[str], option: str) -> set[str]:
     if isinstance(ids, str):  # it would read as one id a letter
-        raise InvalidArgument(f"{option} takes a list of ids.", f"Write [{brief(ids)}].")
+        raise InvalidArgument(f"{option} takes a list.", f"Write [{brief(ids)}].")
     return set(map(str, ids))

@@ -56,6 +56,12 @@ def _reading(file: pathlib.Path) -> Iterator[sqlite3.Connection]:
     try:
         with contextlib.closing(sqlite3.connect(uri, uri=True)) as database:
             database.execute("BEGIN")
+            if "thread_ts" in {column[1] for column in database.execute("PRAGMA table_info(checkpoints)")}:
+                raise InvalidArgument(
+                    f"{file} was written by the SqliteSaver of LangGraph 0.1 or earlier, which keyed checkpoints by "
+                    "thread_ts. Today's LangGraph cannot resume those, so they are not imported.",
+                    "Read each thread's state with that release, and give it to a new thread with update_state.",
+                )
             yield database
     except sqlite3.Error as error:
         raise InvalidArgument(f"{file} cannot be read as a SqliteSaver's database: {error}.", hint) from None

@@ -53,6 +53,15 @@ def rebuild(codec: Codec, record: Record, values: dict[str, Any]) -> Checkpoint:
     return cast(Checkpoint, {**fields, "channel_values": values | routing})
 
 
+def caller_of(ns: str, metadata: Mapping[str, Any]) -> tuple[str, str] | None:
+    """The namespace and id of the checkpoint from which a subgraph was called."""
+    parents = metadata.get("parents")
+    if not ns or not isinstance(parents, dict) or not parents:
+        return None
+    outer = max(parents, key=len)
+    return outer, str(parents[outer])
+
+
 def make_step(
     tree: Tree, source: Any, previous: Record | None, record: Record, before: Nodes, after: Nodes
 ) -> StepRecord:

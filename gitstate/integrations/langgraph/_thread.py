@@ -2,9 +2,8 @@
 
 from __future__ import annotations
 
-import threading
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -14,17 +13,20 @@ from langgraph.checkpoint.base import Checkpoint, CheckpointMetadata, Checkpoint
 from gitstate._errors import StaleSnapshot
 from gitstate._format.nodes import Node
 from gitstate._format.tree import Tree
-from gitstate._store.history import state_folder
+from gitstate._storage.locks import ThreadLock
+from gitstate._store.history import MAIN, state_folder
 from gitstate._store.interface import call_log_of, history_of
 from gitstate._store.run import Run
+from gitstate._store.thread_status import next_nodes
+from gitstate._values.delta_messages import SEED, WRITES
 from gitstate._values.paths import MISSING
-from gitstate._values.records import StepRecord
+from gitstate._values.records import CallSummary, StepRecord
 from gitstate.integrations.langgraph._change_detection import ChangeDetector
 from gitstate.integrations.langgraph._channels import channel_nodes, extend_delta, is_delta, is_routing, store_channel
-from gitstate.integrations.langgraph._codec import SEED, WRITES, Codec
+from gitstate.integrations.langgraph._codec import Codec
 from gitstate.integrations.langgraph._index import META, Index, Saved, saved_in
 from gitstate.integrations.langgraph._pending import Write, add_writes, read_writes
-from gitstate.integrations.langgraph._steps import describe, make_step, rebuild
+from gitstate.integrations.langgraph._steps import caller_of, describe, make_step, rebuild
 
 _CHECKPOINTS_WATCHED = 16
 
@@ -35,7 +37,7 @@ class Thread:
     def __init__(self, run: Run) -> None:
         self.run = run
         self.history = history_of(run)
-        self._lock = threading.RLock()
+        self._lock = ThreadLock(reentrant=True)
         self._index = Index(self.history)
         self._captures: OrderedDict[bytes, dict[str, ChangeDetector]] = OrderedDict()
         self._last_put: tuple[bytes, dict[str, Any]] = b"", {}
@@ -59,6 +61,34 @@ class Thread:
         """Whether the checkpoint was ever stored, even if it is now pruned."""
         with self._lock:
             return self._index.earlier_version(ns, id) is not None
+
+    def locate(self, ns: str, id: str | None) -> Saved | None:
+        """A checkpoint that should exist, though another process may have stored it."""
+        if not id:
+            return None
+        with self._lock:
+            if saved := self._index.earlier_version(ns, id):
+                return saved
+            self._index.refresh()
+            return self._index.find(ns, id)
+
+    def refuse_cancelled(self, start: Saved | None = None) -> None:
+        """Cancelling main stops the whole thread. Cancelling a fork stops only what would go on from its end."""
+        with self._lock:
+            self._index.refuse_cancelled(MAIN)
+            ending = self._index.branches_ending_with(start) if start else []
+            if ending and MAIN not in ending:
+                self._index.refuse_cancelled(min(ending))
+
+    def turn_of(self, saved: Saved | None) -> tuple[str, list[Saved]]:
+        """The id of the nearest checkpoint from `saved` back at which the graph had finished, and those since."""
+        line: dict[str, Saved] = {}
+        while saved and saved.id not in line:
+            if not any(next_nodes(self.history, saved.commit, self._record(saved))):
+                return saved.id, list(line.values())
+            line[saved.id] = saved
+            saved = self._parent(saved)
+        return "", list(line.values())
 
     def prune(self, step: str, checkpoints: Iterable[Saved]) -> None:
         with self._lock:
@@ -121,13 +151,20 @@ class Thread:
     # Writing
 
     def put_writes(self, ns: str, id: str, writes: list[Write]) -> None:
+        self.refuse_cancelled()
         add_writes(call_log_of(self.run), ns, id, writes)
 
     def put(
-        self, codec: Codec, ns: str, parent_id: str | None, checkpoint: Checkpoint, metadata: Mapping[str, Any]
+        self,
+        codec: Codec,
+        ns: str,
+        parent_id: str | None,
+        checkpoint: Checkpoint,
+        metadata: Mapping[str, Any],
+        calls: Sequence[CallSummary] = (),
     ) -> None:
         with self._lock:
-            tree, parent = self.history.tree(), self._locate(ns, parent_id)
+            tree, parent = self.history.tree(), self.locate(ns, parent_id)
             previous = self._latest_record(parent) if parent else None
             record = {"ns": ns, "parent": parent_id, **describe(codec, checkpoint, metadata, previous)}
             caller = None if parent else self._caller(ns, metadata)
@@ -140,6 +177,7 @@ class Thread:
                     old, known = before.get(channel, MISSING), earlier.get(channel)
                     nodes[channel], captures[channel] = store_channel(tree, codec, channel, value, old, known)
             step = make_step(tree, metadata.get("source"), previous, record, before, nodes)
+            step = replace(step, calls=list(calls)) if calls else step
             saved = self.commit(tree, dict(sorted(nodes.items())), step, caller)
             self._last_put = saved.commit.id, record
             if parent:
@@ -157,7 +195,9 @@ class Thread:
                     self._index.set_pruned("put", [earlier], False)
                 if earlier and self._is_repeat(earlier, state, record):
                     return earlier
-                branch, base = self._index.place(ns, earlier or self._locate(ns, record["parent"]), caller)
+                branch, base = self._index.place(ns, earlier or self.locate(ns, record["parent"]), caller)
+                for stopped in {MAIN, branch}:
+                    self._index.refuse_cancelled(stopped)
                 try:
                     commit = self.history.write(tree, [base], state, replace(step, branch=branch))
                 except StaleSnapshot:
@@ -206,22 +246,10 @@ class Thread:
         with self._lock:
             return self._index.find(saved.ns, saved.parent) if saved.parent else None
 
-    def _locate(self, ns: str, id: str | None) -> Saved | None:
-        """A checkpoint that should exist, though another process may have stored it."""
-        if not id:
-            return None
-        if saved := self._index.earlier_version(ns, id):
-            return saved
-        self._index.refresh()
-        return self._index.find(ns, id)
-
     def _caller(self, ns: str, metadata: Mapping[str, Any]) -> Saved | None:
         """The checkpoint of the graph that called this subgraph; or, if that is still to come, the one before."""
-        parents = metadata.get("parents")
-        if not ns or not isinstance(parents, dict) or not parents:
-            return None
-        outer = max(parents, key=len)
-        return self._index.earlier_version(outer, str(parents[outer])) or self._index.latest(outer)
+        named = caller_of(ns, metadata)
+        return named and (self._index.earlier_version(*named) or self._index.latest(named[0]))
 
     def _watch(self, saved: Saved, captures: dict[str, ChangeDetector]) -> None:
         with self._lock:

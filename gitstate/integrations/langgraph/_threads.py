@@ -4,21 +4,25 @@ from __future__ import annotations
 
 import contextlib
 import itertools
-import threading
 from collections import OrderedDict
 from collections.abc import Iterator
 
 from gitstate._errors import InvalidArgument, RunExists, RunNotFound, UnsupportedFormat
 from gitstate._format.names import check_name
 from gitstate._format.nodes import FOLDER, LIST_MARK, TEXT_MARK, WIDE_MARK, Objects, Stored
+from gitstate._storage.locks import ThreadLock
 from gitstate._store.history import MAIN
-from gitstate._store.interface import create_run, history_of
+from gitstate._store.interface import call_log_of, create_run, history_of
 from gitstate._store.run import Run
 from gitstate._store.store import Store
 from gitstate._values.paths import brief
 from gitstate._values.policy import DEFAULT_MAX_TEMPERATURE
+from gitstate.integrations.langgraph._calls import Calls
+from gitstate.integrations.langgraph._deletions import Deletions, late_write
 from gitstate.integrations.langgraph._index import META, Saved
+from gitstate.integrations.langgraph._invocations import Invocations
 from gitstate.integrations.langgraph._pending import Write
+from gitstate.integrations.langgraph._tasks import copy_calls
 from gitstate.integrations.langgraph._thread import Thread
 
 LAYOUT_VERSION = 1
@@ -27,11 +31,17 @@ _THREADS_KEPT_OPEN = 64
 
 
 class Threads:
+    """What a saver and the copies that LangGraph makes of it share."""
+
     def __init__(self, store: Store) -> None:
         if not isinstance(store, Store):
             raise InvalidArgument(f"{brief(store)} is not a local store.", "Give gitstate.Store(FOLDER).")
         self.store = store
-        self._lock = threading.Lock()
+        self._lock = ThreadLock()
+        self._deletions = Deletions()
+        self.invocations = Invocations()
+        self.run_again: frozenset[str] | None = None
+        """The tools that no record answers. None unless calls are recorded."""
         self._open: OrderedDict[str, Thread] = OrderedDict()
 
     def find(self, thread_id: object) -> Thread | None:
@@ -48,7 +58,38 @@ class Threads:
                 "Use another thread_id, or another store.",
                 run=name,
             )
-        return self._remember(Thread(run)) if run else None
+        if run is None:
+            with self._lock:
+                if name not in self.store:  # another task may have created it meanwhile
+                    self._open.pop(name, None)
+                    self._deletions.saw(name, None)
+            return None
+        return self._remember(Thread(run))
+
+    def begin(self, name: str) -> None:
+        """A graph has read the thread, or found none, in order to run."""
+        self._deletions.begin_again(name)
+
+    def calls_of(self, thread: Thread) -> Calls:
+        """Those of the invocation that is under way."""
+        name = thread.run.name
+        invocation = self.invocations.get(name) or self.invocations.begin(name, thread.find("", None), {})
+        with invocation.lock:
+            if invocation.calls is None:
+                invocation.calls = Calls(thread, invocation.start, is_addressed=invocation.is_addressed)
+            return invocation.calls
+
+    def for_write(self, thread_id: object, ns: str, id: str | None, *, is_stored: bool = False) -> Thread:
+        """The thread for a write that belongs with checkpoint `id`, unless that was in a thread since deleted.
+
+        `is_stored` says that the checkpoint cannot be still to come.
+        """
+        thread, name = self.find(thread_id), str(thread_id)
+        if id and self._deletions.was_deleted(name):
+            may_be_coming = not is_stored and self._deletions.may_be_coming(name, id)
+            if not (may_be_coming or (thread and thread.locate(ns, id))):
+                raise late_write(name)
+        return thread or self.find_or_create(name)
 
     def find_or_create(self, thread_id: object) -> Thread:
         if thread := self.find(thread_id):
@@ -77,8 +118,8 @@ class Threads:
         if thread := self.find(thread_id):
             with contextlib.suppress(RunNotFound):
                 self.store.remove(thread.run.name)
-            with self._lock:
-                self._open.pop(thread.run.name, None)
+            self.invocations.forget(thread.run.name)
+            self.find(thread_id)  # notes the deletion
 
     def copy(self, source_id: object, target_id: object) -> None:
         """Copy what LangGraph can see. No value is rebuilt, and what is in the target already stays."""
@@ -88,7 +129,10 @@ class Threads:
         target, objects = self.find_or_create(target_id), source.history.tree().objects
         copies: dict[bytes, Saved] = {}
         copied: set[bytes] = set()
-        for saved in sorted(source.checkpoints(), key=lambda saved: saved.commit.depth):
+        checkpoints = source.checkpoints()
+        listed = {call["id"] for saved in checkpoints for call in source.history.step(saved.commit).calls}
+        copy_calls(call_log_of(source.run), call_log_of(target.run), {saved.id for saved in checkpoints}, listed)
+        for saved in sorted(checkpoints, key=lambda saved: saved.commit.depth):
             tree = target.history.tree()
             state = source.history.state(saved.commit)
             _copy_objects(objects, tree.objects, state, "state", copied)
@@ -109,6 +153,7 @@ class Threads:
             if known and known.history.repository.is_current():
                 return known
             self._open[thread.run.name] = thread
+            self._deletions.saw(thread.run.name, thread.run.uuid)
             if len(self._open) > _THREADS_KEPT_OPEN:
                 self._open.popitem(last=False)
         return thread

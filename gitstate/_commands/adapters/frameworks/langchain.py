@@ -40,8 +40,8 @@ def install(module: Any) -> None:
     require(base, "run", "tool_input")
     require(base, "arun", "tool_input")
     require(base, "_run")
-    patch(base, "run", _run)
-    patch(base, "arun", _arun)
+    patch(base, "run", noting_run)
+    patch(base, "arun", noting_arun)
     each_subclass(base, _cover_class)
     after_init(base, _announce_if_internal)
 
@@ -104,7 +104,7 @@ def _calling(tool: Any, tool_input: Any, options: dict[str, Any]) -> Iterator[No
             _pending.reset(token)
 
 
-def _run(run: Any) -> Any:
+def noting_run(run: Any) -> Any:
     @functools.wraps(run)
     def wrapper(self: Any, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
         with _calling(self, tool_input, kwargs):
@@ -113,7 +113,7 @@ def _run(run: Any) -> Any:
     return wrapper
 
 
-def _arun(arun: Any) -> Any:
+def noting_arun(arun: Any) -> Any:
     @functools.wraps(arun)
     async def wrapper(self: Any, tool_input: Any, *args: Any, **kwargs: Any) -> Any:
         with _calling(self, tool_input, kwargs):
@@ -122,12 +122,18 @@ def _arun(arun: Any) -> Any:
     return wrapper
 
 
-def _take_call(*args: Any, **_: Any) -> Call | None:
+def pending_call(tool: Any) -> Any:
+    """The tool, its input and the call's id, once for each `run`. None for a tool that is part of the framework."""
     pending = _pending.get([])
-    if not pending or pending[0][0] is not args[0]:
+    if not pending or pending[0][0] is not tool:
         return None
-    tool, tool_input, call_id = pending.pop()
-    return None if _is_internal(tool) else _GraphCall(tool, tool_input, call_id)
+    found = pending.pop()
+    return None if _is_internal(tool) else found
+
+
+def _take_call(*args: Any, **_: Any) -> Call | None:
+    found = pending_call(args[0])
+    return GraphCall(*found) if found else None
 
 
 def _from_model(tool: Any, tool_input: Any) -> dict[str, Any]:
@@ -141,7 +147,7 @@ def _from_model(tool: Any, tool_input: Any) -> dict[str, Any]:
     return {name: value for name, value in tool_input.items() if name in fields}
 
 
-class _GraphCall(Call):
+class GraphCall(Call):
     """Within a graph, a tool may also write to the state's channels, and may interrupt to ask a person."""
 
     def __init__(self, tool: Any, tool_input: Any, call_id: str | None) -> None:
