@@ -162,7 +162,9 @@ def _outcome(step: StepRecord) -> str:
 
 def _effort(step: StepRecord) -> str:
     parts = [count(len(step.calls), "call")] if step.calls else []
-    if reused := sum(bool(call.get("reused")) for call in step.calls):
+    if any(call.get("edit") for call in step.calls):
+        parts.append("edited")
+    if reused := sum(bool(call.get("reused")) and not call.get("edit") for call in step.calls):
         parts.append("reused" if reused == len(step.calls) else f"{reused:,} reused")
     if stale := [line(call["name"], 40) for call in step.calls if "after" in call]:
         parts.append(f"{_some(stale)} may be stale")

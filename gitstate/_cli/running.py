@@ -6,7 +6,7 @@ import contextlib
 import itertools
 from collections.abc import Callable, Iterator
 from dataclasses import replace
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import click
 
@@ -22,9 +22,14 @@ from gitstate._cli.terminal import colour, count, dim, line, preview, table
 from gitstate._commands.records import is_command
 from gitstate._errors import GitStateError, ReplayDivergence, RunExists, StepFailed
 from gitstate._store.history import MAIN
+from gitstate._store.interface import history_of
 from gitstate._store.run import Run
 from gitstate._values.documents import read_text
 from gitstate._values.paths import MISSING
+
+if TYPE_CHECKING:
+    from gitstate._recording.edits import Edit
+    from gitstate._store.snapshot import Snapshot
 
 _MOST_OUTPUTS_SHOWN = 10
 
@@ -128,15 +133,17 @@ def fork(env: Environment, run: str, branch: str | None, values: tuple[str, ...]
     A recorded COMMAND starts from the top, and gets its recorded answers up to STEP. From there on --model gets its
     requests, and --fresh asks the model again. A tool with no matching record stops it, unless --run-tools names it.
     """
+    from gitstate._recording.edits import edit_of
+
     opened = env.store.open(run)
     agent = take_agent(options, opened, set=values, allow_effects=options["allow_effects"])
     branch = _free_name(opened, options["at"]) if branch is None else branch
     options["answer"], options["result"] = _answer(options["answer"]), _result(options["result"])
+    if edit := edit_of(options["answer"], options["result"], options["call"]):
+        env.note("\n".join(_edit_lines(opened.at(options["at"]), edit)))
     if agent.options:
         from gitstate._cli.recording import fork_command
-        from gitstate._recording.edits import edit_of
 
-        edit = edit_of(options["answer"], options["result"], options["call"])
         agent = agent._replace(options=replace(agent.options, edit=edit))
         return fork_command(env, opened, options["at"], branch, agent)
     options["set"], flow = assignments(values, "--set") or None, agent.flow
@@ -152,6 +159,20 @@ def _free_name(run: Run, step: str) -> str:
     stem, taken = f"retry-{run.at(step).id[:6]}", set(run.branches())
     names = (stem if number == 1 else f"{stem}-{number}" for number in range(1, len(taken) + 2))
     return next(name for name in names if name not in taken)
+
+
+def _edit_lines(at: Snapshot, edit: Edit) -> Iterator[str]:
+    from gitstate._cli.experiments import said_lines
+    from gitstate._experiments.diagnoses import said_by
+
+    index = edit.index_in(at.step)
+    recorded = at.calls()[index]
+    given = edit.applied_to(recorded, history_of(at).plain)
+    what = "the model's answer" if edit.kind == "model" else f"the result of {line(recorded.name, 60)}"
+    which = f" (call {index + 1} of {len(at.step.calls)})" if at.step.calls[1:] else ""
+    yield f"Replacing {what} at {line(at.step.name, 60)}{which}:"
+    yield from said_lines("recorded", said_by(recorded).value, "red")
+    yield from said_lines("given", said_by(given).value, "green")
 
 
 def _answer(given: str | None) -> str | None:

@@ -39,7 +39,12 @@ def _outcome_facts(call: Call, reused: bool) -> Iterator[str]:
     if call.seconds is not None:
         yield duration(call.seconds)
     is_cut = not (call.complete or reported_error(call.response))
-    flags = {"effect": call.effect, "reused": reused, "left before its end": is_cut}
+    flags = {
+        "effect": call.effect,
+        "edited": call.edit,
+        "reused": reused and not call.edit,
+        "left before its end": is_cut,
+    }
     yield from (name for name, applies in flags.items() if applies)
 
 

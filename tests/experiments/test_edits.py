@@ -117,7 +117,9 @@ def test_an_answer_may_ask_for_tools(store, model, answer):
 )
 def test_files_read_alike_however_they_were_saved(store, run, tmp_path, saved):
     (tmp_path / "said").write_bytes(saved)
-    cli(store, "fork", "r", FLOW, "--at", "classify", "--branch", "b", "--answer", f"@{tmp_path}/said")
+    shown = cli(store, "fork", "r", FLOW, "--at", "classify", "--branch", "b", "--answer", f"@{tmp_path}/said")
+    assert "  recorded  complaint\n  given     two\n            lines\n" in shown.err
+    assert "edited" in cli(store, "log", "r@b").out
     assert run.head("b").get("variables/kind") == "two\nlines"
     assert "Cause: an edit. The model's answer was replaced in b." in cli(store, "compare", "r", "r@b", status=1).out
 
