@@ -37,6 +37,21 @@ def open_lanes(history: History, prefix: str, lineage: list[Commit]) -> dict[str
     return {place: id for place, id in lane_heads(history, prefix).items() if place.partition(".")[0] not in ended}
 
 
+def take_over_lanes(history: History, branch: str, lineage: list[Commit]) -> str | None:
+    """Give `branch` the unfinished fan-out of the one that it last adopted, if that has not moved; and its prefix."""
+    at = next(index for index, commit in enumerate(lineage) if commit.kind == "adopt")
+    source, adopted = next(iter((history.step(lineage[at]).merge or {}).get("branches", ())), ""), lineage[at + 1 :]
+    if source == branch or history.heads().get(source) != adopted[0].id:
+        return None
+    theirs, ours = lane_prefix(source, adopted), lane_prefix(branch, lineage)
+    for place, id in open_lanes(history, theirs, lineage).items():
+        history.on_write(history.repository)
+        with history.repository.update(history.ref(f"{ours}.{place}")) as update:
+            if not update.head:
+                update.commit(id, [])
+    return theirs
+
+
 def ends_fan_out(history: History, commit: Commit) -> bool:
     return commit.kind == "merge" or (commit.kind == "failure" and "branches" in history.step(commit).meta)
 

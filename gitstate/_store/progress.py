@@ -13,7 +13,9 @@ from gitstate._format.entries import STATUS
 from gitstate._store.answers import describe_waits
 from gitstate._store.call_log import CallLog, slot_for
 from gitstate._store.history import History
+from gitstate._store.questions import open_questions
 from gitstate._store.thread_status import is_thread, thread_report
+from gitstate._values.positions import is_lane
 from gitstate._values.records import ErrorRecord, Status, Wait
 
 
@@ -27,7 +29,19 @@ def last_report(history: History, log: CallLog, branch: str) -> dict[str, Any]:
     A report holds for the head that it names and for commits made on that from outside. It says nothing of a branch
     that has been adopted over, or that was pushed further without its call log.
     """
-    head, is_adopted = history.head(branch), False
+    head = history.head(branch)
+    report, is_own = _report_for(history, log, branch, head)
+    if not is_own and report.get("status") in ("waiting", "done") and any(map(is_lane, history.heads())):
+        # A fan-out waits on branches of its own, which the head does not show.
+        lineage = list(history.lineage(head, follow_adopted=True))
+        if questions := open_questions(history, log, branch, lineage):
+            return {**report, "status": "waiting", "waits": [question.id.hex() for question in questions]}
+    return report
+
+
+def _report_for(history: History, log: CallLog, branch: str, head: Commit) -> tuple[dict[str, Any], bool]:
+    """With whether it is the branch's own latest."""
+    is_adopted = False
     while True:
         slot = slot_for("status", branch)
         latest = log.fields(entry) if (entry := log.latest(slot)) else {}
@@ -41,14 +55,14 @@ def last_report(history: History, log: CallLog, branch: str) -> dict[str, Any]:
     ids, turn = [commit.id.hex() for commit in passed], passed[-1]
     has_moved_on = is_adopted and (history.heads().get(branch) != head.id or history.repository.is_claimed(branch))
     if not has_moved_on and latest and (latest.get("status") == "running" or latest.get("head", ids[0]) in ids):
-        return latest
+        return latest, not is_adopted
     for report in map(log.fields, reversed(log.in_slot(slot)) if latest else ()):
         if report.get("head") in ids and report.get("status") != "running":
-            return report
+            return report, False
     shown = _shown_by(history, head if turn.kind in ("start", "fork") else turn)
     # A snapshot from the middle of an unfinished run was adopted, so there is more to do.
     is_midway = has_moved_on and shown["status"] == "done" and latest.get("status", "done") != "done"
-    return {"status": "waiting"} if is_midway else shown
+    return {"status": "waiting"} if is_midway else shown, False
 
 
 def _since_last_turn(history: History, head: Commit, reported: object) -> list[Commit]:

@@ -24,6 +24,7 @@ from gitstate._store.edits import apply_edits, check_rules
 from gitstate._store.files import file_changes, trees_of
 from gitstate._store.history import MAIN, History, check_branch, stale
 from gitstate._store.id_changes import without_id_changes
+from gitstate._store.lanes import take_over_lanes
 from gitstate._store.marks import mark, mark_name
 from gitstate._store.merge import Merge
 from gitstate._store.meter import Meter
@@ -37,6 +38,7 @@ from gitstate._store.watch import Watch, check_cursor, follow, seen_at
 from gitstate._values.file_diff import FileChange
 from gitstate._values.paths import PathLike, brief, format_path, parse_path, parse_paths
 from gitstate._values.policy import check_number, check_temperature
+from gitstate._values.positions import is_lane
 from gitstate._values.records import (
     Call,
     CallSummary,
@@ -244,7 +246,11 @@ class Run:
                 tree, parents, state, step, history.settings(chosen), files=NewFiles(history.files_id(chosen))
             )
 
-        return self._on_head(record, base, write)
+        adoption = self._on_head(record, base, write)
+        if adoption._commit.kind == "adopt" and any(map(is_lane, history.heads())):
+            # At once, or the questions that those lanes have asked could not be answered here until a resume.
+            take_over_lanes(history, into, list(history.lineage(adoption._commit, follow_adopted=True)))
+        return adoption
 
     def set_rules(self, rules: Mapping[Any, str], *, branch: str = MAIN) -> Snapshot:
         """Replace the branch's merge rules, in a commit."""

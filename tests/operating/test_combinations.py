@@ -35,6 +35,17 @@ def refund(flow):
         flow.run(pay)
 
 
+@workflow
+def approve(flow, amount):
+    flow.wait("ok", ask=amount, into=f"outputs/{amount}")
+
+
+@workflow
+def two_refunds(flow):
+    flow.run(quote)
+    flow.parallel(approve.bind(flow.get("outputs/amount") * times) for times in (1, 2))
+
+
 def adopted(store):
     run = refund.start(store, "r", {"goal": "for Kim"})
     refund.fork(store, "r", at="v2", branch="big", set={"variables/base": 9000})
@@ -71,6 +82,24 @@ def test_what_becomes_of_a_fork_after_its_adoption_leaves_main_waiting(store, la
         run.cancel(branch="big")
     assert (run.status(), [wait.ask for wait in run.waits()]) == ("waiting", [9000])
     assert gitstate.expire(store, datetime.timedelta(0)) == []
+
+
+def test_the_questions_of_an_adopted_fan_out_can_each_be_answered(store):
+    run = two_refunds.start(store, "r")
+    two_refunds.fork(store, "r", at="quote", branch="big", set={"variables/base": 9000})
+    run.adopt("big")
+    run.send("ok", "elsewhere", branch="big")
+    two_refunds.resume(store, "r", branch="big")
+    first, second = run.waits()
+    assert (first.ask, second.ask) == (9000, 18000)
+    run.send("ok", "two", to=second.id)
+    assert run.send("ok", "one").to == first.id
+    assert two_refunds.resume(store, "r").head().get("outputs") == {"amount": 9000, "9000": "one", "18000": "two"}
+
+
+def test_a_fan_out_waits_in_a_copy_without_calls(store, tmp_path):
+    copy = without_calls(two_refunds.start(store, "r"), tmp_path)
+    assert (copy.status(), [wait.ask for wait in copy.waits()]) == ("waiting", [10, 20])
 
 
 def test_going_back_to_an_earlier_snapshot_closes_the_question_and_leaves_the_run_unfinished(store):
