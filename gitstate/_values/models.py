@@ -81,9 +81,10 @@ def _is_from_sdk(kind: type) -> bool:
 @functools.lru_cache(maxsize=512)
 def _field_names(kind: Any) -> dict[str, tuple[str, tuple[str, ...]]]:
     """By the key that a field is written under: its name, and the path at which the model looks for it."""
-    config, found = kind.model_config, {}
-    for name, field in kind.model_fields.items():
-        written = field.serialization_alias or name
+    is_dataclass, found = dataclasses.is_dataclass(kind), {}
+    config = getattr(kind, "__pydantic_config__", {}) if is_dataclass else kind.model_config
+    for name, field in (getattr(kind, "__pydantic_fields__", {}) if is_dataclass else kind.model_fields).items():
+        written = name if is_dataclass else field.serialization_alias or name
         alias = field.validation_alias if config.get("validate_by_alias", True) else None
         paths = [tuple(getattr(choice, "path", [choice])) for choice in getattr(alias, "choices", [alias or name])]
         paths += [(name,)] if config.get("validate_by_name") or config.get("populate_by_name") else []
@@ -113,13 +114,14 @@ def as_read(stored: Any, typed: Any, path: Path, refuse: Callable[[Path], Except
         members = typed if typed.keys() == stored.keys() else dict(zip(stored, typed.values(), strict=True))
         return {key: as_read(item, members[key], (*path, key), refuse) for key, item in stored.items()}
     kind: Any = type(typed)
-    fields, names = _fields(typed), _field_names(kind) if is_model(typed) else {}
+    fields, names = _fields(typed), _field_names(kind)
+    found = getattr(typed, "model_fields_set", ())
     read_from = {place[0]: name for name, place in names.values() if len(place) == 1}
     moved = {
         key: as_read(item, fields.get(read_from.get(key, key)), (*path, key), refuse) for key, item in stored.items()
     }
     for key, (name, (*parents, last)) in names.items():
-        if key in stored and key not in read_from and name not in typed.model_fields_set and not wants_former():
+        if key in stored and key not in read_from and name not in found and not wants_former():
             place: Any = moved
             for step in parents:
                 place = place.setdefault(step, {}) if type(place) is dict else None

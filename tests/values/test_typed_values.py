@@ -10,6 +10,7 @@ from typing import Annotated, Any
 
 import anthropic
 import openai
+import pydantic
 import pytest
 from pydantic import AfterValidator, AliasChoices, AliasPath, BaseModel, Field, RootModel, SecretBytes, SecretStr
 
@@ -137,6 +138,14 @@ def test_a_model_in_the_state_is_read_back_whole_despite_one_way_aliases(store):
 
     assert record(store, write_and_read) is True
     assert store.open("r").head().get("outputs/kept/0", schema=Outer) == value
+
+
+def test_a_dataclass_in_the_state_is_read_back_despite_an_alias(store):
+    @pydantic.dataclasses.dataclass
+    class Counted:
+        count: int = Field(0, alias="Count")
+
+    assert store.create("r", {"kept": Counted(Count=3)}).head().get("kept", schema=Counted).count == 3
 
 
 @pytest.mark.parametrize(("fields", "path"), [({"key": "hunter2"}, "key"), ({"keys": [b"hunter2"]}, "keys/0")])
