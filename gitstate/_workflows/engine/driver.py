@@ -21,11 +21,10 @@ from gitstate._store.edits import check_rules
 from gitstate._store.history import MAIN, stale
 from gitstate._store.in_flight import InFlight
 from gitstate._store.interface import call_log_of, change_settings, history_of
-from gitstate._store.lanes import execution_commits, lane_heads, lane_prefix, open_lanes
+from gitstate._store.lanes import execution_commits, lane_heads, lane_prefix, open_lanes, take_over_lanes
 from gitstate._store.progress import last_report, record_status
 from gitstate._store.questions import refuse_cancelled
 from gitstate._store.run import Run
-from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import brief
 from gitstate._values.positions import is_lane, is_within
 from gitstate._values.records import StepRecord
@@ -247,7 +246,9 @@ class Driver:
             self.reuse = self.reuse._replace(is_trial=True)
         if not turns and self.branch == MAIN:
             return
-        series = [*(self._continue_adopted(turns[0]) if turns and turns[0].kind == "adopt" else ()), self.prefix]
+        is_adopted = turns and turns[0].kind == "adopt"
+        adopted = take_over_lanes(history, self.branch, self.lineage) if is_adopted else None
+        series = [adopted, self.prefix] if adopted else [self.prefix]
         heads = [self.lineage[0].id, *open_lanes(history, self.prefix, self.lineage).values()]
         own = {commit.id: history.step(commit) for commit in execution_commits(history, heads)}
         records = Reusable(own.values())
@@ -267,16 +268,3 @@ class Driver:
                 kept = (s for s in own.values() if s.branch not in made_here and not is_lane(s.branch, self.prefix))
                 self.stale = StaleResults(self.log, steps if reuses else (), kept)
                 self.last_model = next((step.meta["model"] for step in steps if "model" in step.meta), None)
-
-    def _continue_adopted(self, adoption: Commit) -> list[str]:
-        """Take over the unfinished fan-out of a branch that was adopted where it stopped, and give its prefix."""
-        history = self.history
-        source = next(iter((history.step(adoption).merge or {}).get("branches", ())), None)
-        lineage = self.lineage[self.lineage.index(adoption) + 1 :]
-        if source == self.branch or history.heads().get(source or "") != lineage[0].id:
-            return []
-        prefix, present = lane_prefix(source or "", lineage), lane_heads(history, self.prefix)
-        for place, id in open_lanes(history, prefix, self.lineage).items():
-            if place not in present:
-                self.run.branch(f"{self.prefix}.{place}", Snapshot(self.run, history.commit(id)))
-        return [prefix]

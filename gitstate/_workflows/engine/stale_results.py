@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import contextlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 from gitstate._errors import CallNotFound
 from gitstate._recording.edits import BUILT_IN_TOOLS
@@ -18,19 +18,20 @@ from gitstate._values.tagged import fingerprint
 class StaleResults:
     """One branch's view of a fork: the original's tool calls, and the first tool here that ran otherwise."""
 
-    def __init__(self, log: CallLog, left_behind: Iterable[StepRecord] = (), kept: Iterable[StepRecord] = ()) -> None:
+    def __init__(self, log: CallLog, left_behind: Sequence[StepRecord] = (), kept: Iterable[StepRecord] = ()) -> None:
         """`kept` are the steps that the fork shares with the original."""
         self._log = log
         self._original: dict[str, str] = {}
         self._earlier: dict[str, Counter[str]] = {}
         """For each of the original's tool calls, how often its lane had called each tool by then."""
+        self._kept = {call["id"] for step in kept for call in step.calls} if left_behind else set()
         by_lane: dict[str, Counter[str]] = defaultdict(Counter)
         for step in left_behind:
             counts = by_lane[lane_of(step.position)]
             for call in filter(_is_tool, step.calls):
                 self._original[call["id"]], self._earlier[call["id"]] = call["name"], counts.copy()
-                counts[call["name"]] += step.kind != "failure" and not call.get("inner")
-        self._kept = {call["id"] for step in kept for call in step.calls} if self._original else set()
+                is_due = step.kind != "failure" and not call.get("inner") and call["id"] not in self._kept
+                counts[call["name"]] += is_due
         self._outcomes: dict[str, set[str]] = {}
         self._called: Counter[str] = Counter()
         self.changed: str | None = None
