@@ -147,6 +147,8 @@ def _case(
         after = None if tried.outcome == "stopped" else tried.outcome == "pass"
         has_flipped = after is not None and after != before.passed
         step = _parting_step(trials.head, tried.head) if has_flipped and tried.head else None
+    if edit := trials.last_edit():
+        tried.notices.append(f"It was tried without the edit that its state got at {edit.commit.id.hex()[:8]}.")
     spend = total([before.spend, tried.spend])
     case = EvalCase(
         run=name,

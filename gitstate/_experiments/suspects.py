@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 
 from gitstate._analysis.outcomes import departures
 from gitstate._analysis.reach import reaching
@@ -27,13 +27,11 @@ Place = tuple[int, ...]
 class Suspects:
     """Numbers the suspects in the order of their positions, as the `search` does."""
 
-    def __init__(
-        self, head: Snapshot, steps: list[Step], is_suspect: Callable[[Step], bool], reads: Sequence[Path]
-    ) -> None:
-        """`reads` are the paths by which the check failed the run."""
+    def __init__(self, head: Snapshot, steps: list[Step], tried: Collection[Step], reads: Sequence[Path]) -> None:
+        """Probes may start at the steps in `tried`. `reads` are the paths by which the check failed the run."""
         self._head, self._steps, self._labels = head, steps, labels(steps)
-        done = sorted((step for step in steps if step.record.position), key=_place)
-        self.suspects = [s for s in done if s.record.kind in ("step", "failure") and not s.is_merge and is_suspect(s)]
+        done = sorted((step for step in steps if step in tried), key=_place)
+        self.suspects = [s for s in done if s.record.kind in ("step", "failure") and not s.is_merge]
         self.starts = self.suspects + [step for step in done if step.is_merge]
         """A probe from the end of a fan-out runs all its branches again."""
         self._places = list(map(_place, self.suspects))

@@ -3,12 +3,14 @@
 from __future__ import annotations
 
 import contextlib
+import itertools
 import shlex
 from collections.abc import Callable, Iterable, Iterator
 from concurrent.futures import Future, ThreadPoolExecutor, as_completed
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
+from gitstate._analysis.steps import Step
 from gitstate._analysis.timeline import steps_of
 from gitstate._errors import CallNotFound, InvalidArgument, RunBusy
 from gitstate._experiments.agents import Agent, Calls, Ending, Fork
@@ -65,6 +67,14 @@ class Trials:
         self.subject = agent.on(head, self.steps)
         if not any(step.record.position for step in self.steps):
             raise InvalidArgument(f"Run {self.run.name!r} has no step to run again.", "Choose a run that got further.")
+
+    def last_edit(self) -> Step | None:
+        """The last change that a person made to the state between two steps. A trial from before it would lose it."""
+        later = itertools.dropwhile(lambda step: not step.record.position, self.steps)
+        edits = [
+            s for s in later if s.writes and not s.in_command and (s.record.kind == "fork" or not s.record.position)
+        ]
+        return edits[-1] if edits else None
 
     def judge_recording(self) -> Judgement:
         if self._check:

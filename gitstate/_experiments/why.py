@@ -109,6 +109,9 @@ class _Inquiry:
         self._notes: dict[str, None] = {}
         self._passes: dict[int, Tried] = {}
         """By start: a probe that passed from there."""
+        self._edit = trials.last_edit()
+        later = trials.steps[trials.steps.index(self._edit) + 1 :] if self._edit else trials.steps
+        self._searched = dict.fromkeys(step for step in later if step.record.position)
 
     def conclude(self, like: Sequence[Snapshot]) -> Diagnosis:
         trials = self._trials
@@ -117,6 +120,11 @@ class _Inquiry:
             reason = "It passes the check." if self._check else "It did not fail. Say what it should do with a check."
             return self.verdict("not_reproduced", confidence=1.0, reason=reason)
         passing = list(map(self._passing, like))
+        if self._edit:
+            edited = f"Its state was edited by hand at {self._edit.commit.id.hex()[:8]}"
+            if not self._searched:
+                return self.verdict("undecided", reason=f"{edited}, after its last step, so no probe can keep that.")
+            self._notes[f"{edited}. Only the steps after that were tried."] = None
         control = self._control()
         if verdict := self._verdict_of_control(control):
             return verdict
@@ -126,8 +134,8 @@ class _Inquiry:
                 "With every call as recorded, the run ends otherwise than it did. Its code has changed, or a step "
                 "depends on something that is not recorded."
             ] = None
-        can_differ = trials.subject.can_differ
-        suspects = Suspects(trials.head, trials.steps, can_differ if is_exact else lambda step: True, recorded.reads)
+        tried = {s for s in self._searched if s.is_merge or not is_exact or trials.subject.can_differ(s)}
+        suspects = Suspects(trials.head, trials.steps, tried, recorded.reads)
         if not suspects.suspects:
             self._notes |= dict.fromkeys(trials.subject.caveats())
             return self.verdict("always_fails", confidence=1.0, reason="It made no call that could go otherwise.")
@@ -161,7 +169,7 @@ class _Inquiry:
 
     def _control(self) -> Tried:
         """Run it again with every call as recorded, which must fail."""
-        control = self._trials.run_from(None, "exact")
+        control = self._trials.run_from(next(iter(self._searched)).snapshot if self._edit else None, "exact")
         self._copies.enter_context(control.copy)
         self._note(control, AS_RECORDED, None)
         return control

@@ -264,3 +264,12 @@ def test_the_result_follows_a_cleaned_copy_and_goes_with_the_calls(store, lost):
     assert last_diagnosis(store.open("lost")) is None
     with pytest.raises(gitstate.CallNotFound, match="lacks its calls"):
         gitstate.why(desk.desk, store.open("lost"), is_refunded)
+
+
+def test_no_step_is_blamed_for_what_a_person_set(store, model):
+    model.respond = Desk()
+    run = desk.desk.start(store, "r", {"goal": "Help."})
+    desk.desk.fork(store, "r", at="settle", branch="b", set={"variables/paid": 0})
+    found = gitstate.why(desk.desk, run.head("b"), is_refunded)
+    assert (found.verdict, found.branch) == ("always_fails", "b")
+    assert any("edited by hand" in note for note in found.notes)
