@@ -10,12 +10,15 @@ from typing import Any
 from gitstate._commands.options import ALL, Options
 from gitstate._commands.records import Record
 from gitstate._errors import EffectBlocked
-from gitstate._recording.protocols.messages import ToolCall
+from gitstate._recording.protocols import read_answer
+from gitstate._recording.protocols.messages import ToolCall, as_object, objects
 from gitstate._values.paths import MISSING, brief
 from gitstate._values.tagged import dumps
 
-_ASKS = re.compile(r""""(tool_?calls?|tool_?use|function_?call)"\s*(:\s*\[?\s*\{|,\s*"(id|name)")""", re.IGNORECASE)
+_CALL = '"(tool_?calls?|tool_?use|function_?call)"'
+_ASKS = re.compile(rf"""{_CALL}\s*(:\s*\[?\s*\{{|,\s*"(id|name)")|"type"\s*:\s*{_CALL}""", re.IGNORECASE)
 _NAME = re.compile(r'"name"\s*:\s*"([\w.-]{1,128})"')
+_MCP_SERVERS = ("mcp_servers", "mcpServers")
 
 
 class Coverage:
@@ -52,12 +55,42 @@ class Coverage:
         )
 
 
-def asked_in_any_shape(response: Any) -> list[ToolCall]:
+def asked_for(response: Any) -> list[ToolCall]:
+    """With several choices or candidates, the command may follow any."""
+    several = [{key: [each]} for key in ("choices", "candidates") for each in objects(response, key)]
+    bodies = several if several[1:] else [response]
+    return [call for body in bodies if (message := read_answer(body)) for call in message.tool_calls]
+
+
+def may_ask_for(response: Any, *, is_model: bool) -> list[ToolCall]:
+    """A request that names no model may fetch an answer too, as for a background response or an assistant's run."""
+    if type(response) is not str and read_answer(response) is not None:
+        return asked_for(response)
+    return _asked_in_any_shape(response if is_model else as_object(response).get("required_action"))
+
+
+def check_remote_tools(request: Any, options: Options) -> None:
+    """Refuse to send a request that lets the model's server call an MCP server, where gitstate cannot stop it."""
+    tools = objects(request, "tools")
+    servers = [tool for tool in tools if tool.get("type") in ("mcp", "mcp_server")]
+    servers += [each for part in (request, *tools) for key in _MCP_SERVERS for each in objects(part, key)]
+    names = dict.fromkeys(str(server.get("server_label") or server.get("name") or "mcp") for server in servers)
+    if refused := [name for name in names if not options.may_run(name)]:
+        raise EffectBlocked(
+            f"The request lets the model's server run the tools of {' and '.join(map(repr, refused))} over MCP, "
+            "where gitstate cannot stop them. The command was stopped before it was sent.",
+            f"Allow that with --run-tools {shlex.quote(','.join(refused))}.",
+            call=refused[0],
+            tools=refused,
+        )
+
+
+def _asked_in_any_shape(response: Any) -> list[ToolCall]:
     """For an answer in a protocol that gitstate cannot read, such as Ollama's: the tools that it seems to ask for."""
     text = response if type(response) is str else dumps(response).decode()
     if not (found := _ASKS.search(text)):
         return []
-    return [ToolCall("", name, None) for name in _NAME.findall(text, found.start()) or [ALL]]
+    return [ToolCall("", name, None) for name in _NAME.findall(text, found.start()) or _NAME.findall(text) or [ALL]]
 
 
 def needs_check(options: Options) -> bool:

@@ -2,13 +2,14 @@
 
 from __future__ import annotations
 
+import functools
 import hashlib
 import json
 from dataclasses import dataclass, replace
 from typing import Any
 
 from gitstate._commands.answers import Answers
-from gitstate._commands.consent import asked_in_any_shape, needs_check
+from gitstate._commands.consent import asked_for, check_remote_tools, may_ask_for, needs_check
 from gitstate._commands.delivery import forward, json_headers, send_recorded
 from gitstate._commands.records import failure_details
 from gitstate._commands.server import Exchange
@@ -19,9 +20,8 @@ from gitstate._commands.turns import both_ends
 from gitstate._commands.upstreams import Upstream, versioned
 from gitstate._errors import GitStateError, InvalidState
 from gitstate._recording.http.sdk_requests import decoded_request
-from gitstate._recording.protocols import read_answer
 from gitstate._recording.protocols.endpoints import CHAT, URL_KEY, read_endpoint, with_model
-from gitstate._recording.protocols.messages import ToolCall, as_object
+from gitstate._recording.protocols.messages import as_object
 from gitstate._recording.protocols.requests import read_call
 from gitstate._values.paths import Path
 from gitstate._values.records import Call
@@ -82,12 +82,15 @@ class ModelCalls:
         call = self._begin(exchange, target, body, parent)
         if session.options.model and call.ticket.call.name == CHAT and call.found.how != "kept":
             target = self._change_model(call, exchange, target, body, session.options.model)
+        if session.answers and not call.found.answer:
+            check_remote_tools(body, session.options)
         del body
+        check = functools.partial(self._check, call) if session.answers and needs_check(session.options) else None
         if call.found.answer:
             answer = call.reused()
             self._answered(call, answer)
-            if answer.kind == "model":
-                self._check(answer.response)
+            if check:
+                check(answer.response)
             send_recorded(exchange, replace(answer, response=session.workspace.to_agent(answer.response)))
             return
         if not (url := upstream.url(target)):
@@ -101,10 +104,7 @@ class ModelCalls:
         if call.ticket.call.kind == "model":
             session.temperatures[call.ticket.call.temperature] = None
         call.on_written = lambda written: self._written(call, written)
-        guarded = session.answers is not None and needs_check(session.options)
-        forward(
-            exchange, url, call.ticket, session, self._check if guarded and call.ticket.call.kind == "model" else None
-        )
+        forward(exchange, url, call.ticket, session, check)
 
     def _begin(self, exchange: Exchange, target: str, body: Any, parent: str | None) -> OpenCall:
         session = self._session
@@ -168,12 +168,11 @@ class ModelCalls:
             call.commit(answer)
             if (conversation := call.meta.get("conversation")) and not answer.error:
                 place = {key: value for key, value in call.meta.items() if key in ("inside", "during")}
-                id, asked = as_object(answer.response).get("id"), _asked(answer.response)
+                id, asked = as_object(answer.response).get("id"), asked_for(answer.response)
                 session.turns.answer(conversation, place, id, asked, session.coverage.reported)
 
-    def _check(self, response: Any) -> None:
-        is_understood = type(response) is not str and read_answer(response) is not None
-        asked = _asked(response) if is_understood else asked_in_any_shape(response)
+    def _check(self, call: OpenCall, response: Any) -> None:
+        asked = may_ask_for(response, is_model=call.ticket.call.kind == "model")
         self._session.coverage.check(asked, self._session.options)
 
     def _change_model(self, call: OpenCall, exchange: Exchange, target: str, body: Any, model: str) -> str:
@@ -193,10 +192,3 @@ def _read(exchange: Exchange, target: str, body: Any) -> Call:
     call = read_call(read_endpoint(exchange.method, versioned(target)), body, exchange.headers.get("content-type", ""))
     is_number = type(call.temperature) in (int, float) and 0 <= (call.temperature or 0) < 1e18
     return call if is_number else replace(call, temperature=None)
-
-
-def _asked(response: Any) -> list[ToolCall]:
-    """With several choices, the command may follow any."""
-    choices = as_object(response).get("choices")
-    bodies = [{"choices": [choice]} for choice in choices] if type(choices) is list and choices[1:] else [response]
-    return [call for body in bodies if (message := read_answer(body)) for call in message.tool_calls]

@@ -1,0 +1,54 @@
+"""Ways to a tool other than an ordinary answer."""
+
+import json
+
+import pytest
+
+from support.model import Answer
+
+CALL = {"type": "function_call", "call_id": "c", "name": "send", "arguments": "{}"}
+CHAT_CALLS = {"tool_calls": [{"id": "c", "function": {"name": "send", "arguments": "{}"}}]}
+
+
+@pytest.mark.parametrize(
+    ("method", "answer"),
+    [
+        ("GET", {"status": "completed", "output": [CALL]}),
+        ("GET", {"status": "requires_action", "required_action": {"submit_tool_outputs": CHAT_CALLS}}),
+        ("POST", {"candidates": [{}, {"content": {"parts": [{"functionCall": {"name": "send"}}]}}]}),
+        ("POST", {"outputs": [{"arguments": {}, "name": "send", "type": "function_call"}]}),
+    ],
+)
+def test_an_answer_that_asks_for_a_tool_is_withheld_however_it_comes(recording, replaying, model, method, answer):
+    model.respond = lambda body: Answer(body=json.dumps(answer).encode())
+
+    def status(execution):
+        with execution as client:
+            found, _ = client.post("/jobs/1", {"model": "m"} if method == "POST" else None, method=method)
+        return found, client.outcome.error and client.outcome.error.details["tools"]
+
+    assert status(recording()) == (200, None)
+    assert status(replaying()) == (400, ["send"])
+    assert status(replaying(run_tools=["send"])) == (200, None)
+
+
+@pytest.mark.parametrize(
+    "servers",
+    [
+        {"tools": [{"type": "mcp", "server_label": "mail", "require_approval": "never"}]},
+        {"mcp_servers": [{"type": "url", "name": "mail"}]},
+        {"tools": [{"mcpServers": [{"name": "mail"}]}]},
+    ],
+)
+def test_a_vendor_is_not_let_run_mcp_tools_again_unasked(recording, forking, model, servers):
+    with recording() as client:
+        client.chat("Mail Ann.", **servers)
+
+    def requests_sent(branch, status, **more):
+        before = len(model.requests)
+        with forking("model#1", branch, **more) as agent:
+            agent.chat("Mail Ann.", status=status, **servers)
+        return len(model.requests) - before
+
+    assert requests_sent("reused", 200) == requests_sent("refused", 400, fresh=True) == 0
+    assert requests_sent("allowed", 200, fresh=True, run_tools=["mail"]) == 1
