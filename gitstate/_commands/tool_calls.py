@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import Any
 
 from gitstate._commands.answers import Answers
+from gitstate._commands.file_order import FileOrder
 from gitstate._commands.mismatch import divergence
 from gitstate._commands.session import OpenCall, Session
 from gitstate._commands.steps import ANSWER
@@ -38,6 +39,7 @@ class ToolCalls:
     def __init__(self, session: Session) -> None:
         self._session = session
         self._running: dict[str, _Running] = {}
+        self._order = FileOrder(session)
 
     def begin(self, body: dict[str, Any]) -> dict[str, Any]:
         session, name, arguments = self._session, body.get("name"), body.get("arguments", {})
@@ -138,7 +140,9 @@ class ToolCalls:
     def _begin(self, name: str, arguments: Any, call_id: str | None, body: dict[str, Any]) -> dict[str, Any]:
         session = self._session
         workspace, is_inner = session.workspace, str(body.get("parent")) in self._running
-        asked = workspace.describe(Call(name=name, request=workspace.to_record(arguments)), is_inner=is_inner)
+        asked = Call(name=name, request=workspace.to_record(arguments))
+        self._order.wait_for_turn(asked)
+        asked = workspace.describe(asked, is_inner=is_inner)
         try:
             call = OpenCall(session, asked, Answers.for_tool, [ANSWER])
         except (EffectBlocked, ReplayDivergence) as refusal:

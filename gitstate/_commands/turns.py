@@ -106,6 +106,10 @@ class Turns:
             ask.has_begun = True
         return ask
 
+    def not_begun(self, name: str) -> int:
+        """How many calls of this tool were asked for, and are yet to begin."""
+        return sum(ask.call.name == name and not ask.has_begun for turn in self._open for ask in turn.asks)
+
     def finish(self, ask: Ask | None, commit: Callable[[], None]) -> None:
         if ask is None or ask.turn.is_over:
             commit()
