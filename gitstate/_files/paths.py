@@ -17,6 +17,8 @@ from gitstate._values.file_diff import is_binary
 from gitstate._values.redaction import Redactor
 
 _SLASH = r"(?:\\{0,7}/|%2[Ff])"
+_QUOTE = r"(?:\\{0,3}[\"'])?"  # a shell may quote just one part of a path
+_BETWEEN = rf"{_QUOTE}{_SLASH}(?:\.?{_SLASH}){{0,3}}{_QUOTE}"
 # A path starts after no part of another; `\n` in JSON, `%20` in a URL and an option such as -I are no such part.
 _START = r"(?:(?<![\w.~\\-])|(?<=\\[nrt])|(?<=%[0-9A-F]{2})|(?<=[\s\"']-[A-Za-z])|(?<=\\u00[0-9a-f]{2})|(?<=[0-9\[]m))"
 _END = r"(?![\w-]|\.\w)"
@@ -115,12 +117,15 @@ def _plain_part(path: str) -> str:
 
 def _spellings(path: str) -> str:
     forms = dict.fromkeys([path, *(unicodedata.normalize(form, path) for form in ("NFC", "NFD"))])
-    return "(?:" + "|".join("".join(map(_character, form)) for form in forms) + ")"
+    spelt = (
+        _character(form[:1]) + "".join(_BETWEEN if c == "/" else _character(c) for c in form[1:]) for form in forms
+    )
+    return f"(?:{'|'.join(spelt)})"
 
 
 def _character(character: str) -> str:
     if character == "/":
-        return rf"{_SLASH}(?:\\{{0,3}}[\"'])?"  # a shell may quote just one part of a path
+        return _SLASH + _QUOTE
     if character.isascii() and (character.isalnum() or character in "_.-"):
         return re.escape(character)
     raw = character.encode(errors="surrogateescape")

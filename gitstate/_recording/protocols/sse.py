@@ -165,6 +165,10 @@ def pack(events: list[Event]) -> dict[str, Any]:
     previous, is_nested = None, False
     for event in events:
         data, lengths = copy.deepcopy(event.data), []
+        if any(_places(data, int)) or any(_nested_places(data, int)):  # such a number would be taken for a length
+            chunks.append({"event": event.name, "data": data, "as_sent": True})
+            previous = None
+            continue
         nested = list(_nested_places(data, str))
         places, is_nested = [*_places(data, str), *nested], is_nested or bool(nested)
         for channel, parent, key in places:
@@ -190,6 +194,8 @@ def unpack(packed: dict[str, Any]) -> list[Event]:
         short = isinstance(chunk, int)
         name, data = (events[-1].name, _next(events[-1].data)) if short else (chunk.get("event"), chunk["data"])
         events.append(Event(name, copy.deepcopy(data)))
+        if not short and chunk.get("as_sent"):
+            continue
         nested = _nested_places(events[-1].data, int) if packed.get("nested") else ()
         for channel, parent, key in (*_places(events[-1].data, int), *nested):
             cuts[channel].append((parent, key, chunk if short else parent[key]))
