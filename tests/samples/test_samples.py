@@ -1,7 +1,9 @@
 """The samples, from the bundles that ship with them."""
 
 import json
+import os
 import re
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -48,6 +50,35 @@ def test_a_bundle_tells_nothing_of_the_machine_and_its_model_is_named(store, nam
     assert all(model in (SAMPLES / "README.md").read_text() for model in models)
 
 
+def test_the_coder_names_its_model_and_no_path_but_a_temporary_folder(store):
+    run = imported(store, "coder")
+    stored = git(run.path, "cat-file", "--batch-all-objects", "--batch")
+    [path] = re.findall(r"/(?:home|root|tmp|Users|usr|var|work)/[^\s\"]*|127\.0\.0\.1|localhost:", stored)
+    assert re.fullmatch(r"/tmp/tmp\.\w+/coder", path)
+    [model] = {call.model for snapshot in run.log() for call in snapshot.calls()}
+    assert model in (SAMPLES / "README.md").read_text()
+
+
+def test_the_coder_was_recorded_from_the_code_that_ships(store):
+    """A replay runs the recorded files, so it would not notice an edit to these."""
+    start = imported(store, "coder").at("v1")
+    shipped = {file.name: file.read_bytes() for file in (SAMPLES / "coder/project").iterdir() if file.is_file()}
+    assert {path: start.read_file(path) for path in start.files()} == shipped
+    assert b"import gitstate" not in shipped["agent.py"]
+
+
+def test_the_first_commands_of_the_samples_page_work_in_any_folder(model, tmp_path):
+    clone = tmp_path / "a clone"
+    shutil.copytree(SAMPLES, clone / "sample_runs")
+    commands = re.search(r"```sh\n(.*?)```", (SAMPLES / "README.md").read_text(), re.DOTALL)[1]
+    env = {"PATH": f"{Path(sys.executable).parent}:{os.environ['PATH']}", "OPENAI_BASE_URL": model.url}
+    done = subprocess.run(["sh", "-ec", commands], cwd=clone, env=env, capture_output=True, text=True)
+    said = done.stdout + done.stderr
+    assert (done.returncode, said.count("replays exactly"), model.requests) == (0, 2, []), said
+    assert "warning" not in said
+    assert not list(clone.rglob("dates.py"))
+
+
 def test_the_recorded_refund_came_after_its_approval(store):
     steps = [snapshot.step for snapshot in reversed(imported(store, "support").log())]
     [paid] = [index for index, step in enumerate(steps) if any(call.get("effect") for call in step.calls)]
@@ -83,6 +114,9 @@ def test_the_invoices_add_up(store):
 def test_the_demo_tells_its_story_and_leaves_nothing_behind(tmp_path):
     done = subprocess.run([sys.executable, SAMPLES / "demo.py"], cwd=tmp_path, capture_output=True, text=True)
     assert done.returncode == 0, done.stdout + done.stderr
+    assert done.stdout.index("quarter(3) is 3: WRONG") < done.stdout.index("quarter(3) is 1: ok")
+    assert "+def quarter(month): return (month + 2) // 3" in done.stdout
+    assert "warning" not in done.stdout
     assert "+Launch in 2036" in done.stdout
     assert "We owe 484" in done.stdout
     assert list(tmp_path.iterdir()) == []
