@@ -16,8 +16,7 @@ from gitstate._cli.agents import agent_parameters, take_agent
 from gitstate._cli.command import command, has_separator
 from gitstate._cli.environment import Environment
 from gitstate._cli.explanations import MOST_ROWS, cause_name, left_out
-from gitstate._cli.inputs import JSON_FILE
-from gitstate._cli.running import initial_state
+from gitstate._cli.running import initial_state, input_option
 from gitstate._cli.terminal import bold, colour, count, dim, line, preview, table
 from gitstate._errors import GitStateError, InvalidArgument
 from gitstate._values.paths import parse_path
@@ -34,7 +33,7 @@ _VERDICT_COLOURS = {"stable": "green", "source": "red", "downstream": "yellow"}
 @click.option("--outcome", metavar="PATH", help="Group the runs by this value, and rank the steps that separate them.")
 @click.option("-n", "times", metavar="N", type=click.IntRange(min=2), default=5, help="How many runs. Default: 5.")
 @click.option("--goal", metavar="TEXT", help="Start from this goal.")
-@click.option("--input", "input_file", metavar="FILE", type=JSON_FILE, help="Start from this JSON state; - is stdin.")
+@input_option
 @click.option("--model", metavar="NAME", help="The model to use. Default for ctx.llm: $GITSTATE_MODEL.")
 @click.option("--allow-effects", is_flag=True, help="Let calls with effect=True happen in every run.")
 @agent_parameters

@@ -19,9 +19,9 @@ from gitstate._errors import GitStateError, RunNotFound
 @command("gitstate grep 'order 4711'", "gitstate grep -i refund ticket-17", "gitstate grep -l timeout --status failed")
 @click.argument("text")
 @click.argument("runs", metavar="[RUN]...", type=RUN, nargs=-1)
-@click.option("--ignore-case", "-i", is_flag=True, help="Take upper and lower case as equal.")
-@click.option("--names-only", "-l", is_flag=True, help="Print only the names of the runs that hold it.")
-@click.option("--limit", metavar="N", type=click.IntRange(1, 2**31), help="Stop after N matches.")
+@click.option("-i", "--ignore-case", is_flag=True, help="Take upper and lower case as equal.")
+@click.option("-l", "--names-only", is_flag=True, help="Print only the names of the runs that hold it.")
+@click.option("-n", "--limit", metavar="N", type=click.IntRange(1, 2**31), help="Stop after N matches.")
 @selecting
 def grep(
     env: Environment,

@@ -51,7 +51,7 @@ _Listed = RunSummary | tuple[str, GitStateError]
     default="name",
     help="By name (the default) or status; or by updated, created, steps, tokens or cost, the greatest first.",
 )
-@click.option("--limit", metavar="N", type=click.IntRange(0, 2**31), help="Only the first N.")
+@click.option("-n", "--limit", metavar="N", type=click.IntRange(0, 2**31), help="Only the first N.")
 def ls(env: Environment, sort: str, limit: int | None, **conditions: Any) -> None:
     """List the runs, each with its status, its cost and the last step on main.
 

@@ -16,11 +16,11 @@ if TYPE_CHECKING:
 # By job: each command's name, where it is defined within this package, and its line in `gitstate --help`.
 JOBS: dict[str, dict[str, tuple[str, str]]] = {
     "Start here": {
-        "record": ("recording:record", "Record any agent's command as a new run."),
+        "record": ("recording:record", "Record any COMMAND as a new run."),
         "log": ("log:log", "Show a run's history as a graph."),
-        "replay": ("running:replay", "Check an agent's code against a recorded run."),
+        "replay": ("running:replay", "Check an AGENT against a recorded run, with no model."),
         "why": ("why:why", "Find the step at which a failed run was lost."),
-        "fork": ("running:fork", "Run again from a step, on a new branch."),
+        "fork": ("running:fork", "Run an AGENT again from a step, on a new branch."),
         "ui": ("view:ui", "Look at the runs in a browser."),
     },
     "Run workflows": {
@@ -51,7 +51,7 @@ JOBS: dict[str, dict[str, tuple[str, str]]] = {
     "Explain": {
         "compare": ("compare:compare", "Name the step where two runs part, and why."),
         "drift": ("drift:drift", "Run one input several times, and say which steps vary."),
-        "eval": ("evaluation:eval_", "Try today's agent on recorded runs."),
+        "eval": ("evaluation:eval_", "Try today's AGENT on recorded runs."),
         "bisect": ("bisect:bisect", "Find the first step that fails a check."),
     },
     "Share": {
@@ -135,10 +135,17 @@ class _LazyGroup(click.Group):
 )
 @click.version_option(package_name="gitstate-store", message="gitstate %(version)s")
 def cli(store: str | None) -> None:
-    """A Git-backed state store for LLM workflows.
+    """Record an LLM agent's runs in Git, replay them, and find the step that went wrong.
 
-    RUN@REV names a snapshot. REV is a branch, a hash or its prefix, a step's name (critique#2 for a repeat), or a
-    number along a branch (v2, alt:v2). FLOW is file.py or file.py:name. COMMAND is any program, after `--`.
+    A run is the history of one task, with a snapshot for each step. An AGENT is what makes it: any program, given
+    last as `-- COMMAND`, or a gitstate workflow, given as a FLOW (file.py or file.py:name).
+
+    \b
+      gitstate record --id fix -- python agent.py
+      gitstate replay fix -- python agent.py
+
+    RUN@REV names a snapshot. REV is a branch, a hash or its prefix, a step's name (model#2 for the second of that
+    name), or a number along a branch (v2, alt:v2).
     """
 
 

@@ -31,7 +31,7 @@ _request_id = click.option("--request-id", metavar="ID", help="A retry with the 
 @click.argument("run", type=RUN)
 @click.argument("branches", metavar="BRANCH...", type=BRANCH, nargs=-1, required=True)
 @_into
-@click.option("--preview", is_flag=True, help="Show the changes and conflicts, and write nothing.")
+@click.option("--preview", "--dry-run", is_flag=True, help="Show the changes and conflicts, and write nothing.")
 @click.option("--resolve", metavar="PATH=JSON", multiple=True, help="Settle a conflict with this value. Repeatable.")
 @click.option(
     "--on-stale",

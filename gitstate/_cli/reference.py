@@ -26,6 +26,8 @@ _INTRODUCTION = """\
 | `trip@v2`, `trip@cheaper:v2` | the second snapshot along `main`, or along a branch |
 | `outputs/plan/0` | a PATH: a JSON Pointer whose leading slash is optional |
 | `report.py`, `flows.py:report` | a FLOW: a Python file and a workflow in it |
+| `-- python agent.py` | a COMMAND: any program with its arguments, given last |
+| a FLOW, or `-- COMMAND` | an AGENT: what `replay`, `fork`, `why`, `eval` and `drift` run |
 
 An ambiguous revision is an error that lists the candidates. A run's name may hold an `@`: the longest name of an
 existing run wins. A FLOW is imported with its folder on the path, and is never taken from a run.

@@ -40,6 +40,9 @@ _model = click.option(
     metavar="NAME",
     help="The model to use from here on. Default for ctx.llm: the branch's own, else $GITSTATE_MODEL.",
 )
+input_option = click.option(
+    "--input", "--state", "input_file", metavar="FILE", type=JSON_FILE, help="Start from this JSON state; - is stdin."
+)
 _fresh = click.option("--fresh", is_flag=True, help="Make calls again instead of reusing their records.")
 _allow_effects = click.option(
     "--allow-effects", is_flag=True, help="Let a call with effect=True run although it may have happened before."
@@ -60,7 +63,7 @@ def initial_state(goal: str | None, input_file: str | None) -> dict[str, Any]:
 @_flow
 @click.option("--id", "name", metavar="RUN", required=True, help="The name of the new run.")
 @click.option("--goal", metavar="TEXT", help="Start from this goal.")
-@click.option("--input", "input_file", metavar="FILE", type=JSON_FILE, help="Start from this JSON state; - is stdin.")
+@input_option
 @_model
 @label_option()
 @files_option("Make this folder, by default the current one, part of every snapshot. Steps get it as ctx.files.")

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gitstate._cli.command import SNAPSHOT, command
+from gitstate._cli.command import BRANCH, SNAPSHOT, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.experiments import (
     experiment_options,
@@ -39,9 +39,12 @@ _HEADLINES = {
 )
 @click.argument("run", metavar="RUN[@BRANCH]", type=SNAPSHOT)
 @click.argument("words", nargs=-1, metavar="FLOW | -- COMMAND...", type=click.Path(readable=False))
+@click.option("--branch", type=BRANCH, help="The branch to examine, as RUN@BRANCH does. Default: main.")
 @click.option("--like", metavar="RUN...", multiple=True, type=SNAPSHOT, help="Runs that passed, to start from.")
 @experiment_options
-def why(env: Environment, run: str, words: tuple[str, ...], like: tuple[str, ...], **options: Any) -> int:
+def why(
+    env: Environment, run: str, words: tuple[str, ...], branch: str | None, like: tuple[str, ...], **options: Any
+) -> int:
     """Find the step at which a failed run was lost.
 
     The agent is run again, with fresh answers and tool results from chosen steps on, until one step is to blame with
@@ -57,6 +60,10 @@ def why(env: Environment, run: str, words: tuple[str, ...], like: tuple[str, ...
     more, agent_words = split_agent(words)
     if more and not like:
         raise click.UsageError(f"Got an extra argument ({line(more[0])}). Give one FLOW, or a command after --.")
+    if branch is not None:
+        if env.locate(run)[1]:
+            raise click.UsageError("Name the branch once: as RUN@BRANCH, or with --branch.")
+        run = f"{run}@{branch}"
     folder, budget, probes = options["files"], Budget(options["budget"]), list["Probe"]()
     agent = load_agent(env, agent_words, options, env.locate(run)[0])
     head, passing = env.snapshot(run), [env.snapshot(name) for name in (*like, *more)]

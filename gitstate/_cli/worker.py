@@ -32,7 +32,9 @@ from gitstate._workflows.workflow import Workflow
 @click.option("--once", is_flag=True, help="Resume the runs that need it now, and exit.")
 @click.option("--dry-run", is_flag=True, help="Resume nothing. Name the unfinished runs that this code would strand.")
 @click.option(
-    "--concurrency",
+    "-j",
+    "--jobs",
+    "concurrency",
     metavar="N",
     type=click.IntRange(1, 1000),
     default=DEFAULT_CONCURRENCY,

@@ -23,7 +23,11 @@ from gitstate._values.paths import brief
 )
 @click.argument("run")
 @click.option(
-    "--state", metavar="FILE", type=JSON_FILE, help="The first state, a JSON object; - is stdin. Default: {}."
+    "--state",
+    "--input",
+    metavar="FILE",
+    type=JSON_FILE,
+    help="The first state, a JSON object; - is stdin. Default: {}.",
 )
 @click.option("--rule", "rules", metavar="PATH=RULE", multiple=True, help="A merge rule for a path. Repeatable.")
 @click.option("--schema", metavar="FILE", type=JSON_FILE, help="A JSON Schema that every state must fit.")

@@ -38,6 +38,22 @@ def _arguments_of(name, example):
             return
 
 
+@pytest.mark.parametrize(
+    ("flags", "names"),
+    [
+        ("-j --jobs", "why eval worker"),
+        ("-n --limit", "log ls grep"),
+        ("--input --state", "init run drift"),
+        ("--dry-run", "expire worker merge"),
+        ("--branch", "replay resume why"),
+    ],
+)
+def test_the_same_idea_has_the_same_flag(flags, names):
+    for name in names.split():
+        options = main.cli.get_command(ROOT, name).params
+        assert any(set(flags.split()) <= set(option.opts) for option in options), name
+
+
 def test_the_reference_page_is_current():
     page = pathlib.Path(__file__).parents[2] / "docs/cli.md"
     assert page.read_text() == reference.page(), "run: python -m gitstate._cli.reference > docs/cli.md"

@@ -42,7 +42,7 @@ class Processes:
             "stderr": log,
         }
         self.listener, self.kills = listener, 0
-        self.lines = [command_line(None, "worker", tickets.__file__, "--concurrency", 4)] * 3
+        self.lines = [command_line(None, "worker", tickets.__file__, "--jobs", 4)] * 3
         self.lines.append([sys.executable, "-P", tickets.__file__, str(listener.fileno())])
         self.running = list(map(self.start, self.lines))
 
