@@ -7,11 +7,14 @@ from pathlib import Path
 
 import pytest
 
+from support.cli import cli
 from support.git import GIT_ENV
 
 ROOT = Path(__file__).parent.parent
 PAGES = [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md")), *sorted(ROOT.glob("sample_runs/**/*.md"))]
 PYTHON = re.compile(r"^```python\n(.*?)^```$", re.MULTILINE | re.DOTALL)
+
+SHELL = re.compile(r"^```sh\n(.*?)^```$", re.MULTILINE | re.DOTALL)
 
 
 def name(page):
@@ -41,12 +44,52 @@ def test_the_readme_lists_every_page():
     assert [page.name for page in ROOT.glob("docs/*.md") if f"(docs/{page.name})" not in readme] == []
 
 
+AGENT = """
+import json, os, urllib.request
+
+def ask(text):
+    body = json.dumps({"model": "small", "messages": [{"role": "user", "content": text}]}).encode()
+    request = urllib.request.Request(os.environ["OPENAI_BASE_URL"] + "/chat/completions", body)
+    request.add_header("Content-Type", "application/json")
+    return json.load(urllib.request.urlopen(request))["choices"][0]["message"]["content"]
+
+print(ask("Reply: " + ask("Decide: " + ask("Read the ticket."))))
+"""
+
+
+def test_the_readme_takes_an_agent_from_record_to_why(model, tmp_path):
+    decisions = iter(["deny"])  # only the recorded run decides wrongly
+
+    def stand_in(body):
+        prompt = body["messages"][-1]["content"]
+        if prompt.startswith("Requirement"):
+            return "PASS" if "Refunded" in prompt else "FAIL"
+        if prompt.startswith("Decide"):
+            return next(decisions, "refund")
+        return {"Reply: refund": "Refunded.", "Reply: deny": "Sorry."}.get(prompt, "A broken kettle.")
+
+    model.respond = stand_in
+    (tmp_path / "agent.py").write_text(AGENT)
+    [commands] = [block for block in SHELL.findall((ROOT / "README.md").read_text()) if "gitstate record" in block]
+    said = follow(commands, tmp_path, OPENAI_BASE_URL=model.url)
+    assert "ticket replays exactly: 3 model calls" in said
+    assert "ticket was lost at model#2" in said
+
+    again = ["why", "ticket", "--branch", "rescued", "--judge", "refunded", "--json", "--", sys.executable]
+    assert cli(tmp_path / ".gitstate", *again, tmp_path / "agent.py").json["verdict"] == "not_reproduced"
+
+
+def follow(commands, folder, **variables):
+    """Run a page's commands as a reader would, and give all that they print."""
+    env = {"PATH": f"{Path(sys.executable).parent}:{GIT_ENV['PATH']}", "HOME": str(folder), **variables}
+    result = subprocess.run(["sh", "-ec", commands], cwd=folder, env=env, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout + result.stderr
+
+
 def test_the_tutorial_can_be_followed(tmp_path):
     page = (ROOT / "docs/tutorial.md").read_text()
     (tmp_path / "trip.py").write_text(PYTHON.search(page)[1])
-    commands = "".join(re.findall(r"^```sh\n(.*?)^```$", page, re.MULTILINE | re.DOTALL))
-    env = {**GIT_ENV, "PATH": f"{Path(sys.executable).parent}:{GIT_ENV['PATH']}", "GITSTATE_STORE": ""}
-    result = subprocess.run(["sh", "-ec", commands], cwd=tmp_path, env=env, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr
-    assert {"120", "they differ", "booked for 240"} <= set(result.stdout.splitlines())
-    assert "0 calls made, 2 reused" in result.stdout + result.stderr
+    said = follow("".join(SHELL.findall(page)), tmp_path)
+    assert {"120", "they differ", "booked for 240"} <= set(said.splitlines())
+    assert "0 calls made, 2 reused" in said
