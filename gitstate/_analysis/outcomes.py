@@ -16,6 +16,7 @@ from gitstate._values.paths import MISSING, Path, format_path
 from gitstate._values.tagged import fingerprint
 
 _MOST_FACTS = 200
+_LONGEST_LABEL = 40
 _RAN: Path = ("ran",)
 
 Facts: TypeAlias = dict[Path, Any]
@@ -125,6 +126,12 @@ def departures(failed: Snapshot, passing: Sequence[Snapshot]) -> Iterator[Step]:
     for step in steps[1:] if passing else ():
         own_facts, others = facts(step), [facts(other) for other in partners[step]]
         agreed = {name: {_key(each.get(name, MISSING)) for each in others} for name in {*own_facts, *others[0]}}
+        if len(passing) == 1:  # one run cannot show that a long text is ever repeated
+            agreed = {name: keys for name, keys in agreed.items() if not _is_long_text(own_facts.get(name))}
         differs = (len(keys) == 1 and _key(own_facts.get(name, MISSING)) not in keys for name, keys in agreed.items())
         if any(differs) or cut_short[step] == len(passing):
             yield step
+
+
+def _is_long_text(value: Any) -> bool:
+    return type(value) is str and len(value) > _LONGEST_LABEL

@@ -5,6 +5,7 @@ from unittest import mock
 import pytest
 
 import gitstate
+from gitstate._analysis.outcomes import departures
 from support.cli import cli
 from support.commands import AGENT, clean_environment, shop
 from support.model import Answer
@@ -92,3 +93,12 @@ def test_eval_reuses_tools_and_runs_a_recorded_command_only_when_told(store, mod
     assert ([case["outcome"] for case in found["cases"]], found["calls"], ran()) == (["passes"], 3, ["lookup", "send"])
     assert "Give the agent" in cli(store, "eval", "r", status=2).err
     assert f"r runs: {' '.join(AGENT)}" in cli(store, "eval", "r", "--recorded-command").err
+
+
+def test_a_long_argument_is_no_departure_from_a_single_passing_run(store, model):
+    for name, item in (("a", "a tin of the green tea that was in stock last week"), ("b", "green tea"), ("c", "tea")):
+        model.script(Answer(tool_calls=[("lookup", {"item": item})]), "Done.")
+        cli(store, "record", "--id", name, "--", *AGENT)
+    wordy, short, other = (store.open(name).head() for name in "abc")
+    assert list(departures(wordy, [other])) == []
+    assert next(departures(short, [other])).record.name == "model"
