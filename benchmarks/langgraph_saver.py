@@ -97,17 +97,20 @@ def compare(schema: Any, steps: int, rounds: int) -> tuple[Result, Result]:
 
 
 def rows() -> Iterator[Row]:
-    cases: list[tuple[str, Any, int, int, float | None, float | None]] = [
-        ("1,000 steps, a list of text", Texts, 1000, 3, 1.25, 0.01),
-        ("1,000 steps, add_messages", Messages, 1000, 1, 1.25, 0.01),
-        ("1,000 steps, DeltaChannel", Deltas, 1000, 1, None, None),
-        ("20 steps, a list of text", Texts, 20, 5, None, None),
+    measure(ours, Texts, make_texts(2))  # modules that load on first use are no part of any row
+    measure(peer, Texts, make_texts(2))
+    cases: list[tuple[str, Any, int, int, float, float | None, float | None]] = [
+        ("1,000 steps, a list of text", Texts, 1000, 3, 1.6, 0.01, 0.25),
+        ("1,000 steps, add_messages", Messages, 1000, 1, 1.25, 0.01, None),
+        ("1,000 steps, DeltaChannel", Deltas, 1000, 1, 0.5, None, None),
+        ("20 steps, a list of text", Texts, 20, 9, 0.6, None, None),
     ]
-    for name, schema, steps, rounds, speedup, share in cases:
+    for name, schema, steps, rounds, speedup, share, reopening in cases:
         one, other = compare(schema, steps, rounds)
         yield Row(f"{name}: time", one.seconds, other.seconds, "s", at_least=speedup, speedup=True)
         yield Row(f"{name}: size", one.megabytes, other.megabytes, "MB", at_most=share)
-        yield Row(f"{name}: open and read the latest", one.reopen_ms, other.reopen_ms, "ms", speedup=True)
+        title = f"{name}: open and read the latest"
+        yield Row(title, one.reopen_ms, other.reopen_ms, "ms", at_least=reopening, speedup=True)
 
 
 def main() -> bool:

@@ -47,5 +47,5 @@ def test_a_langgraph_thread_goes_back_in_time_with_no_call_made_again(bench, api
         assert (run.summary().calls, run.status()) == (6, "done")
         assert gitstate.blame(run, "messages/1/content").step.name == "model"
         assert ANSWER in cli(store, "show", "trip", "messages").out
-        shown = cli(store, "show", "trip", "--calls").out
+        shown = cli(store, "show", f"trip@{gitstate.blame(run, 'messages/8').step.snapshot}", "--calls").out
         assert ANSWER in shown and "made-up-key" not in shown

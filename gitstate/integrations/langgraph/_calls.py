@@ -106,6 +106,9 @@ class Calls:
             else:
                 self._unlisted.pop(ns, None)
 
+            for key in () if ns else tasks:
+                self.end(key)
+
             def order(task: Task) -> tuple[Any, ...]:
                 return task.checkpoint_in(ns), task.node_in(ns), task.within[-1][1], task.node
 

@@ -168,4 +168,4 @@ class ChangeDetector:
     def _replace(self, start: int, stop: int, items: list[Any]) -> None:
         if items or start < stop:
             self.edits.append(Edit(start, stop, items))
-            self._captures += map(_capture, items)
+            self._captures += [None] * len(items) if _SCALARS.issuperset(map(type, items)) else map(_capture, items)

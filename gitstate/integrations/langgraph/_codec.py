@@ -31,6 +31,7 @@ _MARKS = frozenset(
     {"$class", "$model", "$arg", "$args", "$method", "$snapshot", "$pairs", "$extension", "$serialized", SEED, WRITES}
 )
 _CONTAINERS = (dict, list)
+_SCALARS = frozenset({str, int, float, bool, type(None)})
 _DEEPEST_SEARCH = 32
 
 
@@ -83,6 +84,8 @@ class Codec:
     def load(self, plain: Any, path: Path) -> Any:
         if type(plain) not in _CONTAINERS:
             return plain
+        if type(plain) is list and _SCALARS.issuperset(map(type, plain)):
+            return plain.copy()
         if type(plain) is dict and "$serialized" in plain:
             return self._load_opaque(plain, path)
         packer = _Packer(path)

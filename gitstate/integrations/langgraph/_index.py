@@ -63,9 +63,13 @@ class Index:
         self._heads[branch] = saved.commit
         self._tips[branch] = self._saved[saved.ns, saved.id] = saved
 
-    def refuse_cancelled(self, branch: str) -> None:
-        """No checkpoint follows a cancellation, so only the commits after the branch's last are looked at."""
-        known, id = self._heads.get(branch), self._history.repository.head(self._history.ref(branch))
+    def refuse_cancelled(self, branch: str, *, look: bool = True) -> None:
+        """No checkpoint follows a cancellation, so only the commits after the branch's last are looked at.
+
+        Without `look`, the branch is taken to be where it was last seen.
+        """
+        known = self._heads.get(branch)
+        id = self._history.repository.head(self._history.ref(branch)) if look else None
         if id and (known is None or known.id != id):
             self._moved(branch, self._history.commit(id))
         head, tip = self._heads.get(branch), self._tips.get(branch)

@@ -35,6 +35,7 @@ from gitstate.integrations.langgraph._steps import caller_of
 from gitstate.integrations.langgraph._thread import Thread
 from gitstate.integrations.langgraph._threads import Threads
 
+_DURABILITY = "__pregel_durability"
 _CALLER_PATIENCE, _CALLER_POLL = 5.0, 0.002
 
 
@@ -123,7 +124,8 @@ class GitStateSaver(BaseCheckpointSaver[Any]):
             stored = codec.dump(error_text(config, value) if channel == ERROR else value, (channel,))
             plain.append(Write(task_path, str(task_id), WRITES_IDX_MAP.get(channel, index), channel, stored))
         if plain:
-            self._threads.for_write(thread_id, ns, id).put_writes(ns, id, plain)
+            is_running = RUNTIME in _configurable(config) and _configurable(config).get(_DURABILITY) != "exit"
+            self._threads.for_write(thread_id, ns, id).put_writes(ns, id, plain, is_running=is_running)
         if (invocation := self._threads.invocations.get(str(thread_id))) and invocation.calls:
             invocation.calls.end(str(task_id))
 
@@ -275,7 +277,7 @@ def _starts_subgraph(config: RunnableConfig) -> bool:
     """Whether this put is the first of a running subgraph whose caller stores each of its checkpoints."""
     given = _configurable(config)
     is_first = given.get("checkpoint_ns") and not given.get("checkpoint_id")
-    return bool(is_first) and RUNTIME in given and given.get("__pregel_durability") != "exit"
+    return bool(is_first) and RUNTIME in given and given.get(_DURABILITY) != "exit"
 
 
 def _is_on_event_loop() -> bool:

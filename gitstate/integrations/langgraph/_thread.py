@@ -25,6 +25,7 @@ from gitstate.integrations.langgraph._change_detection import ChangeDetector
 from gitstate.integrations.langgraph._channels import channel_nodes, extend_delta, is_delta, is_routing, store_channel
 from gitstate.integrations.langgraph._codec import Codec
 from gitstate.integrations.langgraph._index import META, Index, Saved, saved_in
+from gitstate.integrations.langgraph._outbox import Outbox, Parcel
 from gitstate.integrations.langgraph._pending import Write, add_writes, read_writes
 from gitstate.integrations.langgraph._steps import caller_of, describe, make_step, rebuild
 
@@ -40,6 +41,11 @@ class Thread:
         self._lock = ThreadLock(reentrant=True)
         self._index = Index(self.history)
         self._captures: OrderedDict[bytes, dict[str, ChangeDetector]] = OrderedDict()
+        self._outbox = Outbox()
+        self._awaited: frozenset[str] = frozenset()
+        """The DeltaChannels. LangGraph puts no checkpoint until the writes to those are stored."""
+        self._fresh: dict[str, list[Write]] = {}
+        """Entries with writes to those, by id, until the next put has copied them into the state."""
         self._last_put: tuple[bytes, dict[str, Any]] = b"", {}
 
     # Finding
@@ -100,6 +106,10 @@ class Thread:
             latest = {ns: self._index.latest(ns) for ns in {saved.ns for saved in checkpoints}}
             self.prune("prune", [saved for saved in checkpoints if saved != latest[saved.ns]])
 
+    def forget_values(self) -> None:
+        """An invocation may outlive the thread's place among those kept open, and must not hold its state."""
+        self._captures = OrderedDict()
+
     # Reading
 
     def read(self, codec: Codec, saved: Saved, *, watch: bool = False) -> CheckpointTuple:
@@ -124,8 +134,8 @@ class Thread:
     def metadata(self, codec: Codec, saved: Saved) -> CheckpointMetadata:
         return cast(CheckpointMetadata, codec.load(self._record(saved)["metadata"], ("metadata",)))
 
-    def writes(self, ns: str, id: str) -> list[Write]:
-        return read_writes(call_log_of(self.run), ns, id)
+    def writes(self, ns: str, id: str, known: Mapping[str, list[Write]] | None = None) -> list[Write]:
+        return read_writes(call_log_of(self.run), ns, id, known or {})
 
     def delta_history(self, codec: Codec, saved: Saved, channel: str) -> DeltaChannelHistory:
         tree = self.history.tree()
@@ -150,9 +160,16 @@ class Thread:
 
     # Writing
 
-    def put_writes(self, ns: str, id: str, writes: list[Write]) -> None:
+    def put_writes(self, ns: str, id: str, writes: list[Write], *, is_running: bool = False) -> None:
+        """`is_running` says that a graph made them, and so is likely to put a checkpoint next."""
+        is_awaited = not self._awaited.isdisjoint([write.channel for write in writes])
+        has_finished = min([write.number for write in writes]) >= 0
+        if is_running and has_finished and not is_awaited and self._outbox.send(Parcel(ns, id, writes)):
+            return
         self.refuse_cancelled()
-        add_writes(call_log_of(self.run), ns, id, writes)
+        entry = add_writes(call_log_of(self.run), ns, id, writes)
+        if is_running and has_finished and is_awaited:
+            self._fresh[entry] = writes
 
     def put(
         self,
@@ -163,7 +180,8 @@ class Thread:
         metadata: Mapping[str, Any],
         calls: Sequence[CallSummary] = (),
     ) -> None:
-        with self._lock:
+        with self._lock, self._outbox.taking(ns, parent_id) as parcels:
+            self._awaited |= set(metadata.get("counters_since_delta_snapshot") or ())
             tree, parent = self.history.tree(), self.locate(ns, parent_id)
             previous = self._latest_record(parent) if parent else None
             record = {"ns": ns, "parent": parent_id, **describe(codec, checkpoint, metadata, previous)}
@@ -178,13 +196,15 @@ class Thread:
                     nodes[channel], captures[channel] = store_channel(tree, codec, channel, value, old, known)
             step = make_step(tree, metadata.get("source"), previous, record, before, nodes)
             step = replace(step, calls=list(calls)) if calls else step
-            saved = self.commit(tree, dict(sorted(nodes.items())), step, caller)
+            saved = self.commit(tree, dict(sorted(nodes.items())), step, caller, parcels)
             self._last_put = saved.commit.id, record
             if parent:
                 self._captures.pop(parent.commit.id, None)
             self._watch(saved, captures)
 
-    def commit(self, tree: Tree, state: Node, step: StepRecord, caller: Saved | None = None) -> Saved:
+    def commit(
+        self, tree: Tree, state: Node, step: StepRecord, caller: Saved | None = None, parcels: Sequence[Parcel] = ()
+    ) -> Saved:
         """Commit a checkpoint after its parent. Where that has a child already, it starts a branch."""
         record = step.meta[META]
         ns, state = record["ns"], state_folder(tree, state)
@@ -196,13 +216,19 @@ class Thread:
                 if earlier and self._is_repeat(earlier, state, record):
                     return earlier
                 branch, base = self._index.place(ns, earlier or self.locate(ns, record["parent"]), caller)
-                for stopped in {MAIN, branch}:
-                    self._index.refuse_cancelled(stopped)
+                self._index.refuse_cancelled(branch, look=False)  # a newer cancellation makes the write stale
+                if branch != MAIN:
+                    self._index.refuse_cancelled(MAIN)
                 try:
-                    commit = self.history.write(tree, [base], state, replace(step, branch=branch))
+                    with self.history.batch():
+                        for parcel in parcels:
+                            add_writes(call_log_of(self.run), parcel.ns, parcel.id, parcel.writes)
+                        commit = self.history.write(tree, [base], state, replace(step, branch=branch))
                 except StaleSnapshot:
                     self._index.refresh()
                     continue
+                for parcel in parcels:
+                    parcel.is_stored = True
                 saved = saved_in(commit, record)
                 self._index.add(branch, saved)
                 return saved
@@ -223,21 +249,23 @@ class Thread:
         With those copied into the state, a checkpoint needs neither its ancestors nor the call log.
         """
         counted = metadata.get("counters_since_delta_snapshot") or ()
-        nodes = {}
+        nodes, fresh, self._fresh = {}, self._fresh, {}
         for channel in checkpoint["channel_versions"].keys() - checkpoint["channel_values"].keys():
             if channel in counted or (parent and is_delta(tree, before.get(channel, MISSING))):
-                old, writes = self._writes_since_value(tree, parent, channel)
+                old, writes = self._writes_since_value(tree, parent, channel, fresh)
                 nodes[channel] = extend_delta(tree, channel, old, [write.value for write in writes])
         return nodes
 
     # Internals
 
-    def _writes_since_value(self, tree: Tree, saved: Saved | None, channel: str) -> tuple[Node, list[Write]]:
+    def _writes_since_value(
+        self, tree: Tree, saved: Saved | None, channel: str, known: Mapping[str, list[Write]] | None = None
+    ) -> tuple[Node, list[Write]]:
         """The channel in the nearest checkpoint that has it, from `saved` back, and the writes to it since."""
         node, steps, passed = MISSING, [], set()
         while saved and node is MISSING and saved.id not in passed:
             passed.add(saved.id)
-            steps.append([write for write in self.writes(saved.ns, saved.id) if write.channel == channel])
+            steps.append([write for write in self.writes(saved.ns, saved.id, known) if write.channel == channel])
             node = tree.child(self.history.state(saved.commit), channel)
             saved = self._parent(saved) if node is MISSING else None
         return node, [write for step in reversed(steps) for write in step]

@@ -155,7 +155,7 @@ class Threads:
             self._open[thread.run.name] = thread
             self._deletions.saw(thread.run.name, thread.run.uuid)
             if len(self._open) > _THREADS_KEPT_OPEN:
-                self._open.popitem(last=False)
+                self._open.popitem(last=False)[1].forget_values()
         return thread
 
 
