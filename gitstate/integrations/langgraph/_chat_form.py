@@ -31,7 +31,7 @@ def read_call(model: BaseChatModel, messages: list[BaseMessage], stop: Any, opti
     options = {name: value for name, value in options.items() if name not in _DELIVERY}
     settings = {**model._get_invocation_params(stop=stop, **options)}  # noqa: SLF001
     name = next((found for key in ("model", "model_name", "model_id") if type(found := settings.get(key)) is str), None)
-    kept = {key: _setting(value) for key, value in settings.items() if value is not None and key not in _DELIVERY}
+    kept = {key: _setting(value) for key, value in settings.items() if _is_set(value) and key not in _DELIVERY}
     kept.pop("model_name", None)
     request = {**({"model": name} if name else {}), **without_credentials(kept)}
     temperature = requested_temperature(request)
@@ -43,6 +43,10 @@ def read_call(model: BaseChatModel, messages: list[BaseMessage], stop: Any, opti
         temperature=temperature if type(temperature) in (int, float) and temperature >= 0 else None,
         protocol=openai_chat.NAME,
     )
+
+
+def _is_set(value: Any) -> bool:
+    return bool(value) if type(value) in (dict, list) else value is not None
 
 
 def _setting(value: Any) -> Any:

@@ -38,6 +38,7 @@ class Threads:
             raise InvalidArgument(f"{brief(store)} is not a local store.", "Give gitstate.Store(FOLDER).")
         self.store = store
         self._lock = ThreadLock()
+        self._creating = [ThreadLock() for _ in range(_THREADS_KEPT_OPEN)]
         self._deletions = Deletions()
         self.invocations = Invocations()
         self.run_again: frozenset[str] | None = None
@@ -92,8 +93,11 @@ class Threads:
         return thread or self.find_or_create(name)
 
     def find_or_create(self, thread_id: object) -> Thread:
-        if thread := self.find(thread_id):
-            return thread
+        # A new thread's first checkpoint and first writes come at once, and creating a run twice takes twice as long.
+        with self._creating[hash(str(thread_id)) % len(self._creating)]:
+            return self.find(thread_id) or self._create(thread_id)
+
+    def _create(self, thread_id: object) -> Thread:
         try:
             run = create_run(
                 self.store,
