@@ -9,15 +9,13 @@ from __future__ import annotations
 import functools
 import threading
 import time
-from dataclasses import replace
 from typing import Any, NamedTuple
 
 from gitstate._commands.records import Record
 from gitstate._commands.session import Session
+from gitstate._recording.files import request_digest
 from gitstate._recording.protocols.messages import as_list, as_object
 from gitstate._store.call_log import slot_for
-from gitstate._values.identity import request_key
-from gitstate._values.plain import to_plain
 from gitstate._values.records import Call
 
 _MOST_SECONDS, _SECONDS_BETWEEN_LOOKS = 10.0, 0.1
@@ -56,8 +54,8 @@ class FileOrder:
         self._changed.notify_all()
 
     def _earlier(self, call: Call) -> list[Record]:
-        waiting, redact = [tool for tool in self._tools if not tool.record.used], self._session.keys.redact
-        request = request_key(replace(call, request=to_plain(call.request, redact=redact))) if waiting else ""
+        waiting = [tool for tool in self._tools if not tool.record.used]
+        request = request_digest(call) if waiting else ""
         own = next((tool for tool in waiting if tool.request == request), None)
         before = waiting[: waiting.index(own)] if own else []
         return [tool.record for tool in before if own and own.must_follow(tool)]
@@ -78,6 +76,6 @@ class FileOrder:
         entries = (entry for branch in branches for entry in records[0].log.in_slot(slot_for("calls", branch)))
         place = {entry.id: number for number, entry in enumerate(entries)}
         return [
-            _Tool(record, request_key(replace(record.load(), files=None)), as_object(record.fields["files"]))
+            _Tool(record, request_digest(record.load()), as_object(record.fields["files"]))
             for record in sorted((record for record in records if record.id in place), key=lambda r: place[r.id])
         ]

@@ -15,6 +15,7 @@ from gitstate._recording.shapes import Tolerance, member_text
 from gitstate._values.line_diff import unified, value_lines
 from gitstate._values.paths import MISSING
 from gitstate._values.records import Call
+from gitstate._values.redaction import REDACTED
 
 _MOST_COMPARED, _MOST_MASKS, _LONGEST_MASK = 40, 3, 120
 _WORD = re.compile(r"\w+")
@@ -48,10 +49,13 @@ def other_request(call: Call, record: Record, tolerance: Tolerance, advice: str)
     masks = _masks(asked, call, tolerance)
     given = " ".join(f"--mask {shlex.quote(mask)}" for mask in masks) or "--mask REGEX"
     what = "gives other arguments than" if call.protocol is None else "sends another request than"
+    hint = f"If that text changes on every run, disregard it with {given}."
+    if sum(REDACTED in line for line in _lines(old)) > sum(REDACTED in line for line in _lines(new)):
+        hint = "The record is redacted there, and matches only if the store's redact.txt takes out the same."
     return divergence(
         record,
         f"The command {what} it did at step {record.label}.",
-        f"If that text changes on every run, disregard it with {given}. {advice}",
+        f"{hint} {advice}",
         _diff(old, new),
         masks=masks,
     )

@@ -17,6 +17,7 @@ from gitstate._commands.workspace import Mark
 from gitstate._errors import EffectBlocked, GitStateError, InvalidArgument, InvalidState, ReplayDivergence
 from gitstate._format.names import check_name
 from gitstate._recording.files import Begun
+from gitstate._values.plain import to_plain
 from gitstate._values.records import Call
 
 _BEGIN = 'Send {"name": TEXT, "arguments": JSON}.'
@@ -140,7 +141,7 @@ class ToolCalls:
     def _begin(self, name: str, arguments: Any, call_id: str | None, body: dict[str, Any]) -> dict[str, Any]:
         session = self._session
         workspace, is_inner = session.workspace, str(body.get("parent")) in self._running
-        asked = Call(name=name, request=workspace.to_record(arguments))
+        asked = Call(name=name, request=to_plain(workspace.to_record(arguments), redact=session.keys.redact))
         self._order.wait_for_turn(asked)
         asked = workspace.describe(asked, is_inner=is_inner)
         try:

@@ -65,7 +65,7 @@ class CallFiles:
             digest = self.workdir.trees.digest(self._latest).hex()
             if self._applied is None or self.workdir.trees.digest(self._applied).hex() != digest:
                 self._expected.clear()
-            request = _request_of(call) if self._expected else ""
+            request = request_digest(call) if self._expected else ""
             if name := next((name for name, known in self._expected.items() if known[0] == request), None):
                 digest = self._expected.pop(name)[1]
             return replace(call, files={"digest": digest, "before": self._latest.hex()})
@@ -74,7 +74,7 @@ class CallFiles:
         """A call that `describe` gave is about to be made."""
         assert call.files
         with self.workdir.lock:
-            begun = Begun(call.files, _request_of(call), is_inner, self.workdir.git_state())
+            begun = Begun(call.files, request_digest(call), is_inner, self.workdir.git_state())
             begun.beside = [running for running in self._running if running.is_inner == is_inner]
             for running in begun.beside:
                 running.beside.append(begun)
@@ -158,5 +158,6 @@ class CallFiles:
             self.workdir.commit(tree, write)
 
 
-def _request_of(call: Call) -> str:
+def request_digest(call: Call) -> str:
+    """What calls that ran side by side know each other by, whatever files they found."""
     return request_key(replace(call, files=None))[:16]

@@ -18,6 +18,8 @@ from gitstate._format.names import check_name
 from gitstate._format.nodes import FILES, FOLDER, JSON, Stored
 from gitstate._format.objects import GitObject
 from gitstate._format.tree import Tree
+from gitstate._recording.files import request_digest
+from gitstate._recording.protocols.messages import as_object
 from gitstate._sharing.credentials import masked
 from gitstate._sharing.install import install
 from gitstate._sharing.local import require_local
@@ -114,6 +116,7 @@ class _Copier:
         self._hashes: dict[str, str] = {}
         self._slots: dict[str, str] = {}
         self._keys: dict[str, str] = {}
+        self._requests: dict[str, str] = {}
         self.objects: list[GitObject] = []
         self.has_redacted = False
 
@@ -261,6 +264,9 @@ class _Copier:
             if (name, request, found) != (fields["name"], files["request"], fields.get("files")):
                 call = Call(name=name, kind=fields.get("kind", "tool"), request=tree.load(request), files=found)
                 self._keys[fields["key"]] = request_key(call)
+                if "beside" in (found or ()):
+                    old = replace(call, name=fields["name"], request=tree.load(files["request"]))
+                    self._requests[request_digest(old)] = request_digest(call)
 
     def _copy_entry(self, entry: Commit) -> None:
         tree = self._calls.tree
@@ -272,6 +278,8 @@ class _Copier:
         fields = self._record(
             old_fields, {"branch": _BRANCH, "series": _BRANCH, "files": _FILE_IDS, **dict.fromkeys(kind.ids, _ID)}
         )
+        for other in as_object(fields.get("files")).get("beside", ()):
+            other[1:2] = [self._requests.get(digest, digest) for digest in other[1:2]]
         if files != old and "salt" in fields:
             # With the old salt, the call's id would confirm a guess at what was taken out.
             fields["salt"] = secrets.token_hex(16)

@@ -6,6 +6,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
+import gitstate
 from gitstate._commands import file_order
 from gitstate._commands.executions import open_fork, open_recording, open_replay
 from gitstate._commands.options import Options
@@ -60,3 +61,23 @@ def test_a_tool_that_never_comes_is_still_a_divergence(store, run, options, monk
         client.chat("Go.")
         assert client.begin(*TOOLS[1])["action"] == "stop"
     assert "finds other files" in client.outcome.error.message
+
+
+def test_tools_that_overlapped_still_fit_once_their_arguments_are_cleaned(store, project, options):
+    with client_of(open_recording(store, "r", ["agent"], options)) as client:
+        client.chat("Use PIN-4711.")
+        begun = {name: client.begin("write", {"path": name, "text": "PIN-4711"}) for name in "ab"}
+        for name in "ab":
+            (project / name).write_text("PIN-4711")
+            client.route("/tools/end", id=begun[name]["id"], result="")
+    copy = gitstate.clean_copy(store, "r", "copy", redact=["PIN-4711"])
+    with client_of(open_replay(store, copy, "main", ["agent"], options)) as client:
+        client.chat("Use PIN-4711.", status=400)
+    assert "redact.txt" in client.outcome.error.hint
+    with gitstate.Store(store.path, redact=["PIN-4711"]) as redacting:
+        with client_of(open_replay(redacting, redacting.open("copy"), "main", ["agent"], options)) as client:
+            client.chat("Use PIN-4711.")
+            assert [client.begin("write", {"path": name, "text": "PIN-4711"})["action"] for name in "ab"] == [
+                "return"
+            ] * 2
+        assert client.outcome.error is None
