@@ -8,6 +8,7 @@ from dataclasses import replace
 from typing import Any
 from urllib.parse import urljoin, urlsplit
 
+from gitstate._commands.consent import may_ask_for
 from gitstate._commands.mismatch import divergence
 from gitstate._commands.records import failure_details
 from gitstate._commands.server import Exchange
@@ -123,7 +124,7 @@ def _stream(exchange: Exchange, feed: LiveFeed | RecordedFeed, check: Callable[[
         if isinstance(feed, LiveFeed) and not check:
             wait(feed.relay(exchange.send_chunk))
         while event := wait(feed.next()):
-            if held or (check and asks_for_tool(event)):
+            if held or (check and (asks_for_tool(event) or may_ask_for(event.data, is_model=True))):
                 held.append(event.encode())
             else:
                 exchange.send_chunk(event.encode())

@@ -1,5 +1,6 @@
 """Ways to a tool other than an ordinary answer."""
 
+import http.client
 import json
 
 import pytest
@@ -52,3 +53,14 @@ def test_a_vendor_is_not_let_run_mcp_tools_again_unasked(recording, forking, mod
 
     assert requests_sent("reused", 200) == requests_sent("refused", 400, fresh=True) == 0
     assert requests_sent("allowed", 200, fresh=True, run_tools=["mail"]) == 1
+
+
+def test_a_stream_in_an_unknown_protocol_stops_short_of_its_tool_call(recording, forking, model):
+    events = [{"delta": "I will."}, {"delta": CALL}]
+    body = "".join(f"data: {json.dumps(event)}\n\n" for event in events).encode()
+    model.respond = lambda _: Answer(body=body, headers={"content-type": "text/event-stream"})
+    with recording() as client:
+        assert client.post("/interactions", {"model": "m"}) == (200, body)
+    with forking("model#1", fresh=True) as client, pytest.raises(http.client.IncompleteRead) as cut:
+        client.post("/interactions", {"model": "m"})
+    assert b"I will." in cut.value.partial and b"send" not in cut.value.partial

@@ -2,7 +2,7 @@ import json
 import shlex
 from urllib.parse import quote
 
-from hypothesis import given
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from gitstate._files.paths import mirrored
@@ -18,6 +18,7 @@ spellings = st.sampled_from([str, json.dumps, lambda text: json.dumps(json.dumps
 
 @given(names, st.sampled_from(["/", "//", "/./"]), before, after, spellings)
 def test_a_path_leads_to_the_copy_however_it_is_spelt(names, slash, before, after, spelt):
+    assume((before, spelt) != (" -I", quote))  # no URL holds a compiler's option
     paths, written = mirrored(PREFIX, ["/".join(["/home", *names])]), slash.join(["/home", *names])
     mapped = paths.inward.text(text := spelt(before + written + after))
     assert mapped == spelt(before + PREFIX + written + after) and paths.outward.text(mapped) == text

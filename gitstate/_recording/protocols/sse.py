@@ -117,7 +117,7 @@ class ArrayParser:
 
     def _after(self, mark: bytes) -> Iterator[Event]:
         if mark == b"}" and self._depth == 1:
-            text = self._buffer[self._buffer.find(b"{") : self._at].decode(errors="replace")
+            text = self._buffer[max(self._buffer.find(b"{", 0, self._at), 0) : self._at].decode(errors="replace")
             self._buffer, self._at = self._buffer[self._at :], 0
             name, self._name = self._name, _FOLLOWS
             yield parse_event(name, text)
