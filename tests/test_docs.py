@@ -87,9 +87,10 @@ def follow(commands, folder, **variables):
     return result.stdout + result.stderr
 
 
-def test_the_tutorial_can_be_followed(tmp_path):
+def test_the_tutorial_can_be_followed(model, tmp_path):
     page = (ROOT / "docs/tutorial.md").read_text()
     (tmp_path / "trip.py").write_text(PYTHON.search(page)[1])
-    said = follow("".join(SHELL.findall(page)), tmp_path)
+    said = follow("".join(SHELL.findall(page)), tmp_path, CHECKOUT=str(ROOT), OPENAI_BASE_URL=model.url)
+    assert "quarter(3) is 1: ok" in said and model.requests == []
     assert {"120", "they differ", "booked for 240"} <= set(said.splitlines())
     assert "0 calls made, 2 reused" in said
