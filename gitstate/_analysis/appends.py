@@ -33,7 +33,7 @@ def appended_lines(tree: Tree, old: Node, new: Node) -> list[Node] | None:
     if type(old) is not Stored or type(new) is not Stored or old.kind != new.kind:
         return None
     if new.kind != FOLDER:
-        rest = _added_text(tree.objects.blob(old.id), tree.objects.blob(new.id)) if new.kind == JSON else None
+        rest = added_page(tree.objects.blob(old.id), tree.objects.blob(new.id)) if new.kind == JSON else None
         return parse(rest) if rest else None
     before, after = tree.objects.read(old.id, TREE), tree.objects.read(new.id, TREE)
     if _LIST_ENTRY not in after:
@@ -42,11 +42,11 @@ def appended_lines(tree: Tree, old: Node, new: Node) -> list[Node] | None:
         kind = BLOB if last["page"] else TREE
         before, after = (tree.objects.read(data[-_ID_BYTES:], kind) for data in (before, after))
         if kind == BLOB:
-            return parse_items(rest) if (rest := _added_text(before, after)) else None
+            return parse_items(rest) if (rest := added_page(before, after)) else None
     return None
 
 
-def _added_text(before: bytes, after: bytes) -> bytes | None:
+def added_page(before: bytes, after: bytes) -> bytes | None:
     """The items that one file of a list has beyond another, as such a file."""
     kept = before[: -len(_LIST_END)] + b",\n"
     return b"[\n" + after[len(kept) :] if before.endswith(_LIST_END) and after.startswith(kept) else None

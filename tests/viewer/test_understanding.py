@@ -92,6 +92,17 @@ def test_a_thread_opens_where_langgraph_would_go_on(page, show, runs, request):
     expect(page.locator(".row[aria-current=true] .note")).to_have_text("assistant: You said instead")
 
 
+def test_a_delta_channel_reads_as_the_list_that_its_writes_make(page, show, runs, request):
+    one, two, edited = ({"role": "user", "content": text, "id": id} for text, id in ["1a", "2b", "3a"])
+    run = runs.create(request.node.name, {"messages": {"$seed": [one], "$writes": [[two]]}})
+    run.commit("main", "edit", append={"messages/$writes": [edited]})
+    show(run.name)
+    expect(page.locator(".turn:not(.dropped) .said")).to_have_text(["3", "2"])
+    page.keyboard.press("2")
+    page.locator(".value", has_text=re.compile("^3$")).click()
+    expect(page.locator(".author .name")).to_have_text("edit")
+
+
 def test_search_finds_names_values_prompts_answers_and_results(page, show, shop):
     show("shop")
     expect(page.locator(".turn.answer")).to_be_visible()

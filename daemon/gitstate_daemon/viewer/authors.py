@@ -15,8 +15,9 @@ from gitstate._analysis.contributions import Contributors
 from gitstate._analysis.origins import Origin, Origins
 from gitstate._analysis.steps import Step
 from gitstate._format.diff import common_prefix
-from gitstate._format.nodes import Node
+from gitstate._format.nodes import Node, Stored
 from gitstate._values.paths import MISSING, Path, is_within
+from gitstate_daemon.viewer.changes import changed_members
 from gitstate_daemon.viewer.explanations import contributions
 from gitstate_daemon.viewer.outlines import Document
 
@@ -53,7 +54,10 @@ class _Tracer:
 
     def table(self, path: Path, old: Node, new: Node, *, in_list: bool = False) -> Table:
         """`old` is what the first parent has at this same path."""
-        tree, origin = self._tree, self._origins.of(path)
+        tree = self._tree
+        # An ordinary step is asked only about what it wrote or changed, which is its own unless a list has moved it.
+        is_own = not (self._is_merge or in_list) and (bool(path) or () in self._named)
+        origin = None if is_own else self._origins.of(path)
         if origin and (not self._is_merge or (in_list and path not in self._named)):
             return _whole(origin)
         own = origin or self._made(path)
@@ -63,6 +67,8 @@ class _Tracer:
             return own, Origin(0, path), [[str(tree.length(new) - len(added)), len(added), _MADE_HERE]]
         rest, members = Origin(0, path), list[Any]()
         old, new = tree.opened(old), tree.opened(new)
+        if type(new) not in (Stored, dict, list):
+            return own, {}, []
         is_list, looks_at_all = tree.is_list(new), in_list or any(is_within(path, each) for each in self._settled)
         if is_list:
             start = common_prefix(tree, old, new) if tree.is_list(old) and not in_list else 0
@@ -71,7 +77,7 @@ class _Tracer:
             keys: Iterable[str] = map(str, range(start, tree.length(new)))
         elif tree.is_object(new):
             is_comparable = tree.is_object(old) and not looks_at_all
-            keys = self._differing(old, new) if is_comparable else tree.keys(new)
+            keys = changed_members(tree, old, new) if is_comparable else tree.keys(new)
         else:
             return own, {}, []
         for key in dict.fromkeys([*keys, *self._named.get(path, ())]):
@@ -79,11 +85,6 @@ class _Tracer:
                 was = MISSING if in_list or is_list else tree.child(old, key)
                 _add(members, key, self.table((*path, key), was, child, in_list=in_list or is_list), is_list)
         return own, rest, members
-
-    def _differing(self, old: Node, new: Node) -> list[str]:
-        tree = self._tree
-        sides = [tree.members(node) if tree.mark(node) == "" else node for node in (old, new)]
-        return [key for key in tree.differing_keys(*sides) if not tree.same(*(tree.child(s, key) for s in sides))]
 
     def _made(self, path: Path) -> Document:
         if not self._is_merge:

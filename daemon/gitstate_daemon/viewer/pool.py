@@ -18,6 +18,7 @@ import re
 from collections.abc import Callable, Iterable, Mapping
 from typing import TypeAlias
 
+from gitstate._analysis.appends import added_page
 from gitstate._format import lists, wide
 from gitstate._format.file_trees import FOLDER_MODE, FileEntry, FileTrees
 from gitstate._format.nodes import FOLDER, KEY_ORDER, LIST_MARK, WIDE_MARK, Node, Stored
@@ -34,7 +35,7 @@ _SHORT_TEXT = 400
 # Cuts fall at the ends of lines and sentences, so a text that grew or was edited keeps most of its pieces.
 _PIECE = re.compile(r"(?s).{1,80}[^\n.]{0,1000}[\n.]?")
 _SHORTEST_STRAND, _LONGEST_STRAND = 4, 16
-_TEXTS_SEARCHED_AT_ONCE = 100
+_TEXTS_SEARCHED_AT_ONCE, _PAGE_OPENING = 100, 64
 
 _is_secret_name = functools.lru_cache(maxsize=4096)(is_secret_name)
 
@@ -44,7 +45,9 @@ class _Reading:
 
     def __init__(self, item: Callable[[Tree, Node], int]) -> None:
         self.item = item
-        self.known: dict[lists.Part | Stored | bytes, int] = {}
+        self.known: dict[lists.Part | Stored | bytes | str, int] = {}
+        self.pages: dict[bytes, tuple[bytes, int]] = {}
+        """The latest page that begins in each way, with its rope."""
 
 
 class Pool(Outliner):
@@ -128,8 +131,7 @@ class Pool(Outliner):
 
     def _stored(self, tree: Tree, node: Stored) -> int:
         """Follows the pages of a long list or a wide object, so that a step costs what it changed."""
-        mark = tree.mark(node)
-        if mark == LIST_MARK:
+        if (mark := tree.mark(node)) == LIST_MARK:
             return self._keep(("list", self._items(tree, node, self._values)))
         if mark == WIDE_MARK:
             files = tree.objects.folder(node.id)
@@ -141,10 +143,14 @@ class Pool(Outliner):
     def _items(self, tree: Tree, items: Node, reading: _Reading) -> int:
         """A list's rope."""
         if tree.mark(items) is None:
-            return self._rope([reading.item(tree, item) for item in tree.opened(items)])
-        known = reading.known
-        parts = lists.parts(tree.objects, items)
+            return self._rope([self._plain_item(tree, item, reading) for item in tree.opened(items)])
+        known, parts = reading.known, lists.parts(tree.objects, items)
         return self._rope([known.get(part) or self._part(tree, part, reading) for part in parts])
+
+    def _plain_item(self, tree: Tree, item: Node, reading: _Reading) -> int:
+        if (key := repr(item)) not in reading.known:
+            reading.known[key] = reading.item(tree, item)
+        return reading.known[key]
 
     def _part(self, tree: Tree, part: lists.Part, reading: _Reading) -> int:
         known = reading.known
@@ -155,10 +161,19 @@ class Pool(Outliner):
             if part.is_group:
                 known[part.node] = self._items(tree, part.node, reading)
             else:
-                lines = split_lines(tree.objects.blob(part.node.id))
-                known[part.node] = self._rope([known.get(line) or self._line(tree, line, reading) for line in lines])
+                known[part.node] = self._page(tree, tree.objects.blob(part.node.id), reading)
         known[part] = known[part.node]
         return known[part]
+
+    def _page(self, tree: Tree, page: bytes, reading: _Reading) -> int:
+        """A page that only grew is the earlier page and the new lines."""
+        opening = page[:_PAGE_OPENING]
+        earlier, rope = reading.pages.get(opening, (b"", 0))
+        added = added_page(earlier, page)
+        lines = [reading.known.get(line) or self._line(tree, line, reading) for line in split_lines(added or page)]
+        rope = self._rope([rope, *lines] if added else lines)
+        reading.pages[opening] = page, rope
+        return rope
 
     def _line(self, tree: Tree, line: bytes, reading: _Reading) -> int:
         value = reading.known[line] = reading.item(tree, parse(line))

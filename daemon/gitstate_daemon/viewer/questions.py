@@ -110,9 +110,9 @@ class Questions:
         if part == "turns" and path:  # of a call by its id, or of a list in the state by its path
             is_call = any(call["id"] == path[0] for call in step.record.calls)
             found = reader.call(path[0]).conversation if is_call else reader.messages(step, parse_path(path[0]))
-            if tree.is_list(found.items) and len(path) == 1:
+            if len(path) == 1:
                 return turns_outline(tree, found, start)
-            if tree.is_list(found.items) and path[1].isdecimal():
+            if path[1].isdecimal():
                 node = tree.at(next(found.turns(tree, int(path[1])), MISSING), tuple(path[2:]))
         elif part == "files":
             entry = find_file(reader.source.history, step.commit, "".join(path))

@@ -3,8 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import gc
 import itertools
+import re
 import time
 from collections.abc import Callable, Iterator
 
@@ -15,7 +17,8 @@ from gitstate._format.commits import Commit
 from gitstate._sharing.credentials import credentials_in
 from gitstate._sharing.scan import stop_at_secrets
 from gitstate._sharing.workspace import heads_of
-from gitstate._store.history import MAIN
+from gitstate._store.call_log import CallLog
+from gitstate._store.history import MAIN, History
 from gitstate._store.interface import history_of, with_calls_hidden
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
@@ -37,17 +40,39 @@ WHAT_REMAINS = (
 # Each costs a walk of the history, and may be as long as the run.
 _MOST_BRANCHES_EXPLAINED = 20
 _MOST_STEPS_COMPARED = 20_000
+_JSON_TEXT, _KEY_OR_HASH = re.compile(r'"((?:[^"\\]++|\\.)*+)"'), re.compile("[a-z_]*|[0-9a-f]*")
 
 
 def make_report(run: Run, *, without_calls: bool = False, allow_secrets: bool = False) -> bytes:
     """Raises `SecretFound` if what it would hold has a likely credential."""
-    pool = Pool()
+    history, pool = history_of(run), Pool()
     with _no_collection():
-        answers = as_json(_answers(run, pool, without_calls))
-    # The report holds each text once, so searching it costs far less than the scan that says where a credential is.
-    if not allow_secrets and (pool.may_hold_credential() or any(credentials_in(answers))):
-        stop_at_secrets(history_of(run), heads_of(history_of(run), with_calls=not without_calls), ())
-    return report_page(answers, pool.entries)
+        answers = as_json(_answers(_RememberingHistory(history), pool, without_calls))
+        # A report holds each text once, so searching it costs far less than the scan that says where a credential is.
+        if not allow_secrets and (pool.may_hold_credential() or _may_hold_credential(answers)):
+            stop_at_secrets(history, heads_of(history, with_calls=not without_calls), ())
+        return report_page(answers, pool.entries)
+
+
+def _may_hold_credential(answers: str) -> bool:
+    """Most of the JSON is its own keys and hashes, which are skipped."""
+    texts = itertools.filterfalse(_KEY_OR_HASH.fullmatch, set(_JSON_TEXT.findall(answers)))
+    return any(credentials_in("\n".join(texts)))
+
+
+class _RememberingHistory(History):
+    """The totals, the steps and the analyses each walk the whole run. This way only the first of them parses it."""
+
+    def __init__(self, of: History) -> None:
+        super().__init__(of.repository, of.name, functions=of.functions)
+        self.commit = functools.cache(self.commit)  # type: ignore[method-assign]
+        self.files = functools.cache(self.files)  # type: ignore[method-assign]
+
+
+class _RememberingLog(CallLog):
+    def __init__(self, history: History) -> None:
+        super().__init__(history)
+        self.fields = functools.cache(self.fields)  # type: ignore[method-assign]
 
 
 @contextlib.contextmanager
@@ -62,8 +87,9 @@ def _no_collection() -> Iterator[None]:
             gc.enable()
 
 
-def _answers(whole: Run, pool: Pool, without_calls: bool) -> Document:
-    run, history = with_calls_hidden(whole) if without_calls else whole, history_of(whole)
+def _answers(history: History, pool: Pool, without_calls: bool) -> Document:
+    whole = Run(history, _RememberingLog(history))
+    run = with_calls_hidden(whole) if without_calls else whole
     heads = history.heads()
     reader = StepReader(run.head(), pool)
     reader.find = reader.source.find_call

@@ -130,7 +130,7 @@ class StepReader:
         return self.call(id).document(self.show, previous, is_same_thread=step.conversation is not None)
 
     def messages(self, step: Step, path: Path) -> Conversation:
-        return Conversation([], self._tree.at(step.after, path), [])
+        return Conversation([], self._lists.items(self._tree.at(step.after, path)), [])
 
     def _in_thread(self, step: Step) -> Iterator[Step]:
         """The step and those before it, but not those of a command's other conversations."""
@@ -155,7 +155,7 @@ class StepReader:
         if (path := self._message_list(step)) is None:
             return None
         tree, now, before = self._tree, self.messages(step, path), self._tree.at(step.before, path)
-        old = Conversation([], before if tree.is_list(before) else [], [])
+        old = Conversation([], self._lists.items(before), [])
         change = context_change(tree, old, now, is_same_thread=True)
         return {"path": format_path(path), "turns": self.show.turns(tree, now), "change": change}
 
@@ -212,7 +212,7 @@ class StepReader:
             return "" if value is MISSING else "exit status " * (path == EXIT_CODE) + preview(value)
         if (found := self._message_list(step)) is None or not _wrote(step, found):
             return ""
-        items = tree.at(step.after, found)
+        items = self.messages(step, found).items
         last = turns_of(tree.load(tree.child(items, str(tree.length(items) - 1))))
         return "".join(f"{turn['role']}: {_spoken(turn['text'], turn.get('calls', []))}" for turn in last[-1:])
 

@@ -3,16 +3,19 @@
 from __future__ import annotations
 
 import difflib
+import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
 
 from gitstate._analysis.appends import appended_lines
+from gitstate._format import lists
 from gitstate._format.diff import common_prefix
 from gitstate._format.nodes import JSON, LIST_MARK, Node, Stored
 from gitstate._format.tree import Tree
 from gitstate._recording.protocols import openai_chat, read_request
 from gitstate._recording.protocols.messages import Message, objects
+from gitstate._values.delta_messages import SNAPSHOT, WRITES, as_messages
 from gitstate._values.paths import Path
 
 Turn: TypeAlias = dict[str, Any]
@@ -55,9 +58,7 @@ def turn_of(message: Message) -> Turn:
 
 
 def turns_of(item: Any) -> list[Turn]:
-    """One stored message may be several turns: Anthropic's tool results, or one write to a DeltaChannel."""
-    if type(item) is list:
-        return [turn for inner in item for turn in turns_of(inner)]
+    """One stored message may be several turns, as Anthropic's tool results are."""
     if type(item) is not dict or (item.keys() == {"role", "content"} and type(item["content"]) is str):
         return [turn_of(openai_chat.read_message(item, "user"))]
     if role := _langchain_role(item):
@@ -74,8 +75,6 @@ def _langchain_role(item: dict[str, Any]) -> str | None:
 
 
 def _is_message(item: Any) -> bool:
-    if type(item) is list:
-        return bool(item) and _is_message(item[0])
     if type(item) is not dict:
         return False
     has_role = type(item.get("role")) is str and not item.keys().isdisjoint(("content", "parts", "tool_calls"))
@@ -88,6 +87,15 @@ class MessageLists:
     def __init__(self, tree: Tree) -> None:
         self._tree = tree
         self._known: dict[tuple[Stored, int], list[Path]] = {}
+        self._replayed = functools.lru_cache(maxsize=4)(lambda channel: as_messages(tree.load(channel)))
+
+    def items(self, node: Node) -> Node:
+        """The list itself, or the one that a DeltaChannel's writes make. Empty for any other value."""
+        found = self._replayed(node) if self._is_delta(node) else node
+        return found if self._tree.is_list(found) else []
+
+    def _is_delta(self, node: Node) -> bool:
+        return self._tree.mark(node) == "" and not self._tree.members(node).keys().isdisjoint((WRITES, SNAPSHOT))
 
     def within(self, node: Node, depth: int = 0) -> list[Path]:
         if type(node) is not Stored:
@@ -99,10 +107,14 @@ class MessageLists:
     def _search(self, node: Node, depth: int) -> list[Path]:
         tree = self._tree
         mark = tree.mark(node)
+        if mark == LIST_MARK and not (first := lists.parts(tree.objects, node)[0]).is_item:
+            return self.within(first.node, depth)
         if type(node) is Stored and node.kind == JSON and b"{" in tree.objects.blob(node.id):
             node = tree.load(node)
         if mark == LIST_MARK or type(node) is list:
             return [()] if _is_message(tree.load(next(tree.items(node), None))) else []
+        if self._is_delta(node):
+            return [()] if self.items(node) else []
         if depth == _DEEPEST_LIST or not (mark == "" or type(node) is dict):
             return []
         members = (tree.members(node) if mark == "" else node).items()

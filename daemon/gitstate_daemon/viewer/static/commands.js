@@ -33,7 +33,7 @@ export function stepCommands(summary, step) {
   const { store = DEFAULT_STORE, repository, kind, branches } = summary;
   const hash = step.id.slice(0, 10);
   const [before, after] = kind === "command" ? [[], ["--fresh", ...agentWords(summary)]] : [agentWords(summary), []];
-  const first = step.position
+  const first = step.position && (kind !== "command" || step.calls)
     ? copyable("fork", runCommand(summary, "fork", before, ["--at", hash, ...after]))
     : copyable("branch", runCommand(summary, "branch", [freeName(branches, step)], ["--base", hash]));
   const options = step.parents.length > 1 ? ["--first-parent"] : [];

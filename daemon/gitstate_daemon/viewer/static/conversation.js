@@ -15,7 +15,7 @@ export const turn = (tone, title, ...content) => h(`.turn.${tone}`, h("span.role
 export function stepConversation(run, step) {
   const { at, call, results, path, ...listed } = step.conversation;
   return load(h(".card.talk"), async () => {
-    if (!call) return conversation({ run, at: step.id, part: "turns", path: [path] }, listed);
+    if (!call) return conversation({ run, at: step.id, part: "turns", path: [path] }, { ...listed, since: "the step before" });
     const read = async (each) => ({ ...each, ...(await source.ask("call", { run, at: each.at, id: each.call })) });
     const [found, ...given] = await Promise.all([{ at, call }, ...results].map(read));
     const result = ({ at, call, name, response, error }) => {
@@ -29,12 +29,12 @@ export function stepConversation(run, step) {
 }
 
 /** `later` are the results of the last answer's tool calls, which no request holds yet. */
-export async function conversation(place, { turns, change }, later = []) {
+export async function conversation(place, { turns, change, since = "the model call before" }, later = []) {
   const [list, messages] = [h(".turns"), []];
   let start = turns.size;
   const readEarlier = async () => {
     const end = start;
-    const from = end > MESSAGES_AT_ONCE ? Math.max(end - MESSAGES_AT_ONCE, 0) : 0;
+    const from = Math.max(end - MESSAGES_AT_ONCE, 0);
     const { members } = await source.more(place, turns, from);
     messages.unshift(...members.slice(0, end - from).flatMap(([index, item]) => turnsAt(place, Number(index), item)));
     start = from;
@@ -43,7 +43,7 @@ export async function conversation(place, { turns, change }, later = []) {
   };
   const onclick = () => readEarlier().catch((error) => list.prepend(problem(error)));
   await readEarlier();
-  return [list, change && changeSummary(change)];
+  return [list, change && changeSummary(change, since)];
 }
 
 /** A turn's elements are made once, so what a reader has opened in it stays open as earlier ones arrive. */
@@ -120,7 +120,7 @@ function marks({ index, refused }, change) {
   ];
 }
 
-function changeSummary({ added, changed, truncated, dropped_count }) {
+function changeSummary({ added, changed, truncated, dropped_count }, since) {
   const sizes = [
     [added.reduce((sum, [start, end]) => sum + end - start, 0), "added", "done"],
     [dropped_count, "dropped", "failed"],
@@ -128,5 +128,5 @@ function changeSummary({ added, changed, truncated, dropped_count }) {
     [changed.length, "changed", "waiting"],
   ];
   const badges = sizes.filter(([size]) => size > 0).map(([size, what, tone]) => badge(`${figure(size)} ${what}`, tone));
-  return h("p.context.chips.dim", "Context since the last time:", badges.length ? badges : " the same");
+  return h("p.context.chips.dim", `Since ${since}:`, badges.length ? badges : " no change");
 }
