@@ -40,7 +40,6 @@ def tab(browser):
 @pytest.fixture
 def page(tab):
     """A page that must end with no script error, no breach of its policy, and no request to anywhere else."""
-    tab.set_default_timeout(5000)  # TMP
     tab.set_viewport_size({"width": 1280, "height": 900})
     faults = tab.faults = []  # a test that provokes one clears it
     listeners = {

@@ -37,11 +37,11 @@ def test_a_command_opens_at_the_end_of_its_conversation(page, show, shop):
     page.get_by_text("Show earlier").click()
     page.get_by_text("Show earlier (").click()
     expect(page.locator(".turn").first).to_have_text("systemYou keep a shop.")
-    expect(page.locator("[data-command=fork] code")).to_contain_text("-- python agent.py")
 
     show("shop", at=shop.at("lookup#1").id)
     expect(page.locator(".turn > .role")).to_have_text(["system", "user", "answer"])
     expect(page.locator(".given")).to_contain_text("Shelf 4")
+    expect(page.locator("[data-command=fork] code")).to_contain_text("-- python agent.py")
 
 
 LISTS = {
@@ -99,7 +99,7 @@ def test_a_delta_channel_reads_as_the_list_that_its_writes_make(page, show, runs
     show(run.name)
     expect(page.locator(".turn:not(.dropped) .said")).to_have_text(["3", "2"])
     page.keyboard.press("2")
-    page.locator(".value", has_text=re.compile("^3$")).click()
+    page.locator(".changed .value.list").click()
     expect(page.locator(".author .name")).to_have_text("edit")
 
 

@@ -1,8 +1,8 @@
 // A step's context: what each model saw and said, and what each tool was given and gave.
-import { conversation, turn } from "./conversation.js";
+import { callFailure, conversation, turn } from "./conversation.js";
 import { empty, fill, h, inParts, load } from "./dom.js";
 import { source } from "./source.js";
-import { below, textBlock, valueTree } from "./values.js";
+import { below, textBlock } from "./values.js";
 import { badge, duration, figure } from "./words.js";
 
 const CALL_FLAGS = { effect: "effect", reused: "reused", edit: "edited", after: "may be stale" };
@@ -39,12 +39,8 @@ function bodies(place, found, [asked, answered]) {
   return [
     found.request.size > 0 && turn("", asked, textBlock(below(place, "request"), found.request)),
     !found.error && turn("answer", answered, textBlock(below(place, "response"), found.response)),
-    failure(place, found),
+    callFailure(place, found),
   ];
-}
-
-function failure(place, { error }) {
-  return error && turn("error", "error", valueTree(below(place, "error"), error));
 }
 
 async function exchange(place, found) {
@@ -54,7 +50,7 @@ async function exchange(place, found) {
   return [
     tools && turn("", "tools", tools.join(", ")),
     await conversation({ ...place, part: "turns", path: [place.part] }, found),
-    failure(place, found),
+    callFailure(place, found),
     CUT_SHORT.includes(reason) && turn("error", "stopped", `Cut short: ${reason}`),
     h("details", { ontoggle }, h("summary", "The whole request and response"), raw),
   ];

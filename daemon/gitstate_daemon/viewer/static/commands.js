@@ -63,6 +63,6 @@ export function copyable(title, words) {
   };
   const button = h("button.small", { onclick, "aria-label": `Copy the ${title} command` }, "Copy");
   const own = words.filter((word) => word.word);
-  const hint = own.length > 0 && h("small.dim", `Replace ${own.map(({ word }) => word).join(" ")} with ${own[0].meaning}.`);
+  const hint = own[0] && h("small.dim", `Replace ${own.map(({ word }) => word).join(" ")} with ${own[0].meaning}.`);
   return h(".command", { "data-command": title }, h("span.dim", title), h("div", code, hint), button);
 }

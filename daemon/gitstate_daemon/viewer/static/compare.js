@@ -62,7 +62,8 @@ export class CompareView {
     }
     const sides = { run, at, other, other_at };
     const runs = names.filter((name) => name !== run || forks.length);
-    const mine = own.filter((name) => other !== run || own.some((rival) => rival !== name && source.compares(name, rival)));
+    const hasRival = (name) => other !== run || own.some((rival) => rival !== name && source.compares(name, rival));
+    const mine = own.filter(hasRival);
     redraw(this.toolbar, [sides, runs, mine, theirs], () => this.#pickers(sides, runs, mine, theirs));
     if (href(sides) === this.#sides) return this.#showDifference();
     [this.sides, this.#sides] = [sides, href(sides)];

@@ -11,20 +11,25 @@ const ROLES = ["system", "user", "assistant", "tool"];
 
 export const turn = (tone, title, ...content) => h(`.turn.${tone}`, h("span.role", title), h(".said", content));
 
+export function callFailure(place, { error }) {
+  return error && turn("error", "error", valueTree(below(place, "error"), error));
+}
+
 /** A step's own conversation, scrolled to its end. */
 export function stepConversation(run, step) {
   const { at, call, results, path, ...listed } = step.conversation;
   return load(h(".card.talk"), async () => {
-    if (!call) return conversation({ run, at: step.id, part: "turns", path: [path] }, { ...listed, since: "the step before" });
+    const turnsOf = (key) => ({ run, at: at ?? step.id, part: "turns", path: [key] });
+    if (!call) return conversation(turnsOf(path), { ...listed, since: "the step before" });
     const read = async (each) => ({ ...each, ...(await source.ask("call", { run, at: each.at, id: each.call })) });
     const [found, ...given] = await Promise.all([{ at, call }, ...results].map(read));
     const result = ({ at, call, name, response, error }) => {
       const place = { run, at, part: call, path: [error ? "error" : "response"] };
       return { name, failed: Boolean(error), content: textBlock(place, error ?? response) };
     };
-    const failure = found.error && turn("error", "error", valueTree({ run, at, part: call, path: ["error"] }, found.error));
+    const failure = callFailure({ run, at, part: call, path: [] }, found);
     if (!found.turns) return [failure, h("p.dim", "The latest call to a model held no messages.")];
-    return [await conversation({ run, at, part: "turns", path: [call] }, found, given.map(result)), failure];
+    return [await conversation(turnsOf(call), found, given.map(result)), failure];
   });
 }
 
@@ -74,7 +79,6 @@ function pairResults(messages, later) {
     const fits = (call) => (message.answers ? call.id === message.answers : call.name === message.name);
     const index = isResult ? open.findIndex(fits) : -1;
     if (index >= 0) results.set(open.splice(index, 1)[0], message);
-    else if (message.role === "assistant" && results.size && !message.calls.length) open.length = 0;
     open.push(...(message.calls ?? []));
   }
   return results;

@@ -43,17 +43,20 @@ function diagnosisOf(summary, found) {
   const { verdict, culprit, rescuer, rescued, said, branch, label } = found;
   const effort = [count(found.probes, "probe"), count(found.calls, "model call"), found.cost > 0 && money(found.cost)];
   const hasMoved = new Map(summary.branches).get(branch) !== found.head;
-  const column = (title, step, text) =>
-    h(".card", h("header", h("strong", title), step && stepLink(run, step)), h(".prose", text ?? "Not in this copy."));
   const noun = found.kind === "tool" ? "result" : "answer";
-  const comparison = href({ run, view: "compare", at: branch, other: run, other_at: rescued });
+  const column = ([title, step], side) => {
+    const header = step && h("header", h("strong", `${title} ${noun}`), stepLink(run, step));
+    return step && h(".card", header, h(".prose", said[side] ?? "Its call is not in this copy of the run."));
+  };
+  const confidence = badge(`${Math.floor(found.confidence * 100)}% confidence`, "accent");
+  const comparison = { href: href({ run, view: "compare", at: branch, other: run, other_at: rescued }) };
   return [
     h("h2", verdict === "found" ? `The run was lost at ${label}.` : VERDICTS[verdict]),
-    h("p.chips.dim", badge(`${Math.floor(found.confidence * 100)}% confidence`, "accent"), effort.filter(Boolean).join(" · ")),
+    h("p.chips.dim", confidence, effort.filter(Boolean).join(" · ")),
     [found.reason, hasMoved && `${branch} has moved since.`, ...found.notes].map((note) => note && h("p.dim", note)),
-    culprit && h(".columns", column(`Recorded ${noun}`, culprit, said[0]), rescuer && column(`Rescuing ${noun}`, rescuer, said[1])),
+    h(".columns", [["Recorded", culprit], ["Rescuing", rescuer]].map(column)),
     found.lines.length > 2 && section("The difference", h(".card", lineDiff(found.lines))),
-    rescued && source.compares(branch, rescued) && h("p", h("a", { href: comparison }, `Compare ${branch} with ${rescued}`)),
+    rescued && source.compares(branch, rescued) && h("p", h("a", comparison, `Compare ${branch} with ${rescued}`)),
     section("Probes", h(".card", inParts(found.tried, (probe, index) => probeRow(run, probe, index)))),
   ];
 }

@@ -135,8 +135,8 @@ export class RunPage {
     this.#counting = true;
     const { steps, tokens, cost, unpriced } = await source.ask("totals", { run: this.run }).catch(() => ({}));
     [this.#counting, this.counted] = [false, summary];
-    const parts = [steps >= 0 && count(steps, "step"), tokens > 0 && count(tokens, "token"), cost && money(cost, unpriced)];
-    if (steps >= 0) fill(this.totals, parts.filter(Boolean).join(" · "));
+    const spent = [tokens > 0 && count(tokens, "token"), cost && money(cost, unpriced)].filter(Boolean);
+    if (steps >= 0) fill(this.totals, [count(steps, "step"), ...spent].join(" · "));
     this.#count();
   }
 }

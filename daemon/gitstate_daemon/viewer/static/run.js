@@ -10,6 +10,7 @@ import { badge, clock } from "./words.js";
 
 const FIRST_ROWS = 100;
 const MOST_BRANCHES_LISTED = 12;
+const LANE_ENDING = /^(-\w{7})?(\.\d+\.\d+)+$/;
 
 export class StepsView {
   #limit = FIRST_ROWS;
@@ -107,8 +108,10 @@ export class StepsView {
   #showInFlight() {
     const running = this.summary.standings.filter(({ status }) => status === "running");
     const steps = running.flatMap(({ branch, in_flight }) => (in_flight.length ? in_flight : [{ branch }]));
-    const line = ({ name, branch, since }) =>
-      h("p", badge("running", "status.running"), h("span.name", name), h("span.revision", branch, since && ` since ${clock(since)}`));
+    const line = ({ name, branch, since }) => {
+      const where = h("span.revision", branch, since && ` since ${clock(since)}`);
+      return h("p", badge("running", "status.running"), h("span.name", name), where);
+    };
     redraw(this.inFlight, steps, () => steps.map(line));
   }
 
@@ -131,7 +134,7 @@ export class StepsView {
     const above = rows.slice(0, rows.findIndex(({ id }) => id === headOf()) + 1);
     const parents = new Set(above.flatMap((row) => row.parents));
     const status = this.summary.standings.find((standing) => standing.branch === branch)?.status;
-    const isLane = (row) => row.branch.startsWith(branch) && /^(-\w{7})?(\.\d+\.\d+)+$/.test(row.branch.slice(branch.length));
+    const isLane = (row) => row.branch.startsWith(branch) && LANE_ENDING.test(row.branch.slice(branch.length));
     const fits = (row) => status === "running" || row.kind === { failed: "failure", waiting: "wait" }[status];
     return above.find((row) => isLane(row) && fits(row) && !parents.has(row.id))?.id ?? headOf();
   }

@@ -6,7 +6,11 @@ import { source } from "./source.js";
 import { age, badge, count, figure, moment, money, statusBadge } from "./words.js";
 
 const RUNS_AT_ONCE = 100;
-const COLUMNS = { Run: "name", Status: null, Goal: null, Steps: "steps", Tokens: "tokens", Cost: "cost", Updated: "updated" };
+/** Each with the order that a click on it chooses. */
+const COLUMNS = [
+  ["Run", "name"], ["Status"], ["Goal"], ["Steps", "steps"], ["Tokens", "tokens"], ["Cost", "cost"],
+  ["Updated", "updated"],
+];
 
 export class RunsPage {
   #limit = RUNS_AT_ONCE;
@@ -63,7 +67,7 @@ export class RunsPage {
   }
 
   #order() {
-    return Object.values(COLUMNS).includes(this.place.order ?? "") ? this.place.order : "updated";
+    return COLUMNS.find(([, order]) => order === this.place.order)?.[1] ?? "updated";
   }
 
   #draw() {
@@ -84,7 +88,7 @@ export class RunsPage {
     const rows = runs.map((run) => ({ ...run, age: run.updated && age(run.updated) }));
     const onclick = () => ((this.#limit += RUNS_AT_ONCE), this.#read());
     const table = () => [
-      h(".card.runs", h(".run.heads", Object.entries(COLUMNS).map((column) => this.#head(column))), rows.map(this.#row, this)),
+      h(".card.runs", h(".run.heads", COLUMNS.map(this.#head, this)), rows.map(this.#row, this)),
       fitting > rows.length && h("button.more", { onclick }, `Show more (${figure(fitting - rows.length)} left)`),
     ];
     const key = [rows, this.#selected, fitting, all, this.#order()];

@@ -56,7 +56,8 @@ export function tabBar(steps, shown, linkTo) {
   const sizes = { changes: most(changes), calls: most((step) => step.calls?.length ?? 0) };
   const tab = ([name, title]) => {
     const options = { href: linkTo(name), "aria-current": name === shown, "data-tab": name };
-    return steps.every((step) => hasTab(step, name)) && h("a", options, title, sizes[name] > 0 && h("small", sizes[name]));
+    const size = sizes[name] > 0 && h("small", sizes[name]);
+    return steps.every((step) => hasTab(step, name)) && h("a", options, title, size);
   };
   return h("nav.tabs", Object.entries(TABS).map(tab));
 }
