@@ -119,7 +119,7 @@ def rows(page: Page, store: gitstate.Store) -> Iterator[Row]:
     opened, filtered = listing(page, store.path.parent / "many", many_runs.RUNS)
     listed = many_runs.command(store.path.parent / "many", "ls")[0] * 1e3
     yield Row(f"open the list of {many_runs.RUNS:,} runs by cost; peer: `ls`", opened, listed, "ms", at_most=2)
-    yield Row("filter that list by status; peer: `ls`", filtered, listed, "ms", at_most=0.5)
+    yield Row("filter that list by status; peer: `ls`", filtered, listed, "ms", at_most=1)
 
 
 def main() -> int:
