@@ -90,6 +90,8 @@ def test_a_thread_opens_where_langgraph_would_go_on(page, show, runs, request):
     assert texts[-1] == "You said instead"
     expect(page.locator(".turn .said")).to_have_text(texts)
     expect(page.locator(".row[aria-current=true] .note")).to_have_text("assistant: You said instead")
+    copied = json.loads(page.locator("[data-command=config] code").text_content())
+    assert copied == graph.get_state(config).config
 
 
 def test_a_delta_channel_reads_as_the_list_that_its_writes_make(page, show, runs, request):
@@ -106,9 +108,8 @@ def test_a_delta_channel_reads_as_the_list_that_its_writes_make(page, show, runs
 def test_search_finds_names_values_prompts_answers_and_results(page, show, shop):
     show("shop")
     expect(page.locator(".turn.answer")).to_be_visible()
-    page.keyboard.type("/KEEP a shop")
+    page.keyboard.type("/KEEP a shop\n")
     expect(page.locator(".found")).to_have_text([re.compile("model.*v2.*call request/messages/0/content.*You keep")])
-    page.keyboard.press("Enter")
     expect(page.locator(".call .turn.system")).to_contain_text("You keep a shop.")
     page.wait_for_function("() => CSS.highlights.get('found').size === 1")
     for text, place in [("answer 8.", "state outputs/answer"), ("tins of", "call response"), ("exit", "step name")]:

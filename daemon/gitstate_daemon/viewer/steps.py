@@ -12,6 +12,7 @@ from gitstate._analysis.steps import Source, Step
 from gitstate._commands.steps import ANSWER, EXIT_CODE, TOOLS
 from gitstate._errors import GitStateError
 from gitstate._format.commits import Commit
+from gitstate._recording.protocols.messages import as_object
 from gitstate._store.call_log import LogEntry
 from gitstate._store.files import step_differences, trees_of
 from gitstate._store.interface import commit_of
@@ -88,6 +89,7 @@ class StepReader:
             "time": commit.time,
             "agent": record.agent,
             "position": record.position,
+            "checkpoint": _checkpoint(record),
             "creative": record.creative,
             "reads": record.reads,
             "flow_reads": _texts(record.meta.get("flow_reads")),
@@ -223,6 +225,13 @@ class StepReader:
 
 def _wrote(step: Step, path: Path) -> bool:
     return any(overlap(path, written) for written in step.writes)
+
+
+def _checkpoint(record: StepRecord) -> Document | None:
+    """What names a LangGraph checkpoint in a config."""
+    saved = as_object(record.meta.get("langgraph"))
+    id = as_object(saved.get("checkpoint")).get("id")
+    return {"checkpoint_ns": str(saved.get("ns", "")), "checkpoint_id": str(id)} if id else None
 
 
 def _model_calls(step: Step) -> list[str]:

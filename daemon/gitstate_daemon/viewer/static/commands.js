@@ -37,7 +37,10 @@ export function stepCommands(summary, step) {
     ? copyable("fork", runCommand(summary, "fork", before, ["--at", hash, ...after]))
     : copyable("branch", runCommand(summary, "branch", [freeName(branches, step)], ["--base", hash]));
   const options = step.parents.length > 1 ? ["--first-parent"] : [];
-  return [first, copyable("git", ["git", "--git-dir", `${store}/${repository}`, "show", ...options, hash])];
+  // LangGraph goes on from a checkpoint that its config names, and knows nothing of other branches.
+  const config = JSON.stringify({ configurable: { thread_id: summary.name, ...step.checkpoint } });
+  const onward = step.checkpoint ? copyable("config", [{ unquoted: config }]) : first;
+  return [onward, copyable("git", ["git", "--git-dir", `${store}/${repository}`, "show", ...options, hash])];
 }
 
 function freeName(branches, step) {
@@ -49,7 +52,8 @@ function freeName(branches, step) {
 }
 
 export function copyable(title, words) {
-  const shown = (word) => (word.word ? h("var", { title: `Replace it with ${word.meaning}` }, word.word) : quoted(word));
+  const toReplace = ({ word, meaning }) => h("var", { title: `Replace it with ${meaning}` }, word);
+  const shown = (word) => (word.word ? toReplace(word) : (word.unquoted ?? quoted(word)));
   const code = h("code", words.map((word, index) => [index > 0 && " ", shown(word)]));
   const onclick = async () => {
     try {

@@ -14,6 +14,7 @@ export class Finder {
   #asked = null;
   #typing = 0;
   #counting = false;
+  #opensFirst = false;
 
   constructor(run) {
     this.run = run;
@@ -51,6 +52,15 @@ export class Finder {
     if (this.isBehind) this.refresh();
   }
 
+  /** Go to the next match of what has been typed, even if its search has not begun. */
+  submit() {
+    clearTimeout(this.#typing);
+    const find = this.box.value || null;
+    this.#opensFirst = find !== (this.place.find ?? null) || this.results.hasAttribute("aria-busy");
+    if (find !== (this.place.find ?? null)) this.#ask({ find });
+    else if (find && !this.#opensFirst) this.move(1);
+  }
+
   move(offset) {
     const links = [...this.results.querySelectorAll("a[href]")];
     const next = links[Math.max(links.findLastIndex((link) => link.ariaCurrent === "true") + offset, 0)];
@@ -84,7 +94,7 @@ export class Finder {
       const link = ({ step, part, path, before, text: hit, after }, index) =>
         this.#result(step, index, TAB_FOR_PART[part], [before, h("mark", hit), after], `${part} ${path}`);
       const onclick = () => this.#search(text, 4 * limit);
-      setTimeout(() => this.#markSelected());
+      setTimeout(() => this.#showFirst(text));
       return [
         h("p.dim", matches.length ? `${more ? "The first " : ""}${count(matches.length, "place")}` : "Nothing holds it."),
         matches.map(link),
@@ -102,6 +112,13 @@ export class Finder {
       where && h("code.dim", where),
       h("p", excerpt),
     );
+  }
+
+  #showFirst(text) {
+    this.#markSelected();
+    if (!this.#opensFirst || text !== this.place.find) return;
+    this.#opensFirst = false;
+    this.move(1);
   }
 
   #markSelected() {

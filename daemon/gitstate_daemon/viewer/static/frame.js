@@ -39,7 +39,7 @@ export class RunPage {
   }
 
   open() {
-    if (document.activeElement === this.filter) this.move(1);
+    if (document.activeElement === this.filter) this.#view.finder.submit();
   }
 
   get filter() {
