@@ -62,6 +62,13 @@ class Environment:
             raise RunNotFound(error.message, hint, **error.details) from None
         return self._located, name[end + 1 :] or None
 
+    def run_and_branch(self, name: str, branch: str | None) -> tuple[str, str]:
+        """The names of the run and the branch, which is given as RUN@BRANCH or by --branch."""
+        run, revision = self.locate(name)
+        if revision and branch is not None:
+            raise click.UsageError("Name the branch once: as RUN@BRANCH, or with --branch.")
+        return run.name, revision or (MAIN if branch is None else branch)
+
     def snapshot(self, name: str) -> Snapshot:
         """The snapshot that RUN[@REV] names: without a revision, the head of main."""
         run, revision = self.locate(name)

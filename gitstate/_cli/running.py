@@ -87,17 +87,18 @@ def run(env: Environment, flow: str, name: str, goal: str | None, input_file: st
 @command("gitstate resume r1 report.py", "gitstate resume refund-17 support.py --branch retry --allow-effects")
 @_run
 @_flow
-@click.option("--branch", type=BRANCH, default=MAIN, help="The branch to go on with. Default: main.")
+@click.option("--branch", type=BRANCH, help="The branch to go on with, as in RUN@BRANCH. Default: main.")
 @_model
 @_fresh
 @_allow_effects
 @files_option("The run's folder, if the run was started elsewhere.")
 @keep_option
-def resume(env: Environment, run: str, flow: str, branch: str, **options: Any) -> None:
+def resume(env: Environment, run: str, flow: str, branch: str | None, **options: Any) -> None:
     """Go on with a run that is waiting, has failed or was killed.
 
     Steps that finished and calls that were answered are not made again.
     """
+    run, branch = env.run_and_branch(run, branch)
     if is_command(env.store.open(run)):  # loading the agent's file as a FLOW would run it, tools and all
         way = env.command_line("fork", run, "--at", "STEP", "--branch", "NAME")
         raise click.UsageError(f"Run {run!r} recorded a command, which goes on only in a fork: {way} -- COMMAND")
@@ -197,10 +198,10 @@ def _result(given: str | None) -> Any:
     "gitstate replay refund-17 -- python agent.py",
 )
 @_run
-@click.option("--branch", type=BRANCH, default=MAIN, help="The branch to check. Default: main.")
+@click.option("--branch", type=BRANCH, help="The branch to check, as in RUN@BRANCH. Default: main.")
 @agent_parameters
-def replay(env: Environment, run: str, branch: str, **options: Any) -> int:
-    """Run the workflow's code on a run's recorded calls, and check that every step gives the same state.
+def replay(env: Environment, run: str, branch: str | None, **options: Any) -> int:
+    """Run the agent again on a run's recorded calls, and check that every step does the same.
 
     No model or tool is called, and the run is not changed. At the first step that differs, it shows the difference
     and its likely cause, and exits with 1.
@@ -208,6 +209,7 @@ def replay(env: Environment, run: str, branch: str, **options: Any) -> int:
     A recorded COMMAND must make the same calls and exit with the same status. It is stopped before any tool that
     gitstate cannot answer for, unless --run-tools names it.
     """
+    run, branch = env.run_and_branch(run, branch)
     opened = env.store.open(run)
     if (agent := take_agent(options, opened)).command:
         from gitstate._cli.recording import replay_command

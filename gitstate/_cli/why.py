@@ -39,7 +39,7 @@ _HEADLINES = {
 )
 @click.argument("run", metavar="RUN[@BRANCH]", type=SNAPSHOT)
 @click.argument("words", nargs=-1, metavar="FLOW | -- COMMAND...", type=click.Path(readable=False))
-@click.option("--branch", type=BRANCH, help="The branch to examine, as RUN@BRANCH does. Default: main.")
+@click.option("--branch", type=BRANCH, help="The branch to examine, as in RUN@BRANCH. Default: main.")
 @click.option("--like", metavar="RUN...", multiple=True, type=SNAPSHOT, help="Runs that passed, to start from.")
 @experiment_options
 def why(
@@ -61,9 +61,7 @@ def why(
     if more and not like:
         raise click.UsageError(f"Got an extra argument ({line(more[0])}). Give one FLOW, or a command after --.")
     if branch is not None:
-        if env.locate(run)[1]:
-            raise click.UsageError("Name the branch once: as RUN@BRANCH, or with --branch.")
-        run = f"{run}@{branch}"
+        run = "@".join(env.run_and_branch(run, branch))
     folder, budget, probes = options["files"], Budget(options["budget"]), list["Probe"]()
     agent = load_agent(env, agent_words, options, env.locate(run)[0])
     head, passing = env.snapshot(run), [env.snapshot(name) for name in (*like, *more)]

@@ -54,6 +54,18 @@ def test_the_same_idea_has_the_same_flag(flags, names):
         assert any(set(flags.split()) <= set(option.opts) for option in options), name
 
 
+@pytest.mark.parametrize("name", ["replay", "resume"])
+def test_a_branch_may_be_named_as_the_commands_print_it(store, name):
+    sample = pathlib.Path(__file__).parents[2] / "sample_runs/invoices"
+    flow = sample / "workflow.py"
+    cli(store, "run", flow, "--id", "a@b", "--state", sample / "input.json")
+    cli(store, "fork", "a@b", flow, "--at", "v2", "--branch", "again")
+    for words in (["a@b@again"], ["a@b", "--branch", "again"]):
+        assert cli(store, name, *words, flow, "--json").json["branch"] == "again"
+    assert cli(store, name, "a@b", flow, "--json").json["branch"] == "main"
+    assert "once" in cli(store, name, "a@b@again", flow, "--branch", "main", status=2).err
+
+
 def test_the_reference_page_is_current():
     page = pathlib.Path(__file__).parents[2] / "docs/cli.md"
     assert page.read_text() == reference.page(), "run: python -m gitstate._cli.reference > docs/cli.md"
