@@ -93,6 +93,18 @@ def _asked_in_any_shape(response: Any) -> list[ToolCall]:
     return [ToolCall("", name, None) for name in _NAME.findall(text, found.start()) or _NAME.findall(text) or [ALL]]
 
 
+def check_has_calls(run: str, records: Sequence[Record], command: Sequence[str], options: Options) -> None:
+    """A command that was recorded with no call has probably reached its model, and run its tools, past the proxy."""
+    if command and not records and ALL not in options.run_tools:
+        raise EffectBlocked(
+            f"Run {run!r} holds no call, so its command would do all that it does again, for real. It was not started.",
+            "Record it again, with its base URL taken from OPENAI_BASE_URL or the like, or from a variable that "
+            "--upstream names. To run it all the same, give --run-tools all.",
+            call=ALL,
+            tools=[ALL],
+        )
+
+
 def needs_check(options: Options) -> bool:
     return ALL not in options.run_tools or bool(options.stubs)
 

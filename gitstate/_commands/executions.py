@@ -16,6 +16,7 @@ from typing import Self
 from gitstate._commands.adapters.environment import child_environment
 from gitstate._commands.answers import Answers
 from gitstate._commands.child import Ended
+from gitstate._commands.consent import check_has_calls
 from gitstate._commands.folders import KEEP, Folders
 from gitstate._commands.forking import plan_fork
 from gitstate._commands.keys import Keys, stand_in_keys, vendor_keys
@@ -129,6 +130,7 @@ def open_recording(
     upstreams = _upstreams(options, command, launch)
     if source and launch:
         records = read_recording(source.run, commit_of(source)).records
+        check_has_calls(source.run.name, records, command, options)
         later = [replace(record, kept=False) for record in records]
         answers = Answers(later, options, _tolerance(store, options, command, launch))
     keys = Keys(environ_of(options), redactor_of(store))
@@ -162,6 +164,7 @@ def open_recording(
 def open_replay(store: Store, run: Run, branch: str, command: Sequence[str], options: Options) -> Execution:
     history, launch = history_of(run), read_launch(run)
     records, ending = read_recording(run, history.head(branch))
+    check_has_calls(run.name, records, command, options)
     tolerance = _tolerance(store, options, command, launch)
     answers = Answers(records, options, tolerance, replaying=True, unfinished=why_unfinished(ending))
     upstreams = _upstreams(options, command, launch)
@@ -183,6 +186,7 @@ def open_fork(
             message = f"Branch {branch!r} of run {run.name!r} already has a runner."
             raise RunBusy(message, "Choose another name.", run=run.name, branch=branch) from None
         fork = plan_fork(run, at, branch, fresh=options.fresh, agent=options.agent)
+        check_has_calls(run.name, fork.records, command, options)
         answers = Answers(fork.records, options, tolerance, fork_point=fork.point)
         workspace = Folders(options, command, held).for_rerun(run, fork.base, fork.records, writes=True)
         steps = Steps(run, branch, fork.base, workspace, fork.opening)

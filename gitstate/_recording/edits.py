@@ -90,9 +90,9 @@ def read_edit(value: Any, call: Call) -> Message:
             raise InvalidArgument(f"{brief(asked, 200)} is no list of tool calls.", _TOOL_CALLS)
         text = body.get("text") or body.get("content") or ""
         return Message("assistant", as_text(text), list(filter(None, map(_tool_call, asked))))
-    if isinstance(document, str) and '"tool_calls"' in document[:100] and document.lstrip().startswith("{"):
-        raise InvalidArgument("The answer names tool calls, and is not valid JSON.", _TOOL_CALLS)
     offered = read_exchange(call).tools
+    if isinstance(document, str) and '"tool_calls"' in document[:100] and (offered or document.lstrip()[0] == "{"):
+        raise InvalidArgument("The answer names tool calls, and is not valid JSON.", _TOOL_CALLS)
     calls = [_tool_call(item) for item in (document if type(document) is list else [document])]
     if calls and all(found and found.name in offered for found in calls):
         return Message("assistant", "", list(filter(None, calls)))

@@ -5,6 +5,9 @@ import json
 
 import pytest
 
+import gitstate
+from gitstate._commands import running
+from gitstate._recording.edits import Edit
 from support.model import Answer
 
 CALL = {"type": "function_call", "call_id": "c", "name": "send", "arguments": "{}"}
@@ -64,3 +67,27 @@ def test_a_stream_in_an_unknown_protocol_stops_short_of_its_tool_call(recording,
     with forking("model#1", fresh=True) as client, pytest.raises(http.client.IncompleteRead) as cut:
         client.post("/interactions", {"model": "m"})
     assert b"I will." in cut.value.partial and b"send" not in cut.value.partial
+
+
+def test_a_command_that_made_no_call_is_not_run_again_unasked(store, options, tmp_path):
+    sent = tmp_path / "sent"
+    command = ["sh", "-c", 'printf x >> "$0"', str(sent)]
+    run = running.record(store, "r", command, options(quiet=True)).run
+    for again in (
+        lambda given: running.replay(store, run, command, given),
+        lambda given: running.fork(store, run, command, given, at="exit", branch="b"),
+        lambda given: running.record(store, "next", command, given, source=run.head()),
+    ):
+        sent.write_text("")
+        with pytest.raises(gitstate.EffectBlocked, match="holds no call"):
+            again(options(quiet=True))
+        assert again(options(quiet=True, run_tools=["all"])).error is None and sent.read_text() == "x"
+
+
+def test_tool_calls_in_a_code_fence_are_not_taken_for_text(recording, forking):
+    tools = [{"type": "function", "function": {"name": "send"}}]
+    with recording() as client:
+        client.chat("Go.", tools=tools)
+    fenced = Edit("model", f"```json\n{json.dumps(CHAT_CALLS)}\n```")
+    with pytest.raises(gitstate.InvalidArgument, match="not valid JSON"), forking("model#1", edit=fenced):
+        pass

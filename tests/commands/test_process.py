@@ -110,8 +110,9 @@ def test_input_is_recorded_and_fed_to_a_replay_unless_it_is_given_its_own(start,
     process.stdin.flush()
     assert process.stdout.read() == "x" * 100_000 + "\nfirst\n" and process.wait() == 0  # its input is still open
     assert store.open("r").head().get("outputs/stdout") == "first\n"
-    assert start(code, ("replay", "r")).communicate()[0].endswith("\nfirst\n")
-    assert start(code, ("replay", "r"), stdin=subprocess.PIPE).communicate("second\n")[0].endswith("\nsecond\n")
+    replay = ("replay", "r", "--run-tools", "all")
+    assert start(code, replay).communicate()[0].endswith("\nfirst\n")
+    assert start(code, replay, stdin=subprocess.PIPE).communicate("second\n")[0].endswith("\nsecond\n")
 
 
 @pytest.mark.parametrize("frees_up", [False, True])

@@ -55,7 +55,7 @@ def test_a_recording_replays_with_no_model_and_no_tool(agent, store, model, stre
 
 def test_a_replay_needs_no_key(store, model):
     command, environ = ["sh", "-c", 'test -n "$OPENAI_API_KEY" -a -z "$GEMINI_API_KEY"'], clean_environment(model)
-    for words in (["record", "--id", "r"], ["replay", "r"]):
+    for words in (["record", "--id", "r"], ["replay", "r", "--run-tools", "all"]):
         with mock.patch.dict(os.environ, environ, clear=True):
             cli(store, *words, "--", *command)
         environ.pop("OPENAI_API_KEY", None)
