@@ -271,3 +271,71 @@ def test_redactions_apply_to_calls(tmp_path, world):
         recorded(world.agent(), store).invoke(MAIL, thread())
         calls = [call for snapshot in store.open("t").log() for call in snapshot.calls()]
         assert len(calls) == 3 and "ann" not in repr(calls)
+
+
+@pytest.mark.parametrize("node", ["agent", "tools"])
+def test_time_travel_does_not_repeat_a_tool_whose_record_was_dropped(store, world, node):
+    graph = recorded(world.agent(), store)
+    graph.invoke(MAIL, thread("t"))
+    gitstate.drop_calls(store.open("t"))
+    graph.invoke(MAIL, thread("t"))
+    assert world.sent == ["ann", "ann"]  # another turn
+
+    past = before(graph, node)
+    for config in (past, thread("t")):  # the second resumes the branch that the first began
+        with pytest.raises(gitstate.EffectBlocked, match="lacks the record"):
+            recorded(world.agent(), store).invoke(None, config)
+    assert len(world.sent) == 2
+    graph.invoke(None, {"configurable": {"thread_id": "t", "gitstate_allow_effects": True}})
+    assert len(world.sent) == 3
+
+
+def test_a_dropped_call_that_is_behind_the_graph_holds_nothing_back(store, world):
+    def chat(state):
+        return {"log": [world.send_mail.invoke({"to": interrupt("To whom?")})]}
+
+    graph = recorded(StateGraph(Log).add_node(chat).add_edge(START, "chat").add_edge("chat", "chat"), store)
+    graph.invoke({"log": []}, thread("t"))
+    for _ in range(2):
+        graph.invoke(Command(resume="ann"), thread("t"))
+        gitstate.drop_calls(store.open("t"))
+    assert world.sent == ["ann", "ann"]
+
+
+def test_a_cleaned_copy_does_not_repeat_a_tool_whose_arguments_were_redacted(store, world):
+    address = ["ann@example.com"]
+
+    def offer(state):
+        return {"log": [world.send_mail.invoke({"to": address[0]}), interrupt("Next?")]}
+
+    graph = recorded(StateGraph(Log).add_node(offer).add_edge(START, "offer"), store)
+    graph.invoke({"log": []}, thread("t"))
+    cli(store, "clean", "t", "clean", "--redact", "ann@")
+    with pytest.raises(gitstate.EffectBlocked, match="redacted"):
+        graph.invoke(Command(resume="yes"), thread("clean"))
+    address[0] = "bob@example.org"
+    graph.invoke(Command(resume="yes"), thread("clean"))
+    assert world.sent == ["ann@example.com", "bob@example.org"]
+
+
+def test_the_copy_that_begins_time_travel_is_no_difference(store, world):
+    graph = recorded(world.agent(), store)
+    graph.invoke({"messages": [("user", "hello")]}, thread("t"))
+    graph.invoke(None, {"configurable": {**before(graph, "agent")["configurable"], "gitstate_fresh": True}})
+    run = store.open("t")
+    assert gitstate.compare(run, run.head("fork-1")).first.cause == "model_answer"
+
+
+def test_settling_an_effect_says_how_a_thread_goes_on(store, world):
+    @tool
+    def pay() -> str:
+        """Pay."""
+        raise TimeoutError
+
+    builder = StateGraph(Log).add_node("bill", lambda state: {"log": [pay.invoke({})]}).add_edge(START, "bill")
+    with pytest.raises(TimeoutError):
+        recorded(builder, store).invoke({"log": []}, thread("t"))
+    row = cli(store, "effects", "t").out.splitlines()[1].split()
+    assert row[1:] == ["pay", "bill"]
+    assert "invoking the graph" in cli(store, "effects", "t", "--done", row[0], "--result", '"paid"').err
+    assert recorded(builder, store).invoke(None, thread("t")) == {"log": ["paid"]}

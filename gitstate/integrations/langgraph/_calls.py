@@ -19,6 +19,7 @@ from gitstate._storage.locks import ThreadLock
 from gitstate._store.call_entries import load_call, write_call
 from gitstate._store.interface import call_log_of
 from gitstate._values.records import Call, CallSummary
+from gitstate.integrations.langgraph._erased import ErasedEffects
 from gitstate.integrations.langgraph._index import Saved
 from gitstate.integrations.langgraph._tasks import (
     Task,
@@ -44,8 +45,8 @@ class Calls:
         self._thread, self._log = thread, call_log_of(thread.run)
         self._start, self._is_addressed = start.id if start else "", is_addressed
         self._lock = ThreadLock(reentrant=True)
-        finished, self._line = thread.turn_of(start)
-        self._turn = turn_slot(finished)
+        self._finished, self._line = thread.turn_of(start)
+        self._turn = turn_slot(self._finished)
         self._tasks = tasks_in(self._log, self._turn)
         self._earlier = list(self._tasks.values())
         self._recorders: dict[str, tuple[int, Recorder]] = {}
@@ -57,6 +58,7 @@ class Calls:
         self._spent: set[str] = set()
         self._spent_unless_forked: set[str] = set()
         self._in_doubt: dict[str, Known] = {}
+        self._erased: ErasedEffects | None = None
         self.asking: set[str] = set()
         """The keys of tool calls that have interrupted the graph."""
         self.answered: set[str] = set()
@@ -121,6 +123,12 @@ class Calls:
     def doubt_of(self, key: str) -> Known | None:
         """A tool call that an earlier invocation began, and of which no end was recorded."""
         return self._in_doubt.get(key)
+
+    def erased(self) -> ErasedEffects:
+        with self._lock:
+            if self._erased is None:
+                self._erased = ErasedEffects(self._thread, self._finished, self._line, self._earlier)
+            return self._erased
 
     def _take(self, task: Task, call: Call, key: str, *, is_retry: bool) -> Known | None:
         if isinstance(call, FreshCall) or (is_retry and not call.effect):
@@ -193,7 +201,7 @@ class _Earlier(CallSource):
 
 
 class _Live(Live):
-    """A graph decides which tools to call. Only the very call whose outcome is unknown is held back."""
+    """A graph decides which tools to call. A call is held back only if its outcome is unknown or its record erased."""
 
     def __init__(self, scope: Scope, own: Resumed, calls: Calls, *, allow_effects: bool) -> None:
         super().__init__(scope, own, Reuse(Reusable(), [""], allow_effects=True))
@@ -201,12 +209,19 @@ class _Live(Live):
 
     def answer(self, call: Call, key: str) -> None:
         is_unknown = key in self._lost or any(known.key == key for known in self._in_doubt) or self._calls.doubt_of(key)
-        if call.effect and is_unknown and not self._allow_effects:
-            raise EffectBlocked(
-                f"Node {self._scope.name!r} would call {call.name!r} again, and an earlier try's outcome is unknown.",
-                "Check what really happened. `gitstate effects RUN` settles it as done or not done. To make the call "
-                f"whatever has happened, put {ALLOW_EFFECTS!r}: True in the config's configurable.",
-                step=self._scope.name,
-                call=call.name,
-            )
+        if call.effect and not self._allow_effects:
+            if is_unknown:
+                settle = "Check what really happened. `gitstate effects RUN` settles it as done or not done."
+                raise self._blocked(call, "an earlier try's outcome is unknown", settle)
+            if risk := self._calls.erased().risk(call, key):
+                raise self._blocked(call, risk, "Check what really happened.")
         super().answer(call, key)
+
+    def _blocked(self, call: Call, risk: str, advice: str) -> EffectBlocked:
+        return EffectBlocked(
+            f"Node {self._scope.name!r} would call {call.name!r} again, but {risk}.",
+            f"{advice} To make the call whatever has happened, put {ALLOW_EFFECTS!r}: True in the config's "
+            "configurable.",
+            step=self._scope.name,
+            call=call.name,
+        )

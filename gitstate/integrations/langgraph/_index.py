@@ -96,6 +96,10 @@ class Index:
     def branches_ending_with(self, saved: Saved) -> list[str]:
         return [branch for branch, tip in self._tips.items() if tip.commit.id == saved.commit.id]
 
+    def tips(self, ns: str) -> list[Saved]:
+        """The last checkpoint of each of the namespace's branches."""
+        return [tip for tip in self._tips.values() if tip.ns == ns]
+
     def is_pruned(self, saved: Saved) -> bool:
         return (saved.ns, saved.id) in self._pruned
 

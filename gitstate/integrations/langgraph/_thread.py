@@ -96,6 +96,23 @@ class Thread:
             saved = self._parent(saved)
         return "", list(line.values())
 
+    def turn_after(self, finished: str) -> list[Saved]:
+        """The checkpoints of a turn, on every branch. Ids grow, so none from before it is read."""
+        with self._lock:
+            later, pending = dict[str, Saved](), self._index.tips("")
+        while pending:
+            if (saved := pending.pop()).id > finished and saved.id not in later:
+                later[saved.id] = saved
+                if (saved.parent or "") > finished and (parent := self._parent(saved)):
+                    pending.append(parent)
+        turn, unfinished = [], {finished}
+        for id, saved in sorted(later.items()):
+            if (saved.parent or "") in unfinished:
+                turn.append(saved)
+                if any(next_nodes(self.history, saved.commit, self._record(saved))):
+                    unfinished.add(id)
+        return turn
+
     def prune(self, step: str, checkpoints: Iterable[Saved]) -> None:
         with self._lock:
             self._index.set_pruned(step, checkpoints, True)
