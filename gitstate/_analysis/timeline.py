@@ -180,6 +180,13 @@ def side_by_side(timelines: Sequence[list[Step]]) -> list[Row]:
     return table
 
 
+def _is_bookkeeping(step: Step) -> bool:
+    """LangGraph begins time travel with a copy of the checkpoint, which stands where a workflow's fork does."""
+    metadata = step.record.meta.get("langgraph", {}).get("metadata")
+    is_copy = isinstance(metadata, dict) and metadata.get("source") == "fork"
+    return is_copy or step.record.kind in ("fork", "settings", "manual")
+
+
 def without_retries(steps: list[Step]) -> tuple[list[Step], list[Step]]:
     """Set aside the commits that had no bearing on the run. Gives the rest, and the failures that were retried."""
     kept, retried, later = [], [], set[tuple[str, str]]()
@@ -189,7 +196,7 @@ def without_retries(steps: list[Step]) -> tuple[list[Step], list[Step]]:
             retried.append(step)
         elif record.kind == "merge" and record.position and not step.fanned_out:
             continue  # a parallel branch caught up with its parent before it was tried again
-        elif record.kind not in ("fork", "settings", "manual") or step.changed_state:
+        elif not _is_bookkeeping(step) or step.changed_state:
             kept.append(step)
             later.add((record.position, record.name))
     return kept[::-1], retried[::-1]

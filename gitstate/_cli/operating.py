@@ -13,8 +13,10 @@ from gitstate._cli.terminal import line, preview, quoted, short, table
 from gitstate._recording.settling import OpenEffect, open_effects, settle
 from gitstate._store.authors import author
 from gitstate._store.history import MAIN, nearest
+from gitstate._store.interface import history_of
 from gitstate._store.removal import is_running
 from gitstate._store.run import Run
+from gitstate._store.thread_status import is_thread
 from gitstate._values.paths import MISSING
 
 agent_option = click.option("--agent", metavar="NAME", help="Who does this. Default: your Git identity.")
@@ -114,7 +116,9 @@ def effects(
         return
     env.print(f"Settled {line(effect.name)} of step {line(effect.step)} as {'not done' if done is None else 'done'}.")
     branch = effect.series if effect.series in opened.branches() else MAIN
-    if opened.status(branch) == "failed":
+    if is_thread(history := history_of(opened), history.head(MAIN)):
+        env.note("Go on by invoking the graph again, with None as its input.")
+    elif opened.status(branch) == "failed":
         env.note(f"Go on with: {env.command_line('resume', run, 'FLOW', branch=branch)}")
 
 
@@ -141,7 +145,7 @@ def _row(effect: OpenEffect) -> list[str]:
     return [
         short(effect.id),
         line(effect.name),
-        line(f"{effect.step} at {effect.position}"),
+        line(f"{effect.step} at {effect.position}" if effect.position else effect.step),
         line(effect.series),
         arguments,
     ]
