@@ -20,6 +20,7 @@ from gitstate._values.records import ErrorRecord, Wait
 _PRUNED_BRANCH = "langgraph-pruned"
 _INTERRUPT, _ERROR, _RESUME, _START, _SENDS = "__interrupt__", "__error__", "__resume__", "__start__", "__pregel_tasks"
 _EXCEPTION = re.compile(r"([\w.]{1,200})\((.*)\)", re.DOTALL)
+_SENT = re.compile(r"~__pregel_push, (\d{1,10})(?:, 0+)?")
 _ONE_STRING = re.compile(r"""'(?:[^'\\\n]|\\[\\'ntr])*+'|"(?:[^"\\\n]|\\[\\ntr])*+\"""")
 
 
@@ -41,7 +42,8 @@ def _report(history: History, log: CallLog, branch: str) -> dict[str, Any]:
         return {"status": "done"}
     commit, record = latest
     questions, errors = list[Wait](), list[ErrorRecord]()
-    for node, writes in _last_writes(log, record):
+    for path, writes in _last_writes(log, record):
+        node = _node_at(history, commit, path)
         if _ERROR in writes:
             errors.append(_error(writes[_ERROR]))
         elif _INTERRUPT in writes:
@@ -78,7 +80,7 @@ def latest_checkpoint(history: History, branch: str) -> tuple[Commit, dict[str, 
 
 
 def _last_writes(log: CallLog, record: dict[str, Any]) -> Iterator[tuple[str, dict[str, Any]]]:
-    """The node and the writes of each task that stopped short. A later try's writes replace an earlier one's."""
+    """The path and the writes of each task that stopped short. A later try's writes replace an earlier one's."""
     tasks = {}
     for entry in log.in_slot(slot_for("langgraph", record["ns"], record["checkpoint"]["id"])):
         fields = log.fields(entry)
@@ -87,8 +89,17 @@ def _last_writes(log: CallLog, record: dict[str, Any]) -> Iterator[tuple[str, di
     for (path, _), (channels, entry) in sorted(tasks.items()):
         # A copied or imported task has all its tries in one entry, and has finished if it wrote to a channel.
         if {_ERROR, _INTERRUPT, _RESUME}.issuperset(channels):
-            node = path.partition("__pregel_pull, ")[2] or "interrupt"
-            yield node, dict(zip(channels, log.body(entry, "values"), strict=True))
+            yield path, dict(zip(channels, log.body(entry, "values"), strict=True))
+
+
+def _node_at(history: History, commit: Commit, path: str) -> str:
+    """A task's path names its node, or the place of its `Send` among the checkpoint's."""
+    if sent := _SENT.fullmatch(path):
+        tree = history.tree()
+        target = tree.load(tree.at(history.state(commit), (_SENDS, str(int(sent[1])), "$args", "0")))
+        if type(target) is str:
+            return target
+    return path.partition("__pregel_pull, ")[2] or "interrupt"
 
 
 def _questions(node: str, interrupts: Any) -> Iterator[Wait]:

@@ -132,3 +132,10 @@ def test_the_functional_api_waits_and_ends(store):
     assert [wait.ask for wait in standing(store)[1]] == ["ok?"]
     main.invoke(Command(resume=True), CONFIG)
     assert standing(store) == ("done", [])
+
+
+def test_a_sent_tasks_question_has_its_nodes_name(store):
+    built = StateGraph(State).add_node("a", asks("one")).add_node("b", asks("two"))
+    built.add_conditional_edges(START, lambda state: [Send("b", state), Send("a", state)])
+    built.compile(checkpointer=GitStateSaver(store)).invoke({"notes": []}, CONFIG)
+    assert standing(store) == ("waiting", [Wait("b", "two"), Wait("a", "one")])
