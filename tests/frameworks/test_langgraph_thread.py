@@ -8,6 +8,7 @@ from pathlib import Path
 import pytest
 
 import gitstate
+import gitstate_hooks
 from support.cli import cli
 from support.environments import environment
 
@@ -24,7 +25,7 @@ BEFORE_APPROVAL = [
 
 @pytest.mark.parametrize("api", ["chat", "responses", "anthropic"])
 def test_a_langgraph_thread_goes_back_in_time_with_no_call_made_again(bench, api):
-    paths = os.pathsep.join([str(Path(gitstate.__file__).parents[1]), *sys.path])
+    paths = os.pathsep.join([*(str(Path(p.__file__).parents[1]) for p in (gitstate, gitstate_hooks)), *sys.path])
     log = Path(bench.env["TOOL_LOG"])
 
     def agent(action, *turns):

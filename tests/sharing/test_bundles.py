@@ -143,6 +143,7 @@ def test_a_langgraph_thread_goes_on_after_an_import_and_after_cleaning(store, ot
     say(store, "t", "hunter2")
     gitstate.export_run(store.open("t"), file)
     gitstate.drop_calls(gitstate.import_run(other, file).run)
-    assert say(other, "t", "more") == ["hunter2", "ok", "more", "ok"]
+    with pytest.warns(UserWarning, match="was pulled or imported"):
+        assert say(other, "t", "more") == ["hunter2", "ok", "more", "ok"]
     assert b"hunter2" not in every_object(gitstate.clean_copy(store, "t", "c", redact=["hunter2"]).path)
     assert say(store, "c", "more") == ["[redacted]", "ok", "more", "ok"]
