@@ -17,7 +17,7 @@ _EXPORTS = {
         PolicyViolation ReplayDivergence EffectBlocked StepFailed StepTimeout ModelError StorageError
         TransferFailed BranchDiverged SecretFound CorruptRun UnsupportedFormat DaemonUnavailable
         AccessDenied RunCancelled QuestionClosed""",
-    "_experiments.diagnoses": "Diagnosis Probe Said",
+    "_experiments.diagnoses": "CallResult Diagnosis Probe",
     "_experiments.drift": "drift",
     "_experiments.evaluation": "EvalCase Evaluation evaluate",
     "_experiments.why": "why",
@@ -97,9 +97,9 @@ if TYPE_CHECKING:
     from gitstate._errors import StorageError as StorageError
     from gitstate._errors import TransferFailed as TransferFailed
     from gitstate._errors import UnsupportedFormat as UnsupportedFormat
+    from gitstate._experiments.diagnoses import CallResult as CallResult
     from gitstate._experiments.diagnoses import Diagnosis as Diagnosis
     from gitstate._experiments.diagnoses import Probe as Probe
-    from gitstate._experiments.diagnoses import Said as Said
     from gitstate._experiments.drift import drift as drift
     from gitstate._experiments.evaluation import EvalCase as EvalCase
     from gitstate._experiments.evaluation import Evaluation as Evaluation

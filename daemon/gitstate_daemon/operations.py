@@ -9,7 +9,7 @@ from typing import Any, TypeAlias
 
 from gitstate._analysis import blame as blaming
 from gitstate._analysis import compare as comparing
-from gitstate._analysis.search import Match, search, search_pattern
+from gitstate._analysis.search import GrepMatch, search, search_pattern
 from gitstate._analysis.variation import variation
 from gitstate._client.wire import conflict_document, document, snapshot_document
 from gitstate._errors import BranchExists, CorruptRun, InvalidArgument, RunExists, RunNotFound
@@ -166,7 +166,7 @@ def grep(
     store: Store, _: str, name: str | None, conditions: dict[str, Any], text: str, ignore_case: bool, limit: int
 ) -> bytes:
     search_pattern(text)
-    found: list[Match] = []
+    found: list[GrepMatch] = []
     for row in _rows(store, name, conditions):
         if len(found) < limit:
             with contextlib.suppress(*((RunNotFound, CorruptRun) if name is None else ())):

@@ -6,7 +6,7 @@ from typing import Annotated, Any
 
 from fastapi import APIRouter, Depends, Query, Request, Response
 
-from gitstate._analysis.search import Match
+from gitstate._analysis.search import GrepMatch
 from gitstate._store.history import MAIN
 from gitstate._store.spending import Spending
 from gitstate._store.summary import RunSummary
@@ -54,7 +54,7 @@ async def usage(
     return json_response(await service(request).workers.search(operations.usage, "", run, conditions, by))
 
 
-@router.get("/grep", response_model=list[Match])
+@router.get("/grep", response_model=list[GrepMatch])
 async def grep(
     request: Request,
     conditions: Conditions,

@@ -55,14 +55,14 @@ class CloseRecording(Body):
     output: Annotated[str, Field(description="Kept as a command's stdout is.")] = ""
 
 
-class Opened(BaseModel):
+class OpenedRecording(BaseModel):
     id: str
     run: str
     base_urls: Annotated[dict[str, str], Field(description="By variable: where the service sends its model calls.")]
     recorder: Annotated[str, Field(description="Where the tool routes are: a command's $GITSTATE_RECORDER.")]
 
 
-class Closed(BaseModel):
+class ClosedRecording(BaseModel):
     run: str
     status: Annotated[Status, Field(description="The run's.")]
     head: str
@@ -166,14 +166,14 @@ def _close(held: _Open, ending: CloseRecording, reason: str | None) -> bytes:
         return dumps(closed)
 
 
-@router.post("/recordings", response_model=Opened, status_code=201)
+@router.post("/recordings", response_model=OpenedRecording, status_code=201)
 async def open_recording(request: Request, body: OpenRecording) -> Response:
     """Start recording a new run, or replaying one. The answer has the base URLs that the service must use."""
     # A caller that hangs up must not leave a proxy that nothing will close.
     return json_response(await asyncio.shield(request.app.state.recordings.open(body)), 201)
 
 
-@router.post("/recordings/{id}/close", response_model=Closed)
+@router.post("/recordings/{id}/close", response_model=ClosedRecording)
 async def close_recording(request: Request, id: str, body: CloseRecording) -> Response:
     """End a recording with its status, or learn whether a replay matched. A retry gets the same answer."""
     return json_response(await asyncio.shield(request.app.state.recordings.close(id, body)))

@@ -80,7 +80,7 @@ def aligned_comparison(
         same_state=same_state,
         steps=len(rows),
         first=next(iter(differences), None),
-        decisive=next((found for found in differences if found.substantive), None),
+        decisive=next((found for found in differences if not found.wording_only), None),
         differences=differences,
         notes=list(dict.fromkeys(notes)),
     )

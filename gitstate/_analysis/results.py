@@ -63,8 +63,8 @@ class Difference:
     """The evidence, as a unified diff. Empty for a difference that only follows from others."""
     label: str = ""
     """The step's name, with its turn where the run has several of that name: "think#2"."""
-    substantive: bool = True
-    """Whether what was done differs. False where only wording does."""
+    wording_only: bool = False
+    """Whether only wording differs, and nothing that was done."""
 
 
 @dataclass(frozen=True, kw_only=True)

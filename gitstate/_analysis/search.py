@@ -33,7 +33,7 @@ _ENTRY_KINDS = {kind.name for kind in (ANSWER, CALL, STATUS, TRACEBACK, WRITES)}
 
 
 @dataclass(frozen=True, kw_only=True)
-class Match:
+class GrepMatch:
     """One place that holds the text. `before` and `after` are what surrounds its first occurrence there."""
 
     run: str
@@ -55,7 +55,7 @@ def search_pattern(text: str, *, ignore_case: bool = False) -> re.Pattern[str]:
     return re.compile(re.escape(text), re.IGNORECASE if ignore_case else 0)
 
 
-def search(run: Run, text: str, *, ignore_case: bool = False) -> Iterator[Match]:
+def search(run: Run, text: str, *, ignore_case: bool = False) -> Iterator[GrepMatch]:
     """The places that hold `text`, oldest first. They are found as they are asked for."""
     return _Search(run, search_pattern(text, ignore_case=ignore_case)).matches()
 
@@ -75,7 +75,7 @@ class _Search:
         self._texts_seen: set[int] = set()
         self._entries_seen: set[str] = set()
 
-    def matches(self) -> Iterator[Match]:
+    def matches(self) -> Iterator[GrepMatch]:
         history = self._history
         commits = history.oldest_first(list(history.heads().values()))
         for commit in commits[:1]:
@@ -89,7 +89,7 @@ class _Search:
             if commit.kind in _ENTRY_KINDS:
                 yield from self._in_entry(commit.trailer("Id"), None, None)
 
-    def _in_snapshot(self, commit: Commit) -> Iterator[Match]:
+    def _in_snapshot(self, commit: Commit) -> Iterator[GrepMatch]:
         history = self._history
         step = history.step(commit)
         for call in step.calls:
@@ -136,7 +136,7 @@ class _Search:
                     if line not in earlier and (found := self._pattern.search(line)):
                         yield f"{path}:{number}", found
 
-    def _in_entry(self, id: str, commit: Commit | None, step: str | None) -> Iterator[Match]:
+    def _in_entry(self, id: str, commit: Commit | None, step: str | None) -> Iterator[GrepMatch]:
         if id in self._entries_seen or not (entry := self._find(id)):
             return
         self._entries_seen.add(id)
@@ -181,10 +181,10 @@ class _Search:
 
     def _match(
         self, commit: Commit | None, step: str | None, part: Part, found: _Found, call: str | None = None
-    ) -> Match:
+    ) -> GrepMatch:
         path, hit = found
         start, end, whole = hit.start(), hit.end(), hit.string
-        return Match(
+        return GrepMatch(
             run=self._history.name,
             snapshot=commit.id.hex() if commit else None,
             step=step,

@@ -173,7 +173,7 @@ class Tracer:
                 paths=[format_path(path) for path in paths],
                 diff=diff,
                 label=self._labels[step],
-                substantive=substantive,
+                wording_only=not substantive,
             )
         )
         follows_ignored = bool(follows) and not any(self.wanted[earlier] for earlier in follows)

@@ -91,7 +91,7 @@ def _groups(differences: Sequence[Difference], lead: Difference) -> dict[str, li
         else:
             stems.append("independent")
         if index != start:
-            is_wording = lead.substantive and not found.substantive and (found.paths or stems[-1] != "follows")
+            is_wording = found.wording_only and not lead.wording_only and (found.paths or stems[-1] != "follows")
             groups[_GROUPS["wording" if is_wording else stems[-1]]].append(found)
     return {title: group for title, group in groups.items() if group}
 

@@ -8,7 +8,7 @@ from typing import Any
 
 import click
 
-from gitstate._analysis.search import Match, search, search_pattern
+from gitstate._analysis.search import GrepMatch, search, search_pattern
 from gitstate._cli.command import RUN, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.selection import named_or_selected, selecting
@@ -39,7 +39,7 @@ def grep(
     """
     search_pattern(text)
 
-    def matches(names: Iterable[str]) -> Iterator[Match]:
+    def matches(names: Iterable[str]) -> Iterator[GrepMatch]:
         for name in names:
             try:
                 found = search(env.store.open(name), text, ignore_case=ignore_case)
@@ -50,7 +50,7 @@ def grep(
                 if not isinstance(error, RunNotFound):
                     env.note(f"Could not search all of {line(name)}: {line(error.message)}")
 
-    found: Iterator[Match] = itertools.islice(matches(named_or_selected(env, runs, **conditions)), limit)
+    found: Iterator[GrepMatch] = itertools.islice(matches(named_or_selected(env, runs, **conditions)), limit)
     first = list(itertools.islice(found, 1))
     found = itertools.chain(first, found)
     if env.json:
@@ -61,7 +61,7 @@ def grep(
     return 0 if first else 1
 
 
-def _line(match: Match) -> str:
+def _line(match: GrepMatch) -> str:
     where = line(match.run) + (colour(f"@{match.snapshot[:8]}", "yellow") if match.snapshot else "")
     step = bold(line(match.step, 60)) if match.step else ""
     excerpt = line(match.before) + colour(line(match.text), "red") + line(match.after)

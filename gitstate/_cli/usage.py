@@ -13,7 +13,7 @@ from gitstate._cli.terminal import bold, count, line, table
 from gitstate._errors import InvalidArgument
 from gitstate._store.index import Listing
 from gitstate._store.meter import Spend
-from gitstate._store.spending import Group, check_grouping, spending
+from gitstate._store.spending import SpendingGroup, check_grouping, spending
 
 _COLUMNS = ("RUNS", "CALLS", "INPUT", "CACHED", "OUTPUT", "REASONING", "COST")
 _NAMELESS = {"step": "(unfinished)", "model": "(unnamed)"}
@@ -64,7 +64,7 @@ def usage(env: Environment, runs: tuple[str, ...], by: str, **conditions: Any) -
             env.note(f"The cost leaves out {count(unpriced, 'call')} with no known price or no token count.")
 
 
-def _figures(group: Group) -> tuple[str, ...]:
+def _figures(group: SpendingGroup) -> tuple[str, ...]:
     tokens = group.input_tokens, group.cached_tokens, group.output_tokens, group.reasoning_tokens
     return *(f"{number:,}" for number in (group.runs, group.calls, *tokens)), cost_cell(group)
 

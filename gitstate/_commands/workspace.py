@@ -16,7 +16,7 @@ from gitstate._files.workdir import Workdir
 from gitstate._format.file_trees import NewFiles
 from gitstate._recording.files import Begun, CallFiles
 from gitstate._recording.protocols.messages import as_object
-from gitstate._values.records import Call, GitState
+from gitstate._values.records import Call, RepositoryState
 
 VOLATILE = "If a file differs in every run, as a log does, list it in .gitignore and record again."
 
@@ -118,7 +118,7 @@ class Workspace:
                 return self._last
         return None
 
-    def for_step(self, mark: Mark | None) -> tuple[NewFiles | None, GitState | None]:
+    def for_step(self, mark: Mark | None) -> tuple[NewFiles | None, RepositoryState | None]:
         """Its files, which lack the changes of tools whose steps are yet to come; and what Git did meanwhile."""
         if self._workdir is None or mark is None:
             return None, None

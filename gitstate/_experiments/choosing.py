@@ -9,19 +9,20 @@ from typing import Any, TypeAlias, TypedDict
 from gitstate._errors import InvalidArgument
 from gitstate._experiments.agents import Agent
 from gitstate._experiments.workflows import WorkflowAgent
-from gitstate._values.paths import brief
+from gitstate._values.paths import MISSING, brief
 from gitstate._workflows.workflow import Workflow
 
 Runnable: TypeAlias = "Workflow[...] | Sequence[str]"
 
 _FOR_WORKFLOWS, _FOR_COMMANDS = ("deps", "executor"), ("run_tools", "masks")
+_LISTS = ("run_tools", "stub_tools", "masks", "keep")
 
 
 class AgentOptions(TypedDict, total=False):
     model: str | None
     """The model that gets the requests. By default, the run's own."""
-    stubs: Mapping[str, Any]
-    """By tool, the result to give whatever the arguments. MISSING stands for the recorded one."""
+    stub_tools: Collection[str] | Mapping[str, Any]
+    """Tools that get their recorded result whatever the arguments; or, by tool, the result to give."""
     files: str | os.PathLike[str] | None
     keep: Sequence[str]
     deps: Any
@@ -41,7 +42,9 @@ def agent_of(agent: Runnable, options: AgentOptions) -> Agent:
         raise TypeError(f"There is no option {unknown}=.")
     if other := next((name for name in (_FOR_COMMANDS if is_workflow else _FOR_WORKFLOWS) if name in given), None):
         raise InvalidArgument(f"{other}= is not for a {'workflow' if is_workflow else 'command'}.", "Leave it out.")
-    given |= {name: [given[name]] for name in ("run_tools", "masks", "keep") if isinstance(given.get(name), str)}
+    given |= {name: [given[name]] for name in _LISTS if isinstance(given.get(name), str)}
+    stubs = given.pop("stub_tools", ())
+    given["stubs"] = stubs if isinstance(stubs, Mapping) else dict.fromkeys(stubs, MISSING)
     if isinstance(agent, Workflow):
         if "executor" in given and not callable(getattr(given["executor"], "submit", None)):
             raise InvalidArgument(f"executor= cannot be {brief(given['executor'])}.", "Give an object with submit().")

@@ -31,7 +31,7 @@ class Probe:
 
 
 @dataclass(frozen=True, kw_only=True)
-class Said:
+class CallResult:
     """What came back from one call: a model's text, its {"text", "tool_calls"}, a tool's result, or an {"error"}."""
 
     call: str
@@ -64,8 +64,8 @@ class Diagnosis:
     """The branch that holds a try which passed."""
     rescuing_snapshot: str | None = None
     """The step of that branch which took the culprit's place."""
-    recorded: Said | None = None
-    rescuing: Said | None = None
+    recorded: CallResult | None = None
+    rescuing: CallResult | None = None
     probes: int = 0
     calls: int = 0
     """The model calls of all probes and of a judge."""
@@ -76,9 +76,9 @@ class Diagnosis:
     tried: list[Probe] = field(default_factory=list)
 
 
-def said_by(call: Call) -> Said:
+def said_by(call: Call) -> CallResult:
     value = {"error": {key: call.error.get(key) for key in ("type", "message")}} if call.error else said(call)
-    return Said(call=call.id, kind=call.kind, name=call.name, value=value)
+    return CallResult(call=call.id, kind=call.kind, name=call.name, value=value)
 
 
 def store_diagnosis(run: Run, found: Diagnosis) -> None:

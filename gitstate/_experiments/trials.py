@@ -120,7 +120,7 @@ class Trials:
         elif unknown := next((name for name in stand_ins if not self.subject.had(name)), None):
             tried.why = (
                 f"The workflow would make the effect {unknown!r}, which the run never made, and failed without its "
-                f"result. Give one with --stub-tool {shlex.quote(unknown)}=JSON (stubs=)."
+                f"result. Give one with --stub-tool {shlex.quote(unknown)}=JSON (stub_tools=)."
             )
         else:
             tried.outcome, tried.why = "fail", judgement.why

@@ -16,7 +16,7 @@ from gitstate._experiments.agents import Agent
 from gitstate._experiments.budget import Budget, BudgetSpent
 from gitstate._experiments.checks import Check, Judgement, check_of
 from gitstate._experiments.choosing import AgentOptions, Runnable, agent_of
-from gitstate._experiments.diagnoses import Diagnosis, Probe, Said, Verdict, said_by, store_diagnosis
+from gitstate._experiments.diagnoses import CallResult, Diagnosis, Probe, Verdict, said_by, store_diagnosis
 from gitstate._experiments.search import CONFIDENCE
 from gitstate._experiments.suspects import Suspects, model_calls
 from gitstate._experiments.trials import DEFAULT_JOBS, Pool, Trials, Tried, head_of
@@ -272,7 +272,7 @@ def _same_results(recorded: Snapshot, again: Snapshot, steps: Sequence[Step]) ->
     return steps[0].in_command or recorded.state_id == again.state_id
 
 
-def _parting_calls(culprit: Step, instead: Step | None) -> tuple[Said | None, Said | None]:
+def _parting_calls(culprit: Step, instead: Step | None) -> tuple[CallResult | None, CallResult | None]:
     """The first call of the step that came back otherwise: in substance if any did, else in wording."""
     ours, theirs = ([said_by(call) for call in step.snapshot.calls()] if step else [] for step in (culprit, instead))
     pairs = [(a, b) for a, b in zip(ours, theirs, strict=False) if a.value != b.value and a.name != "now"]

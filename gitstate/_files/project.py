@@ -11,7 +11,7 @@ from typing import Any, NamedTuple
 
 from gitstate._files.ignore import IGNORE_FILE, Rules, read_patterns
 from gitstate._files.listing import signature
-from gitstate._values.records import GitState
+from gitstate._values.records import RepositoryState
 
 # Python's caches hold times and paths, so they would differ in every run.
 _ALWAYS_IGNORED = Rules().within("", b"__pycache__/\n.DS_Store\n")
@@ -41,7 +41,7 @@ class Project(NamedTuple):
     """Differs from `git_folder` in a linked worktree."""
     object_format: str
 
-    def read_state(self) -> GitState:
+    def read_state(self) -> RepositoryState:
         """What `git status`, `git diff` and `git log` go by, beside the files and the objects."""
         refs = {name: id for name, id, _ in self.refs() if _REF.fullmatch(name)}
         if sum(name.startswith("refs/tags/") for name in refs) > _MOST_TAGS:
@@ -106,7 +106,7 @@ def tracked_though_ignored(folder: str, project: Project | None) -> set[str]:
     return {"/".join(parts[:size]) for parts in paths for size in range(1, len(parts) + 1)}
 
 
-def checked_state(state: Any) -> GitState | None:
+def checked_state(state: Any) -> RepositoryState | None:
     """A state from a run's record, which may be someone else's, if all that it holds is well formed."""
     with contextlib.suppress(TypeError, KeyError, AttributeError):
         checks = [(_REF if state["head"].startswith("refs/") else _ID).fullmatch(state["head"])]
@@ -141,7 +141,7 @@ class Mirror:
         self._write("info/attributes", "".join(f"\n/{line} filter=gitstate" for line in lines) + "\n", "a")
         self._write("config", f"[filter \"gitstate\"]\n\tclean = sed -e 's|{prefix}/~|~|g' -e 's|{prefix}||g'\n", "a")
 
-    def set_state(self, state: GitState) -> bool:
+    def set_state(self, state: RepositoryState) -> bool:
         """False, with nothing changed, if the commit that was checked out is no longer to be had."""
         self._write("HEAD", "ref: refs/heads/main\n", "x")
         os.makedirs(f"{self._folder}/refs", exist_ok=True)

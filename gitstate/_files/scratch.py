@@ -25,7 +25,7 @@ from gitstate._store.files import find_file, trees_of
 from gitstate._store.history import MAIN, History
 from gitstate._store.interface import commit_of, history_of
 from gitstate._store.snapshot import Snapshot
-from gitstate._values.records import GitState
+from gitstate._values.records import RepositoryState
 
 
 class Scratch(Workdir):
@@ -102,7 +102,7 @@ class Scratch(Workdir):
     def is_kept(self, path: str) -> bool:
         return bool(self._today and self._today.is_kept(path))
 
-    def git_state(self) -> GitState | None:
+    def git_state(self) -> RepositoryState | None:
         with self.lock:
             self._project = self._project or (self._surroundings.project if self._surroundings else None)
             return super().git_state() if self._is_filled else checked_state(self._git_taken_over())

@@ -24,7 +24,7 @@ from gitstate._store.history import History
 from gitstate._store.interface import create_run, folder_of, history_of, redactor_of
 from gitstate._store.run import Run
 from gitstate._store.store import Store
-from gitstate._values.records import GitState, StepMeta
+from gitstate._values.records import RepositoryState, StepMeta
 from gitstate._values.redaction import Redactor
 
 _Written = TypeVar("_Written")
@@ -51,8 +51,8 @@ class Workdir:
         self._path, self.paths, self.trees, self.notify = path, paths, trees, notify
         self.lock = threading.RLock()
         self._project: Project | None = None
-        self._git: tuple[object, GitState | None] = (None, None)
-        self._git_reported: GitState | None = None
+        self._git: tuple[object, RepositoryState | None] = (None, None)
+        self._git_reported: RepositoryState | None = None
 
     @property
     def path(self) -> str:
@@ -94,14 +94,14 @@ class Workdir:
             kept = {path: old for path, old, _ in self.trees.differences(recorded, now) if self.is_kept(path)}
             return short_diff(self.trees, recorded, self.trees.edit(now, kept) if kept else now, ("recorded", "now"))
 
-    def git_state(self) -> GitState | None:
+    def git_state(self) -> RepositoryState | None:
         with self.lock:
             self._project = self._project or find_project(self._folder.path, above=False)
             if self._project and (fingerprint := self._project.fingerprint()) != self._git[0]:
                 self._git = fingerprint, self._project.read_state()
             return self._git[1]
 
-    def git_change(self) -> GitState | None:
+    def git_change(self) -> RepositoryState | None:
         """The state of the project's repository, unless it is the one that this gave last."""
         with self.lock:
             state, reported = self.git_state(), self._git_reported

@@ -15,7 +15,7 @@ from gitstate._store.call_log import CallLog, slot_for
 from gitstate._store.files import short_diff, trees_of
 from gitstate._store.history import History
 from gitstate._values.identity import request_key
-from gitstate._values.records import Call, GitState
+from gitstate._values.records import Call, RepositoryState
 
 
 @dataclass(eq=False)
@@ -25,7 +25,7 @@ class Begun:
     files: dict[str, Any]
     request: str
     is_inner: bool
-    git: GitState | None
+    git: RepositoryState | None
     name: str = field(default_factory=lambda: secrets.token_hex(4))
     beside: list[Begun] = field(default_factory=list)
     has_ended: bool = False

@@ -25,7 +25,7 @@ _TOO_LARGE = re.compile(r"(?i)too (?:large|big)|large file|exceeds|size limit|HT
 _USER_IN_URL = re.compile(r"(?<=://)[^/@]*@")
 
 
-_LIMIT, _DEFAULT_LIMIT = "GITSTATE_MAX_DOWNLOAD", "1024"
+_LIMIT, _DEFAULT_LIMIT = "GITSTATE_MAX_DOWNLOAD_MB", "1024"
 
 
 def _download_limit() -> int:

@@ -15,7 +15,7 @@ _GROUPINGS = ("model", "step", "label", "workflow", "run")
 
 
 @dataclass(frozen=True, kw_only=True)
-class Group(Spend):
+class SpendingGroup(Spend):
     name: str | None
     """None for the calls that have no such name: no model, no finished step, no such label or no workflow."""
     runs: int
@@ -24,9 +24,9 @@ class Group(Spend):
 @dataclass(frozen=True)
 class Spending:
     by: str
-    groups: list[Group]
+    groups: list[SpendingGroup]
     """The dearest first."""
-    total: Group
+    total: SpendingGroup
     """Each call counts once here, though a run with two labels is in two groups."""
 
 
@@ -38,15 +38,15 @@ def check_grouping(by: str) -> str:
 
 def spending(rows: Iterable[Row], by: str) -> Spending:
     check_grouping(by)
-    groups: dict[str | None, Group] = {}
-    everything = Group(name=None, runs=0)
+    groups: dict[str | None, SpendingGroup] = {}
+    everything = SpendingGroup(name=None, runs=0)
     for row in rows:
         items, own = row.items(), dict[str | None, list[Spend]]()
         for item in items:
             for name in _names(row, item, by):
                 own.setdefault(name, []).append(item.spend)
         for name, spends in own.items():
-            groups[name] = _with_run(groups.get(name) or Group(name=name, runs=0), spends)
+            groups[name] = _with_run(groups.get(name) or SpendingGroup(name=name, runs=0), spends)
         everything = _with_run(everything, [item.spend for item in items]) if items else everything
     return Spending(by, sorted(groups.values(), key=_dearest_first), everything)
 
@@ -59,9 +59,9 @@ def _names(row: Row, item: Item, by: str) -> list[str | None]:
     return [{"model": item.model, "step": item.step, "workflow": row.workflow, "run": row.name}[by]]
 
 
-def _with_run(group: Group, spends: list[Spend]) -> Group:
-    return Group(name=group.name, runs=group.runs + 1, **vars(total([group, *spends])))
+def _with_run(group: SpendingGroup, spends: list[Spend]) -> SpendingGroup:
+    return SpendingGroup(name=group.name, runs=group.runs + 1, **vars(total([group, *spends])))
 
 
-def _dearest_first(group: Group) -> Any:
+def _dearest_first(group: SpendingGroup) -> Any:
     return -(group.cost or 0), -group.input_tokens - group.output_tokens, group.name or ""

@@ -51,7 +51,7 @@ class MergeRecord(TypedDict, total=False):
     stale_reads: list[dict[str, str]]
 
 
-class GitState(TypedDict):
+class RepositoryState(TypedDict):
     """The project's own repository: its `head`, its branches and tags, and what is `staged`."""
 
     head: str
@@ -90,7 +90,7 @@ class StepMeta(_ForkedFrom, total=False):
     during: list[str]
     incomplete: str
     langgraph: dict[str, Any]
-    git: GitState
+    git: RepositoryState
     left_out: list[str]
     keep: list[str]
 

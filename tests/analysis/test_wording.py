@@ -58,7 +58,7 @@ def test_compare_names_the_bad_answer_and_no_step_between_good_runs(store, drift
     found = gitstate.compare(good, bad)
     assert (found.first.step, found.decisive.step, found.decisive.cause) == ("summarise", "classify", "model_answer")
     assert "-damaged\n+spam" in found.decisive.diff
-    assert [each.step for each in found.differences if each.substantive] == ["classify", "act"]
+    assert [each.step for each in found.differences if not each.wording_only] == ["classify", "act"]
     assert gitstate.compare(good, other).decisive is None
     lead, following = cli(store, "compare", good.name, bad.name, status=1).out.split("Follow from it (1)")
     assert "Decisive difference: classify" in lead and "Differ only in wording (2)" in following
@@ -122,7 +122,7 @@ def test_a_uuid_is_substance_if_given_or_chosen_from_those_that_both_runs_hold(s
     for run, chosen in zip(runs, (x, y), strict=True):
         run.commit(run.head(), "list", set={"orders": [x, y], "session": f"in {uuid.uuid4()}"})
         run.commit(run.head(), "pick", set={"chosen": chosen})
-    assert [each.step for each in gitstate.compare(*runs).differences if each.substantive] == ["pick"]
+    assert [each.step for each in gitstate.compare(*runs).differences if not each.wording_only] == ["pick"]
     assert [each["path"] for each in cli(store, "diff", "a", "b", "--ignore-ids", "--json", status=1).json] == [
         "chosen"
     ]

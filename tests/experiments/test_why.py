@@ -212,7 +212,8 @@ def test_an_effect_that_the_run_never_made_needs_a_stub_if_its_result_matters(st
     found = gitstate.why(flow, run, lambda last: last.get("outputs/receipt"))
     assert found.verdict == "undecided"
     assert "--stub-tool pay=JSON" in found.reason
-    assert gitstate.why(flow, run, lambda last: last.get("outputs/receipt"), stubs={"pay": {"id": 7}}).step == "pay"
+    paid = gitstate.why(flow, run, lambda last: last.get("outputs/receipt"), stub_tools={"pay": {"id": 7}})
+    assert paid.step == "pay"
 
 
 def test_the_command_line_with_each_kind_of_check(store, model, lost):

@@ -10,16 +10,20 @@ import functools
 import inspect
 import pkgutil
 import re
+import textwrap
+import typing
 from pathlib import Path
 
 import click
 
 import gitstate
 import gitstate.integrations
+import gitstate_daemon
 from gitstate._cli.main import cli
 from gitstate._client.run import RemoteRun
 from gitstate._client.snapshot import RemoteSnapshot
 from gitstate._client.store import RemoteStore
+from gitstate._experiments.choosing import AgentOptions
 from gitstate._recording.chat.request import Options
 from gitstate._store.watch import Watch
 from gitstate.integrations import langgraph, pytest_plugin
@@ -38,7 +42,21 @@ def function_lines(name, function):
         yield f"{name}({parameter.name}) {place}" + ("" if parameter.default is parameter.empty else f" = {default}")
 
 
+def literal_words(hint):
+    if typing.get_origin(hint) is typing.Literal:
+        return typing.get_args(hint)
+    return [word for part in typing.get_args(hint) for word in literal_words(part)]
+
+
+def assigned_attributes(kind):
+    nodes = ast.walk(ast.parse(textwrap.dedent(inspect.getsource(kind.__init__))))
+    targets = (node for node in nodes if isinstance(node, ast.Attribute) and isinstance(node.ctx, ast.Store))
+    return [node.attr for node in targets if ast.unparse(node.value) == "self" and node.attr[0] != "_"]
+
+
 def class_lines(name, kind):
+    if kind is gitstate.GitStateError:
+        yield from (f"{name}.{attribute}" for attribute in assigned_attributes(kind))
     if issubclass(kind, Exception):
         bases = " ".join(base.__name__ for base in kind.__bases__)
         yield f"{name} raises as {bases} {getattr(kind, 'code', '')}".strip()
@@ -48,13 +66,17 @@ def class_lines(name, kind):
         yield from function_lines(name, kind.__init__)
     fields = [field.name for field in dataclasses.fields(kind)] if dataclasses.is_dataclass(kind) else []
     yield from (f"{name}.{field}" for field in fields)
+    for field, hint in typing.get_type_hints(kind).items() if fields else ():
+        yield from (f"{name}.{field} may be {word!r}" for word in literal_words(hint))
     for owner in (base for base in kind.__mro__ if base.__module__.startswith("gitstate")):
+        if "__init__" in vars(owner) and not fields:
+            yield from (f"{name}.{attribute}" for attribute in assigned_attributes(owner))
         for member, value in vars(owner).items():
             if member.startswith("_") or member in fields:
                 continue
             if isinstance(value, property | functools.cached_property) or not callable(value):
                 yield f"{name}.{member}"
-            elif kind is not langgraph.GitStateSaver:  # its methods are LangGraph's interface
+            elif not (kind is langgraph.GitStateSaver and hasattr(kind.__base__, member)):  # LangGraph's interface
                 yield from function_lines(f"{name}.{member}", value)
 
 
@@ -68,10 +90,17 @@ def python_lines():
                 yield from function_lines(name, value) if callable(value) else [name]
     for kind in (Watch, RemoteStore, RemoteRun, RemoteSnapshot):  # returned, but not exported
         yield from class_lines(kind.__name__, kind)
-        assigned = re.findall(r"self\.([a-z]\w*)(?::.*)? = ", inspect.getsource(kind.__init__))
-        yield from (f"{kind.__name__}.{attribute}" for attribute in assigned)
     yield from (f"gitstate.Context.llm({option}) keyword" for option in Options.__annotations__)
+    for function in ("why", "evaluate"):
+        yield from (f"gitstate.{function}({option}) keyword" for option in AgentOptions.__annotations__)
     yield from (f"pytest fixture {name}" for name in pytest_plugin.__all__)
+    yield from function_lines("pytest fixture assert_replays", pytest_plugin.assert_replays.__wrapped__(None))
+
+
+def variable_lines():
+    packages = (Path(package.__file__).parent for package in (gitstate, gitstate_daemon))
+    sources = (file.read_text() for package in packages for file in package.rglob("*.py"))
+    return {f"variable {name}" for source in sources for name in re.findall(r'"(GITSTATE_[A-Z_]+)"', source)}
 
 
 def command_lines(name, command):
@@ -79,6 +108,8 @@ def command_lines(name, command):
     arguments = [p for p in command.params if isinstance(p, click.Argument)]
     yield from (f"{name} argument {n} {'required' if p.required else 'optional'}" for n, p in enumerate(arguments, 1))
     yield from (f"{name} {flag}" for p in command.params if p not in arguments for flag in p.opts + p.secondary_opts)
+    for parameter in (p for p in command.params if p not in arguments and isinstance(p.type, click.Choice)):
+        yield from (f"{name} {parameter.opts[0]} {choice}" for choice in parameter.type.choices)
     if isinstance(command, click.Group):
         context = click.Context(command)
         for inner in command.list_commands(context):
@@ -103,7 +134,7 @@ def mcp_lines():
 
 
 def surface():
-    return sorted({*python_lines(), *command_lines("$ gitstate", cli), *http_lines(), *mcp_lines()})
+    return sorted({*python_lines(), *command_lines("$ gitstate", cli), *http_lines(), *mcp_lines(), *variable_lines()})
 
 
 def test_the_public_surface_is_the_recorded_one():

@@ -32,11 +32,11 @@ def test_a_push_without_calls_keeps_the_status_true(store, other, remote):
 def test_a_download_past_the_limit_is_stopped(run, other, remote, monkeypatch):
     step(run, set={"bulk": noise(3 << 20)})
     gitstate.push(run, remote, allow_secrets=True)
-    monkeypatch.setenv("GITSTATE_MAX_DOWNLOAD", "1")
-    with pytest.raises(gitstate.TransferFailed, match=r"passed 1 MiB.*GITSTATE_MAX_DOWNLOAD"):
+    monkeypatch.setenv("GITSTATE_MAX_DOWNLOAD_MB", "1")
+    with pytest.raises(gitstate.TransferFailed, match=r"passed 1 MiB.*GITSTATE_MAX_DOWNLOAD_MB"):
         gitstate.pull(other, remote)
     assert other.list() == []
-    monkeypatch.setenv("GITSTATE_MAX_DOWNLOAD", "8")
+    monkeypatch.setenv("GITSTATE_MAX_DOWNLOAD_MB", "8")
     gitstate.pull(other, remote)
     assert other.list() == ["trip"]
 

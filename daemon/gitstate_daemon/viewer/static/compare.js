@@ -152,10 +152,10 @@ export class CompareView {
     const cell = (step) => h("span.cell", step ? stepTitle(step) : "—");
     if (skipped) return h(".pair.skipped", `${count(skipped, "step")} alike`);
     if (same) return h(".pair.alike", cell(same[0]), h("span.relation", "="), cell(same[1]));
-    const { a, b, relation, substantive } = this.#found.differences[difference];
+    const { a, b, relation, wording_only: isWording } = this.#found.differences[difference];
     const options = { "data-difference": difference, href: href(this.#placeOf({ difference, tab: null })) };
-    const [title, tone] = substantive ? RELATIONS[relation] : ["Wording only", ""];
-    const sign = h(`span.relation.${tone}`, { title }, substantive ? "≠" : "≈");
+    const [title, tone] = isWording ? ["Wording only", ""] : RELATIONS[relation];
+    const sign = h(`span.relation.${tone}`, { title }, isWording ? "≈" : "≠");
     return h("a.pair", options, cell(a), sign, cell(b));
   }
 
@@ -178,7 +178,7 @@ export class CompareView {
     const steps = await Promise.all([found.a, found.b].map(read));
     const wanted = this.place.tab ?? (IN_CALLS.test(found.cause) ? "calls" : "changes");
     const tab = steps.every((step) => !step || shownTab(step, wanted) === wanted) ? wanted : "changes";
-    const weight = isDecisive ? badge("Decisive", "failed") : !found.substantive && badge("Wording only");
+    const weight = isDecisive ? badge("Decisive", "failed") : found.wording_only && badge("Wording only");
     const column = (step, n) =>
       h(
         ".column",
