@@ -5,7 +5,7 @@ from __future__ import annotations
 from gitstate._cli.environment import Environment
 from gitstate._cli.terminal import colour, line
 from gitstate._commands.records import is_command
-from gitstate._sharing.retention import has_unfinished_effects
+from gitstate._sharing.retention import open_effects
 from gitstate._store.run import Run
 
 
@@ -18,9 +18,9 @@ def note_what_remains(env: Environment, run: Run) -> None:
 
 
 def note_what_stays_behind(env: Environment, run: Run) -> None:
-    """A copy without the call log can be resumed, and knows nothing of these."""
+    """A copy without the call log can be resumed, and lacks the records of these."""
     warning = f"{colour('warning:', 'yellow')} {line(run.name)} has"
     if any(wait.answered for wait in run.waits()):
         env.note(f"{warning} a queued answer, which is kept with its calls. The copy's question will be open.")
-    if has_unfinished_effects(run):
-        env.note(f"{warning} an effect in a step that has not finished. A resume of the copy may make it again.")
+    if open_effects(run):
+        env.note(f"{warning} an effect in a step that has not finished. A resume of the copy will stop there.")

@@ -9,6 +9,9 @@ from typing import Any, NamedTuple
 from gitstate._format.entries import EFFECT
 from gitstate._store.call_log import CallLog
 
+WITHHELD = "withheld:"
+"""In a copy without calls, an effect's key is this and the id of the entry that the copy lacks. No request has it."""
+
 
 class Known(NamedTuple):
     """A recorded call less its bodies, or the note that an effect began."""
@@ -24,6 +27,10 @@ class Known(NamedTuple):
     """Neither an error nor a stream that was cut short."""
     instead_of: str = ""
     """The id of the effect that the user allowed this one to repeat."""
+
+    @property
+    def is_withheld(self) -> bool:
+        return self.key.startswith(WITHHELD)
 
 
 def is_whole(fields: dict[str, Any]) -> bool:
@@ -48,6 +55,8 @@ class Attempts:
     """Effects that began and have no outcome."""
     series: str = ""
     """The prefix of the branches on which the effects were made."""
+    only: dict[str, str] = field(default_factory=dict)
+    """By name, the key of each withheld effect that was the step's only one of that name."""
 
     def settle(self, key: str) -> Known | None:
         """An effect has an outcome: give the note of its beginning."""
@@ -62,10 +71,15 @@ def read_attempts(log: CallLog, slots: Iterable[str]) -> Attempts:
     for entry in (entry for slot in slots for entry in log.in_slot(slot)):
         fields = log.fields(entry)
         known = Known(log, entry.id, fields.get("key", ""), fields.get("name", ""), "effect" in fields)
+        if known.key.startswith(WITHHELD) and log.find(known.key.removeprefix(WITHHELD)):
+            continue  # the record itself has arrived since
         if entry.kind == EFFECT.name:
             attempts.series = fields.get("series", "")
             place = {name: fields.get(name, "") for name in ("step", "position", "instead_of")}
+            attempts.unknown = [k for k in attempts.unknown if not (k.is_withheld and k.id == place["instead_of"])]
             attempts.unknown.append(known._replace(effect=True, **place))
+            if fields.get("only"):
+                attempts.only[known.name] = known.key
             continue
         if not known.effect and was_cancelled(fields.get("error")):
             continue

@@ -16,6 +16,7 @@ from gitstate._sharing.local import require_local
 from gitstate._sharing.reconcile import Transfer, hashes
 from gitstate._sharing.refs import Shelf, parse_heads, shelves
 from gitstate._sharing.scan import stop_at_secrets
+from gitstate._sharing.unfinished import tell_unfinished
 from gitstate._sharing.validate import refusing
 from gitstate._sharing.workspace import (
     Workspace,
@@ -52,14 +53,19 @@ def export_run(
     require_local(run, Run)
     heads = heads_of(history_of(run), with_calls=not without_calls)
     stop_at_malformed_heads(history_of(run), heads)
-    if not allow_secrets:
-        stop_at_secrets(history_of(run), heads, ())
-    refs = {"HEAD": heads[MAIN], **branch_refs(heads)}
-    with temporary_workspace() as workspace, replacing(os.fspath(file)) as output:
-        workspace.borrow_run(history_of(run))
-        output.write(_SIGNATURES[0] + "".join(f"{id.hex()} {ref}\n" for ref, id in refs.items()).encode() + b"\n")
-        output.flush()
-        workspace.pack(heads.values(), (), output, on_progress)
+    with temporary_workspace() as workspace:
+        workspace.borrow_run(history := history_of(run))
+        if without_calls:
+            history = workspace.history(run.name, heads)
+            tell_unfinished(history_of(run), heads, history)
+            heads = heads_of(history)
+        if not allow_secrets:
+            stop_at_secrets(history, heads, ())
+        refs = {"HEAD": heads[MAIN], **branch_refs(heads)}
+        with replacing(os.fspath(file)) as output:
+            output.write(_SIGNATURES[0] + "".join(f"{id.hex()} {ref}\n" for ref, id in refs.items()).encode() + b"\n")
+            output.flush()
+            workspace.pack(heads.values(), (), output, on_progress)
     return Transfer(run=run, created=True, moved=hashes(heads))
 
 

@@ -18,6 +18,7 @@ from gitstate._format.names import check_name
 from gitstate._format.nodes import FILES, FOLDER, JSON, Stored
 from gitstate._format.objects import GitObject
 from gitstate._format.tree import Tree
+from gitstate._recording.attempts import WITHHELD
 from gitstate._recording.files import request_digest
 from gitstate._recording.protocols.messages import as_object
 from gitstate._sharing.credentials import masked
@@ -130,10 +131,10 @@ class _Copier:
         calls = heads.pop(CALLS_BRANCH, None)
         entries = list(self._history.walk([calls] if calls else []))[::-1]
         commits = list(self._in_order(heads.values()))
-        if any(commit.kind == "adopt" for commit in commits) and open_effects(self._run, entries):
+        if any(commit.kind == "adopt" for commit in commits) and open_effects(self._run):
             raise EffectBlocked(
                 "A step that follows an adoption has begun an effect and not finished, and a copy would repeat it.",
-                "Resume the run first, or make the copy --without-history.",
+                "Resume the run first.",
             )
         for commit in commits:
             self._copy_snapshot(commit)
@@ -283,7 +284,7 @@ class _Copier:
         if files != old and "salt" in fields:
             # With the old salt, the call's id would confirm a guess at what was taken out.
             fields["salt"] = secrets.token_hex(16)
-        if "key" in fields:
+        if "key" in fields and not fields["key"].startswith(WITHHELD):
             # The key of an effect with no recorded request is a digest of one that may hold what was taken out.
             fields["key"] = self._keys.setdefault(fields["key"], secrets.token_hex(32))
         files["entry"] = tree.objects.add_file(JSON, dumps_indented(fields), "calls/entry")

@@ -4,7 +4,6 @@ from __future__ import annotations
 
 import os
 from collections.abc import Collection
-from typing import Any
 
 from gitstate._errors import BranchDiverged, GitStateError, InvalidArgument, RunExists, RunNotFound
 from gitstate._format.metadata import Settings
@@ -16,6 +15,7 @@ from gitstate._sharing.reconcile import Plan, Transfer, hashes
 from gitstate._sharing.refs import Shelf, run_prefix
 from gitstate._sharing.remote import Remote
 from gitstate._sharing.scan import stop_at_secrets
+from gitstate._sharing.unfinished import tell_unfinished, without_text
 from gitstate._sharing.validate import check_history, refusing
 from gitstate._sharing.workspace import (
     Heads,
@@ -60,25 +60,24 @@ def push(
         plan = Plan(copy, theirs, ours)
         if plan.diverged:
             raise _diverged(run, target, list(plan.diverged))
-        if not allow_secrets:
-            stop_at_secrets(copy, ours, theirs.values())
         moved = plan.moves
         # The remote's log holds each branch's status, which must follow the branch even where no call is sent.
         keeps_old_log = CALLS_BRANCH in theirs and CALLS_BRANCH not in ours
         if keeps_old_log or plan.joins_calls or (plan.kept and CALLS_BRANCH in moved):
             statuses = plan.statuses(copy, history_of(run))
-            plan.apply(copy, {b: _without_text(s) for b, s in statuses.items()} if without_calls else statuses)
-            if (log := heads_of(copy)[CALLS_BRANCH]) != theirs.get(CALLS_BRANCH):
-                moved = {**moved, CALLS_BRANCH: log}
+            plan.apply(copy, {b: without_text(s) for b, s in statuses.items()} if without_calls else statuses)
+        else:
+            copy = workspace.history(run.name, {**theirs, **moved})
+        if without_calls:
+            tell_unfinished(history_of(run), ours, copy)
+        if (log := heads_of(copy).get(CALLS_BRANCH)) and log != theirs.get(CALLS_BRANCH):
+            moved = {**moved, CALLS_BRANCH: log}
+        if not allow_secrets:
+            stop_at_secrets(copy, {**ours, **moved}, theirs.values())
         if moved:
             refs = {shelf.prefix + spellings.get(branch, branch_ref(branch)): id for branch, id in moved.items()}
             target.send(workspace, refs)
     return Transfer(run=run, created=not shelf.refs, moved=hashes(moved), kept=plan.kept)
-
-
-def _without_text(status: dict[str, Any]) -> dict[str, Any]:
-    """An error may quote a prompt or an answer, and has not been through the scan for credentials."""
-    return {name: value for name, value in status.items() if name != "error"}
 
 
 def _shelf_for(run: Run, name: str, remote: Remote, workspace: Workspace) -> Shelf:

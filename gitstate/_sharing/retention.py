@@ -13,6 +13,7 @@ from gitstate._format.file_trees import files_in
 from gitstate._format.objects import GitObject
 from gitstate._sharing.local import require_local
 from gitstate._sharing.recommit import recommit, subject_of
+from gitstate._sharing.unfinished import unfinished_slots
 from gitstate._storage import collection, disk, sizes
 from gitstate._store import progress, removal
 from gitstate._store.call_log import LogEntry, slot_for
@@ -124,29 +125,16 @@ def _keep_only(history: History, needed: list[Commit], entries: list[Commit]) ->
         history.repository.delete_branch(CALLS_BRANCH)
 
 
-def open_effects(run: Run, entries: list[Commit]) -> set[bytes]:
-    """The entries that keep a step which has not finished from paying or sending twice."""
-    history = history_of(run)
-    steps = (history.step(c) for c in history.walk(history.heads().values()) if c.kind not in ("failure", "manual"))
-    used = {call["id"] for step in steps for call in step.calls}
-    finished = {entry.trailer("Slot") for entry in entries if entry.trailer("Id") in used}
-    begun = {entry.trailer("Slot") for entry in entries if entry.kind == EFFECT.name} - finished
-    return {
-        entry.id
-        for entry in entries
-        if entry.trailer("Slot") in begun
-        and (entry.kind == EFFECT.name or call_log_of(run).fields(LogEntry(entry.kind, "", entry.tree)).get("effect"))
-    }
-
-
-def has_unfinished_effects(run: Run) -> bool:
-    history = history_of(run)
-    tip = history.repository.head(CALLS_BRANCH)
-    return bool(tip and call_log_of(run).slots_with(EFFECT) and open_effects(run, list(history.walk([tip]))))
+def open_effects(run: Run) -> set[str]:
+    """The ids of the entries that keep a step which has not finished from paying or sending twice."""
+    history, log = history_of(run), call_log_of(run)
+    entries = (entry for slot in unfinished_slots(history, log, history.heads()) for entry in log.in_slot(slot))
+    return {entry.id for entry in entries if entry.kind == EFFECT.name or log.fields(entry).get("effect")}
 
 
 def _still_needed(run: Run, entries: list[Commit]) -> list[Commit]:
-    keep = open_effects(run, entries)
+    effects = open_effects(run)
+    keep = {entry.id for entry in entries if entry.trailer("Id") in effects}
     keep |= _files_of(run, [entry for entry in entries if entry.id in keep], entries)
     statuses = {entry.trailer("Slot"): entry for entry in entries if entry.kind == STATUS.name}
     if not _heads_tell_the_status(run, set(statuses)):

@@ -172,4 +172,4 @@ def test_sharing_without_calls_warns_of_what_a_resume_of_the_copy_would_not_know
     assert warnings_for("r") == ""
     with pytest.raises(KeyError):
         workflow(name="w")(lambda flow: flow.run(step(pay_and_fail))).start(store, "failed")
-    assert "may make it again" in warnings_for("failed")
+    assert "will stop there" in warnings_for("failed")

@@ -29,6 +29,8 @@ class Resumed(CallSource):
 
     def answer(self, call: Call, key: str) -> Call | None:
         known = self.matcher.take(key)
+        if not known and call.effect and call.name in self.attempts.only:  # a person may have settled it as done
+            known = self.matcher.take(self.attempts.only[call.name])
         return known and load_call(known.log, known.id)
 
     def has_former(self, key: str) -> bool:
@@ -107,6 +109,10 @@ class Live(CallSource):
             self._in_doubt.remove(begun)  # its entry stays open, and this attempt's outcome settles it
             return
         note = {"name": call.name, "key": key, "step": scope.name, "position": scope.position}
+        if withheld := next((k for k in self._in_doubt if k.is_withheld and k.name == call.name), None):
+            self._in_doubt.remove(withheld)
+            self._attempts.settle(withheld.key)
+            earlier = withheld
         if earlier:
             note["instead_of"] = earlier.id
             records.replace(earlier)

@@ -206,15 +206,22 @@ class _Live(Live):
     def __init__(self, scope: Scope, own: Resumed, calls: Calls, *, allow_effects: bool) -> None:
         super().__init__(scope, own, Reuse(Reusable(), [""], allow_effects=True))
         self._calls, self._allow_effects = calls, allow_effects
+        self._has_only_effects = all(known.effect for known in own.attempts.answers)
+        self._has_asked_again = False
+        """Whether a model was asked for an answer that `drop-calls` may have erased, and may word a call otherwise."""
 
     def answer(self, call: Call, key: str) -> None:
         is_unknown = key in self._lost or any(known.key == key for known in self._in_doubt) or self._calls.doubt_of(key)
+        self._has_asked_again |= call.kind == "model" and self._has_only_effects and not isinstance(call, FreshCall)
         if call.effect and not self._allow_effects:
-            if is_unknown:
+            by_name = (known for known in self._in_doubt if self._has_asked_again or known.is_withheld)
+            if is_unknown or any(known.name == call.name for known in by_name):
                 settle = "Check what really happened. `gitstate effects RUN` settles it as done or not done."
                 raise self._blocked(call, "an earlier try's outcome is unknown", settle)
             if risk := self._calls.erased().risk(call, key):
                 raise self._blocked(call, risk, "Check what really happened.")
+            if self._has_asked_again and any(k.effect and k.name == call.name for k in self._resumed.matcher.unused()):
+                raise self._blocked(call, "it was already made with other arguments", "Check what really happened.")
         super().answer(call, key)
 
     def _blocked(self, call: Call, risk: str, advice: str) -> EffectBlocked:

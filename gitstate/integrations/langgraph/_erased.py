@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from typing import Any
 
 from gitstate._format.entries import EFFECT
+from gitstate._recording.attempts import read_attempts
 from gitstate._store.interface import call_log_of
 from gitstate._values.records import Call
 from gitstate._values.redaction import REDACTED
@@ -25,8 +26,11 @@ class ErasedEffects:
         effects = (call for call in listed if call.get("effect") and call["id"] not in behind)
         self._dropped = {call["name"] for call in effects if not log.find(call["id"])}
         self._redacted: list[tuple[dict[str, Any], str]] = []
-        for entries in (log.in_slot(task.slot) for task in tasks):
+        for task in tasks:
+            entries = log.in_slot(task.slot)
             if behind.isdisjoint(entry.id for entry in entries):
+                attempts = read_attempts(log, [task.slot])
+                self._dropped |= {known.name for known in attempts.effects + attempts.unknown if known.is_withheld}
                 begun = (entry for entry in entries if entry.kind == EFFECT.name)
                 requests = ((log.fields(entry), _text(log.body(entry, "request"))) for entry in begun)
                 self._redacted += [(fields, request) for fields, request in requests if REDACTED in request]
