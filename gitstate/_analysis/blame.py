@@ -3,11 +3,11 @@
 from __future__ import annotations
 
 import functools
+from dataclasses import replace
 from typing import Any
 
 from gitstate._analysis.appends import appended
 from gitstate._analysis.contributions import Contributors
-from gitstate._analysis.files import blame_file
 from gitstate._analysis.origins import Origins
 from gitstate._analysis.results import Blame, Decision, StepRef
 from gitstate._analysis.steps import Source, Step, last_snapshot
@@ -15,6 +15,7 @@ from gitstate._analysis.timeline import timeline
 from gitstate._analysis.unchanged import skip_unchanged
 from gitstate._errors import InvalidArgument, PathNotFound
 from gitstate._format.commits import Commit
+from gitstate._store.files import file_value
 from gitstate._store.history import nearest
 from gitstate._store.interface import commit_of, names_file
 from gitstate._store.run import Run
@@ -46,17 +47,42 @@ def decision_history(run: Run | Snapshot, name: str | None = None) -> list[Decis
 @functools.singledispatch
 def blame_at(snapshot: Snapshot, path: str) -> Blame:
     """The client registers its own snapshots here."""
-    if names_file(snapshot, parse_path(path)) and (of_file := blame_file(snapshot, parse_path(path))):
-        return of_file
     source, commit, keys = Source(snapshot), commit_of(snapshot), parse_path(path)
+    if names_file(snapshot, keys) and (of_file := _blame_file(source, commit, keys)):
+        return of_file
     value = snapshot.get(path, MISSING)
     of_message = _message_writer(source, commit, keys) if value is not MISSING else None
     step, written_at, merges = of_message or _last_writer(source, commit, keys)
     if value is MISSING and not step.commit.parents:
         snapshot.get(path)  # it never existed: raises PathNotFound, with the nearest keys
     combined = Contributors(step.source).of(step, written_at) if len(step.commit.parents) > 1 else None
+    return replace(
+        _blamed(step, keys, value, written_at, merges),
+        rule=Origins(step).rule(written_at),
+        contributors=combined.newest(combined.size) if combined else [],
+    )
+
+
+def _blame_file(source: Source, commit: Commit, path: Path) -> Blame | None:
+    """The step that last changed a file, or anything in a folder. None if the run never had it."""
+    history, trees, inner, merges = source.history, source.files, "/".join(path[1:]), list[StepRef]()
+    entry = trees.find(history.files_id(commit), inner)
+    while True:
+        parents = map(source.commit, commit.parents[-1:] if commit.kind == "adopt" else commit.parents)
+        same = next((parent for parent in parents if trees.find(history.files_id(parent), inner) == entry), None)
+        if same is None:
+            break
+        merges += [Step(source, commit).ref] if same.id != commit.parents[0] else []
+        commit = same
+    if entry is None and not commit.parents:
+        return None
+    return _blamed(Step(source, commit), path, file_value(trees, entry) if entry else MISSING, path, merges)
+
+
+def _blamed(step: Step, path: Path, value: Any, written_at: Path, merges: list[StepRef]) -> Blame:
+    """`merges` come newest first."""
     return Blame(
-        path=path,
+        path=format_path(path),
         value=None if value is MISSING else value,
         deleted=value is MISSING,
         step=step.ref,
@@ -65,8 +91,6 @@ def blame_at(snapshot: Snapshot, path: str) -> Blame:
         reads=step.record.reads,
         calls=step.record.calls,
         merges=merges[::-1],
-        rule=Origins(step).rule(written_at),
-        contributors=combined.newest(combined.size) if combined else [],
     )
 
 

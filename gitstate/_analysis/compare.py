@@ -7,7 +7,6 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gitstate._analysis.causes import describe_error
-from gitstate._analysis.collector import collector_paused
 from gitstate._analysis.files import end_with_same_files
 from gitstate._analysis.likeness import Likeness, MeaningfulIds, pruned
 from gitstate._analysis.reach import reaching
@@ -41,8 +40,7 @@ def compare_at(a: Snapshot, b: Snapshot, ignore: Sequence[Path], path: Path | No
     """The client registers its own snapshots here."""
     if not isinstance(b, Snapshot):
         raise InvalidArgument("A local run cannot be compared with a connected one.", "Open both in the same way.")
-    with collector_paused():  # until the steps are dropped
-        return aligned_comparison(a, b, ignore, path).comparison
+    return aligned_comparison(a, b, ignore, path).comparison
 
 
 class AlignedComparison(NamedTuple):
@@ -50,7 +48,6 @@ class AlignedComparison(NamedTuple):
     rows: list[Paired]
 
 
-@collector_paused()
 def aligned_comparison(
     a: Snapshot, b: Snapshot, ignore: Sequence[Path] = (), path: Path | None = None
 ) -> AlignedComparison:

@@ -1,12 +1,11 @@
-"""Files in blame and compare, where a file's path is written files/PATH."""
+"""Files in a comparison, where a file's path is written files/PATH."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 
 from gitstate._analysis.evidence import value_diff
-from gitstate._analysis.results import Blame, StepRef
-from gitstate._analysis.steps import Source, Step
+from gitstate._analysis.steps import Step
 from gitstate._errors import CorruptRun
 from gitstate._format.file_trees import EXECUTABLE, LINK, FileTrees
 from gitstate._format.nodes import FILES
@@ -22,36 +21,6 @@ ANY_FILE: Path = ("\0files",)
 
 def file_path(path: str) -> Path:
     return (FILES, *path.split("/"))
-
-
-def blame_file(snapshot: Snapshot, path: Path) -> Blame | None:
-    """The step that last changed a file, or anything in a folder. None if the run never had it."""
-    source, commit, inner = Source(snapshot), commit_of(snapshot), "/".join(path[1:])
-    history, trees, merges = source.history, source.files, list[StepRef]()
-    if path[:1] != (FILES,) or history.files_id(commit) is None:
-        return None
-    entry = trees.find(history.files_id(commit), inner)
-    while True:
-        parents = map(source.commit, commit.parents[-1:] if commit.kind == "adopt" else commit.parents)
-        same = next((parent for parent in parents if trees.find(history.files_id(parent), inner) == entry), None)
-        if same is None:
-            break
-        merges += [Step(source, commit).ref] if same.id != commit.parents[0] else []
-        commit = same
-    if entry is None and not commit.parents:
-        return None
-    step = Step(source, commit)
-    return Blame(
-        path=format_path(path),
-        value=file_value(trees, entry) if entry else None,
-        deleted=entry is None,
-        step=step.ref,
-        agent=step.record.agent,
-        written_at=format_path(path),
-        reads=step.record.reads,
-        calls=step.record.calls,
-        merges=merges[::-1],
-    )
 
 
 def end_with_same_files(a: Snapshot, b: Snapshot, ignored: Sequence[Path], within: Path | None) -> bool:
