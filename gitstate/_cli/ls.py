@@ -2,10 +2,11 @@
 
 from __future__ import annotations
 
+import contextlib
 import datetime
 import itertools
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import click
@@ -13,12 +14,20 @@ import click
 from gitstate._cli import terminal
 from gitstate._cli.command import command
 from gitstate._cli.environment import Environment, as_json_line
-from gitstate._cli.selection import DAMAGED, query_from, selected, selecting
+from gitstate._cli.selection import (
+    DAMAGED,
+    EVERY_RUN,
+    note_long_read,
+    note_unreadable,
+    query_from,
+    selecting,
+    wants_damaged,
+)
 from gitstate._cli.terminal import colour, dim, line, pad, preview
 from gitstate._cli.usage import cost_cell
-from gitstate._errors import GitStateError
-from gitstate._store.index import Query
+from gitstate._store.index import Unreadable
 from gitstate._store.index_rows import Row
+from gitstate._store.interface import scan_runs
 from gitstate._store.summary import RunSummary
 from gitstate._values.records import Wait
 
@@ -34,7 +43,7 @@ _GREATEST_FIRST: dict[str, Callable[[RunSummary], Any]] = {
     "cost": lambda run: -1 if run.cost is None else run.cost,
 }
 
-_Listed = RunSummary | tuple[str, GitStateError]
+_Listed = RunSummary | Unreadable
 
 
 @command(
@@ -59,48 +68,71 @@ def ls(env: Environment, sort: str, limit: int | None, **conditions: Any) -> Non
     cannot be read is listed as damaged.
     """
     query = query_from(**conditions)
-    rows, unreadable = selected(env, query)
-    runs = itertools.islice(_in_order(rows, unreadable, sort), limit)
-    if env.json:
-        lines = ((b",\n  " if place else b"\n  ") + as_json_line(_document(run)) for place, run in enumerate(runs))
-        env.print_bytes(b"[")
-        while batch := b"".join(itertools.islice(lines, _LINES_A_WRITE)):
-            env.print_bytes(batch)
-        env.print_bytes(b"\n]\n" if rows or unreadable else b"]\n")
-    elif rows or unreadable:
-        names = ["RUN", *(row.name for row in rows), *unreadable]
-        width = min(max(terminal.width(line(name)) for name in names), _WIDEST_NAME)
-        env.print(dim(f"{pad('RUN', width)}  STATUS     UPDATED                COST  HEAD      LAST STEP"))
-        while texts := [_line(run, width) for run in itertools.islice(runs, _LINES_A_WRITE)]:
-            env.print("\n".join(texts))
-    elif query != Query(labels={}):
-        env.note("No run matches.")
-    else:
-        env.note(f"There are no runs in {line(str(env.store.path))}. `gitstate run` or `gitstate init` makes one.")
+    scan = scan_runs(env.store, query)
+    if sort != "name" or query != EVERY_RUN:  # or else the rows show the progress
+        note_long_read(env, scan)
+    left_out: list[str] = []
+
+    def matches() -> Iterator[Row | Unreadable]:
+        for run in scan.by_name():
+            if isinstance(run, Row) or wants_damaged(query):
+                yield run
+            else:
+                left_out.append(run.name)
+
+    with contextlib.closing(scan.reading):
+        runs = _in_order(matches(), sort)
+        first = list(itertools.islice(runs, 1))
+        # The more runs there are to read, the sooner each line is written.
+        size = min(len(scan.known) // (len(scan.unread) + 1) + 1, _LINES_A_WRITE)
+        shown = itertools.islice(itertools.chain(first, runs), limit)
+        batches = iter(lambda: list(itertools.islice(shown, size)), [])
+        if env.json:
+            _print_json(env, batches)
+        elif first:
+            _print_table(env, batches, [*(row.name for row in scan.known), *scan.unread])
+        elif query != EVERY_RUN:
+            env.note("No run matches.")
+        else:
+            env.note(f"There are no runs in {line(str(env.store.path))}. `gitstate run` or `gitstate init` makes one.")
+    note_unreadable(env, left_out)
 
 
-def _in_order(rows: list[Row], unreadable: dict[str, GitStateError], sort: str) -> Iterator[_Listed]:
+def _print_json(env: Environment, batches: Iterable[list[_Listed]]) -> None:
+    start = b"[\n  "
+    for batch in batches:
+        env.print_bytes(start + b",\n  ".join([as_json_line(_document(run)) for run in batch]))
+        start = b",\n  "
+    env.print_bytes(b"[]\n" if start.startswith(b"[") else b"\n]\n")
+
+
+def _print_table(env: Environment, batches: Iterable[list[_Listed]], names: list[str]) -> None:
+    """`names` are those that may be listed, which are known before their runs are read."""
+    width = min(max(terminal.width(line(name)) for name in ["RUN", *names]), _WIDEST_NAME)
+    env.print(dim(f"{pad('RUN', width)}  STATUS     UPDATED                COST  HEAD      LAST STEP"))
+    for batch in batches:
+        env.print("\n".join([_line(run, width) for run in batch]))
+
+
+def _in_order(runs: Iterable[Row | Unreadable], sort: str) -> Iterator[_Listed]:
     """Summaries are made one at a time, since all of a large store's would take much more memory than its rows."""
-    now, damaged = time.time(), sorted(unreadable.items())
-    order: list[Row | tuple[str, GitStateError]]
     if key := _GREATEST_FIRST.get(sort):
-        order = [*sorted(rows, key=lambda row: key(row.summary(now)), reverse=True), *damaged]
+        now = time.time()
+        runs = sorted(runs, key=lambda run: (1, key(run.summary(now))) if isinstance(run, Row) else (0,), reverse=True)
     elif sort == "status":
-        order = [*damaged, *sorted(rows, key=lambda row: row.status)]
-    else:
-        order = sorted([*rows, *damaged], key=lambda run: run.name if isinstance(run, Row) else run[0])
-    return (run.summary(now) if isinstance(run, Row) else run for run in order)
+        runs = sorted(runs, key=lambda run: run.status if isinstance(run, Row) else "")
+    return (run.summary(time.time()) if isinstance(run, Row) else run for run in runs)
 
 
 def _document(run: _Listed) -> dict[str, Any]:
     if not isinstance(run, RunSummary):
-        return {"name": run[0], "status": DAMAGED, "error": {"code": run[1].code, "message": run[1].message}}
+        return {"name": run.name, "status": DAMAGED, "error": {"code": run.error.code, "message": run.error.message}}
     return {"name": run.name, "status": run.status, **vars(run)}
 
 
 def _line(run: _Listed, width: int) -> str:
     if not isinstance(run, RunSummary):
-        return f"{pad(line(run[0]), width)}  {colour(DAMAGED, 'red')}    {line(run[1].message)}"
+        return f"{pad(line(run.name), width)}  {colour(DAMAGED, 'red')}    {line(run.error.message)}"
     cells = [
         pad(line(run.name), width),
         colour(run.status, _COLOURS[run.status]) + " " * (9 - len(run.status)),

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from typing import Any, TypeVar
 
@@ -11,11 +11,11 @@ import click
 from gitstate._cli.environment import Environment
 from gitstate._cli.labels import label_option
 from gitstate._cli.terminal import line
-from gitstate._store.index import STATUSES, Listing, Query, check_query
-from gitstate._store.index_file import FOLDER
-from gitstate._store.interface import select_runs
+from gitstate._store.index import STATUSES, Listing, Query, Scan, check_query
+from gitstate._store.interface import scan_runs
 
 DAMAGED = "damaged"
+EVERY_RUN = check_query()
 _SLOW_TO_INDEX = 1000
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
@@ -48,17 +48,26 @@ def query_from(statuses: Sequence[str], ready: bool, labels: dict[str, str], wor
 
 def selected(env: Environment, query: Query) -> Listing:
     """A run that cannot be read is given if it was asked for. If it only might have matched, the user is told."""
-    if not (env.store.path / FOLDER).exists() and (runs := len(env.store.list())) >= _SLOW_TO_INDEX:
-        env.note(f"Reading {runs:,} runs to make the store's index.")
-    rows, unreadable = select_runs(env.store, query)
-    if query == Query(labels={}) or DAMAGED in (query.status or ()):
-        return Listing(rows, unreadable)
-    note_unreadable(env, Listing(rows, unreadable))
-    return Listing(rows, {})
+    scan = scan_runs(env.store, query)
+    note_long_read(env, scan)
+    listing = scan.listing()
+    if wants_damaged(query):
+        return listing
+    note_unreadable(env, listing.unreadable)
+    return Listing(listing.rows, {})
 
 
-def note_unreadable(env: Environment, listing: Listing) -> None:
-    if names := sorted(listing.unreadable):
+def wants_damaged(query: Query) -> bool:
+    return query == EVERY_RUN or DAMAGED in (query.status or ())
+
+
+def note_long_read(env: Environment, scan: Scan) -> None:
+    if len(scan.unread) >= _SLOW_TO_INDEX:
+        env.note(f"Reading {len(scan.unread):,} runs for the store's index.")
+
+
+def note_unreadable(env: Environment, unreadable: Iterable[str]) -> None:
+    if names := sorted(unreadable):
         which = line(names[0], 60) + (f" and {len(names) - 1:,} more" if names[1:] else "")
         env.note(f"Left out {which}, which cannot be read. See: {env.command_line('ls', '--status', DAMAGED)}")
 
@@ -68,6 +77,6 @@ def named_or_selected(env: Environment, runs: Sequence[str], **conditions: Any) 
     for name in runs:
         env.store.open(name)
     query = query_from(**conditions)
-    if query == Query(labels={}):
+    if query == EVERY_RUN:
         return list(dict.fromkeys(runs)) or env.store.list()
     return [row.name for row in selected(env, query).rows if not runs or row.name in runs]

@@ -11,7 +11,6 @@ from gitstate._cli.environment import Environment
 from gitstate._cli.selection import note_unreadable, query_from, selected, selecting
 from gitstate._cli.terminal import bold, count, line, table
 from gitstate._errors import InvalidArgument
-from gitstate._store.index import Listing
 from gitstate._store.meter import Spend
 from gitstate._store.spending import SpendingGroup, check_grouping, spending
 
@@ -46,7 +45,7 @@ def usage(env: Environment, runs: tuple[str, ...], by: str, **conditions: Any) -
     for name in runs:
         env.store.open(name)
     listing = selected(env, query_from(**conditions))
-    note_unreadable(env, Listing([], {n: e for n, e in listing.unreadable.items() if not runs or n in runs}))
+    note_unreadable(env, [name for name in listing.unreadable if not runs or name in runs])
     named = set(runs)
     found = spending((row for row in listing.rows if not named or row.name in named), by)
     if env.json:

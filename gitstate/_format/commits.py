@@ -19,6 +19,7 @@ _HEADER = re.compile(
 _SEAL = re.compile(rb"\nGitstate: (\d{1,9}) (\d{1,15}) (\d{1,15}) ([0-9a-f]{12})\n\Z")
 _UNPRINTABLE = re.compile(r"[\\\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]|\A | \Z")
 _OWN_ADDRESS = "gitstate@localhost"
+_LARGEST_KEPT = 4096
 
 
 class Commit(NamedTuple):
@@ -50,7 +51,7 @@ class Commit(NamedTuple):
         return "" if self.by_hand else self.message.partition(f"\n{name}: ")[2].partition("\n")[0]
 
 
-_made: Memo[Commit] = Memo()
+_parsed: Memo[Commit] = Memo()
 
 
 def printable(text: str) -> str:
@@ -91,7 +92,7 @@ def make_commit(
     )
     made = make_object(COMMIT, text.encode(), "commit")
     if version <= NEWEST_VERSION:  # Its maker reads it next.
-        _made.keep(
+        _parsed.keep(
             made.id, Commit(made.id, tree, tuple(ids), depth, number, False, author.strip(), now, message, version)
         )
     return made
@@ -107,8 +108,8 @@ def place_after(parents: Sequence[Commit]) -> tuple[int, int]:
 
 
 def parse_commit(id: bytes, data: bytes) -> Commit:
-    if made := _made.get(id):
-        return made
+    if known := _parsed.get(id):
+        return known
     header = _HEADER.match(data)
     if header is None:
         raise CorruptRun(f"Commit {id.hex()} is malformed.", "Run `gitstate verify`.")
@@ -120,4 +121,5 @@ def parse_commit(id: bytes, data: bytes) -> Commit:
         raise newer_format(version)
     depth, number = (int(seal[3]), int(seal[2])) if seal and seal[4] == _seal(tree, parents) else (0, 0)
     author, message = header[3].decode(errors="replace").strip(), data.partition(b"\n\n")[2].decode(errors="replace")
-    return Commit(id, tree, parents, depth, number, not depth, author, int(header[4]), message, version)
+    commit = Commit(id, tree, parents, depth, number, not depth, author, int(header[4]), message, version)
+    return _parsed.keep(id, commit) if len(data) <= _LARGEST_KEPT else commit

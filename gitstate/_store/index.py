@@ -6,10 +6,12 @@ turn, are compared with their thorough stamp too. The rows in memory answer; the
 
 from __future__ import annotations
 
+import contextlib
+import heapq
 import os
 import time
 import typing
-from collections.abc import Callable, Collection, Iterable, Mapping
+from collections.abc import Callable, Collection, Generator, Iterable, Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any, NamedTuple, TypeAlias
 
@@ -30,7 +32,8 @@ Statuses: TypeAlias = Status | Collection[Status] | None
 _ROW_VERSION = 2
 """Raise it whenever the same run would give another row."""
 _THOROUGH_PER_QUERY = 100
-_SAVED_AT_ONCE = 1000
+_SECONDS_BETWEEN_SAVES = 0.5
+"""About the most work that a query loses if it is killed."""
 
 
 @dataclass(frozen=True)
@@ -78,13 +81,40 @@ class Listing(NamedTuple):
     """By name, whatever the query. They are tried again each time."""
 
 
+class Unreadable(NamedTuple):
+    name: str
+    error: GitStateError
+
+
+class Scan(NamedTuple):
+    """A query's answer, before the runs that have changed are read."""
+
+    known: list[Row]
+    """The matches among the other runs, by name."""
+    unread: list[str]
+    reading: Generator[Row | Unreadable, None, None]
+    """Reads the `unread` runs by name, and gives those that match. Closing it saves what it has read."""
+
+    def by_name(self) -> Iterator[Row | Unreadable]:
+        return heapq.merge(self.known, self.reading, key=lambda run: run.name)
+
+    def listing(self) -> Listing:
+        listing = Listing([], {})
+        with contextlib.closing(self.reading):
+            for run in self.by_name():
+                if isinstance(run, Row):
+                    listing.rows.append(run)
+                else:
+                    listing.unreadable[run.name] = run.error
+        return listing
+
+
 class Source(NamedTuple):
     """What the index asks of its store."""
 
     name_of: Callable[[str], str | None]
     """The name of the run in a folder, if it holds one."""
-    read: Callable[[str], tuple[Summarised, Collection[str]]]
-    """A run's summary, and its refs."""
+    read: Callable[[str], Summarised]
 
 
 class Index:
@@ -96,72 +126,90 @@ class Index:
         self._is_loaded = False
         self._turn = 0
 
-    def select(self, query: Query, source: Source) -> Listing:
-        with disk.explained("read", self._store):
-            try:
-                store = os.open(self._store, os.O_RDONLY | os.O_DIRECTORY)
-            except FileNotFoundError:
-                self._rows = {}
-                return Listing([], {})
-            try:
-                rows, unreadable = self._refresh(store, source)
-            finally:
-                os.close(store)
-        return Listing(query.select(rows, time.time()), unreadable)
+    def scan(self, query: Query, source: Source) -> Scan:
+        rows, changed = dict[str, Row](), dict[str, str]()
+        with self._opened() as store:
+            if store is not None:
+                folders = os.listdir(store)
+                rows = self._still_true(store, folders)
+                changed = {each: name for each in folders if each not in rows and (name := source.name_of(each))}
+                if changed or len(rows) < len(self._rows) or not self._is_loaded:
+                    self._load(store, rows, changed)
+        self._rows, self._is_loaded = rows, True
+        unread = dict(sorted((name, folder) for folder, name in changed.items() if folder not in rows))
+        return Scan(query.select(rows.values(), time.time()), list(unread), self._read(query, source, unread, rows))
 
-    def _refresh(self, store: int, source: Source) -> Listing:
-        folders, known = os.listdir(store), self._rows
+    @contextlib.contextmanager
+    def _opened(self) -> Iterator[int | None]:
+        """A descriptor of the store's folder, if there is one."""
+        with disk.explained("read", self._store), contextlib.ExitStack() as closing:
+            store = None
+            with contextlib.suppress(FileNotFoundError):
+                store = os.open(self._store, os.O_RDONLY | os.O_DIRECTORY)
+                closing.callback(os.close, store)
+            yield store
+
+    def _file(self) -> IndexFile:
+        return IndexFile(self._store, f"{_ROW_VERSION} {price_list_version()}")
+
+    def _still_true(self, store: int, folders: list[str]) -> dict[str, Row]:
         start = self._turn if self._turn < len(folders) else 0
         self._turn = start + _THOROUGH_PER_QUERY
-        rows = unchanged(store, folders, known)
+        rows = unchanged(store, folders, self._rows)
         for folder in folders[start : start + _THOROUGH_PER_QUERY]:
             if folder in rows and rows[folder].thorough != stamps(store, folder).thorough:
                 del rows[folder]
         for folder in [folder for folder, row in rows.items() if row.status == "running"]:
             if not self._is_leased(folder):
                 del rows[folder]
-        changed = {folder: name for folder in folders if folder not in rows and (name := source.name_of(folder))}
-        listing = Listing([], {})
-        if changed or len(rows) < len(known) or not self._is_loaded:
-            listing = self._update(store, source, rows, changed, known)
-        self._rows, self._is_loaded = rows, True
-        return Listing([*rows.values(), *listing.rows], listing.unreadable)
+        return rows
 
-    def _update(
-        self, store: int, source: Source, rows: dict[str, Row], changed: dict[str, str], known: Mapping[str, Row]
-    ) -> Listing:
-        """Add the changed runs to `rows`, and give those that no stamp can vouch for."""
-        file = IndexFile(self._store, f"{_ROW_VERSION} {price_list_version()}")
+    def _load(self, store: int, rows: dict[str, Row], changed: Collection[str]) -> None:
+        """Add to `rows` those that the file has right, and erase from the file the runs that are gone."""
+        file = self._file()
         saved = file.load(changed if self._is_loaded else None)
-        file.erase([folder for folder in {*saved, *known} if folder not in rows and folder not in changed])
-        passing, unsaved = Listing([], {}), dict[str, bytes]()
+        file.erase([folder for folder in {*saved, *self._rows} if folder not in rows and folder not in changed])
+        for folder in changed:
+            if record := saved.pop(folder, None):
+                row = Row.decode(record)
+                is_same = row.thorough == stamps(store, folder).thorough
+                if is_same and (row.status != "running" or self._is_leased(folder)):
+                    rows[folder] = row
 
-        def save() -> None:
-            file.save(unsaved, lambda folder: bool(unchanged(store, [folder], rows)))
-            unsaved.clear()
+    def _read(
+        self, query: Query, source: Source, unread: Mapping[str, str], rows: dict[str, Row]
+    ) -> Generator[Row | Unreadable, None, None]:
+        """Add to `rows`, and to the file, each run that its stamps can vouch for."""
+        if not unread:
+            return
+        with self._opened() as store:
+            if store is None:
+                return
+            file, unsaved, saved_at = self._file(), dict[str, bytes](), time.monotonic()
 
-        for folder, name in changed.items():
-            before, record = stamps(store, folder), saved.pop(folder, None)  # before, so that a race reads as a change
-            row = Row.decode(record) if record else None
-            if row and row.thorough == before.thorough and (row.status != "running" or self._is_leased(folder)):
-                rows[folder] = row
-                continue
+            def save() -> None:
+                file.save(unsaved, lambda folder: bool(unchanged(store, [folder], rows)))
+                unsaved.clear()
+
             try:
-                found, refs = source.read(name)
-            except RunNotFound:
-                continue
-            except GitStateError as error:
-                passing.unreadable[name] = error
-                continue
-            row = Row.of(found, before)
-            if before.settled and not any("/" in ref for ref in refs):  # a/b is locked in another folder
-                rows[folder], unsaved[folder] = row, row.encode()
-            else:
-                passing.rows.append(row)
-            if len(unsaved) >= _SAVED_AT_ONCE:
+                for name, folder in unread.items():
+                    before = stamps(store, folder)  # before, so that a race reads as a change
+                    try:
+                        found = source.read(name)
+                    except RunNotFound:
+                        continue
+                    except GitStateError as error:
+                        yield Unreadable(name, error)
+                        continue
+                    row = Row.of(found, before)
+                    if before.settled and not any("/" in ref for ref in found.refs):  # a/b is locked in another folder
+                        rows[folder], unsaved[folder] = row, row.encode()
+                    if time.monotonic() - saved_at > _SECONDS_BETWEEN_SAVES:
+                        save()
+                        saved_at = time.monotonic()
+                    yield from query.select([row], time.time())
+            finally:
                 save()
-        save()
-        return passing
 
     def _is_leased(self, folder: str) -> bool:
         """A runner's death changes no file."""

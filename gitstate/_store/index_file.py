@@ -31,7 +31,6 @@ class IndexFile:
     def load(self, folders: Collection[str] | None = None) -> dict[str, bytes | None]:
         """The records of at least these folders, or of all. None stands for a row that cannot be used."""
         records: dict[str, bytes | None] = {}
-        self._was_locked = False
         if os.path.isfile(self._path):
             with self._forgiving(), self._connection() as connection:
                 query, keys = "SELECT folder, record, checksum FROM runs", list[bytes]()

@@ -22,7 +22,7 @@ from gitstate._values.redaction import Redactor
 
 create_run, prepare_store, pack_oldest = Store._create, Store._prepare, Store._pack_oldest
 folder_of, files_for_run = Store._folder, Store._run_files
-select_runs = Store._select
+select_runs, scan_runs = Store._select, Store._scan
 change_settings, replace_rules, replace_schema = Run._change_settings, Run._set_rules, Run._set_schema
 
 

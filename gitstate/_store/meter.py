@@ -74,6 +74,7 @@ class Reading(NamedTuple):
     updated: int
     items: list[Item]
     """Over every branch."""
+    refs: list[str]
 
 
 class _Paid(NamedTuple):
@@ -101,7 +102,7 @@ class Meter:
                 self._reset()
                 raise
             updated = max(self._history.commit(id).time for id in {head.id, *tips.values()})
-            return Reading(self._steps(head), self._created, updated, self._items())
+            return Reading(self._steps(head), self._created, updated, self._items(), list(tips))
 
     def _reset(self) -> None:
         self._tips: set[bytes] = set()

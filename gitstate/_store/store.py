@@ -10,7 +10,7 @@ import re
 import time
 import uuid
 from collections import OrderedDict
-from collections.abc import Collection, Iterable, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any, Self
 
 from gitstate._errors import InvalidArgument, RunExists, RunNotFound
@@ -29,7 +29,7 @@ from gitstate._storage.locks import ThreadLock
 from gitstate._storage.repository import Repository
 from gitstate._store.edits import check_rules
 from gitstate._store.history import MAIN, History, build_commit, nearest, state_folder
-from gitstate._store.index import Index, Listing, Query, Source, Statuses, check_query, forget
+from gitstate._store.index import Index, Listing, Query, Scan, Source, Statuses, check_query, forget
 from gitstate._store.redaction_file import REDACTION_FILE, store_redactions
 from gitstate._store.removal import remove
 from gitstate._store.run import Run
@@ -107,12 +107,9 @@ class Store:
 
     def open(self, name: str) -> Run:
         """Raises `RunNotFound`, with the nearest names, if there is no such run."""
-        with self._lock:
-            run = self._open.pop(check_name(name, "a run"), None)
-        if run is None or not run._history.repository.is_current():
-            run = Run(self._history(name))
+        run = self._handle(name)
         run._history.settings(run._history.head(MAIN))  # refuses a newer format
-        return self._keep_open(run)
+        return run
 
     def list(self) -> list[str]:
         """The names of the runs, sorted."""
@@ -199,6 +196,13 @@ class Store:
     def _history_in(self, repository: Repository, name: str) -> History:
         return History(repository, name, functions=self._functions, redact=self._redact, on_write=self._wrote)
 
+    def _handle(self, name: str) -> Run:
+        with self._lock:
+            run = self._open.pop(check_name(name, "a run"), None)
+        if run is None or not run._history.repository.is_current():
+            run = Run(self._history(name))
+        return self._keep_open(run)
+
     def _keep_open(self, run: Run) -> Run:
         with self._lock:
             self._open[run.name] = run
@@ -207,11 +211,14 @@ class Store:
         return run
 
     def _select(self, query: Query) -> Listing:
-        def read(name: str) -> tuple[Summarised, Collection[str]]:
-            run = self.open(name)
-            return summarise_run(run._history, run._log, run._meter, MAIN), run._history.repository.heads()
+        return self._scan(query).listing()
 
-        return self._index.select(query, Source(self._name_of, read))
+    def _scan(self, query: Query) -> Scan:
+        def read(name: str) -> Summarised:
+            run = self._handle(name)
+            return summarise_run(run._history, run._log, run._meter, MAIN)
+
+        return self._index.scan(query, Source(self._name_of, read))
 
     def _wrote(self, repository: Repository) -> None:
         with self._lock:

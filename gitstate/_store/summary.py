@@ -50,11 +50,12 @@ class Summarised(NamedTuple):
     ready_at: float
     """When the branch is ready if nothing more is written to it, as a timestamp: 0 if it is, infinite if never."""
     items: list[Item]
+    refs: list[str]
 
 
 def summarise_run(history: History, log: CallLog, meter: Meter, branch: str) -> Summarised:
     status, waits, error, is_ready = standing(history, log, branch)
-    head = history.head(branch)
+    head = history.head(branch)  # afterwards, so that a run which is done shows its last step
     origin, reading = history.settings(head).origin, meter.read(head)
     deadlines = [wait.deadline.timestamp() for wait in waits if wait.deadline]
     ready_at = 0.0 if is_ready else min(deadlines, default=math.inf)
@@ -76,7 +77,7 @@ def summarise_run(history: History, log: CallLog, meter: Meter, branch: str) -> 
         updated=_moment(reading.updated),
         **vars(total(item.spend for item in reading.items)),
     )
-    return Summarised(summary, ready_at, reading.items)
+    return Summarised(summary, ready_at, reading.items, reading.refs)
 
 
 def _moment(timestamp: int) -> datetime.datetime:

@@ -69,7 +69,7 @@ def test_appending_and_setting_reach_the_tree_that_writing_afresh_gives(seed, mo
 @given(keys, keys, keys)
 def test_a_commit_just_made_is_what_parsing_it_gives(subject, agent, value):
     made = commits.make_commit(bytes(20), [], subject, agent, [("Branch", value)], email=value)
-    remembered = commits._made.pop(made.id)
+    remembered = commits._parsed.pop(made.id)
     assert remembered == commits.parse_commit(made.id, made.data)
 
 

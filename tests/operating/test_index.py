@@ -10,9 +10,11 @@ import sys
 import time
 from datetime import timedelta
 
+import click
 import pytest
 
 import gitstate
+from gitstate._cli.environment import Environment
 from gitstate._store import index, index_file, index_rows
 from gitstate._store.interface import history_of
 from support.cli import cli
@@ -78,6 +80,45 @@ def test_only_a_changed_run_is_read_again(store, reads):
     assert [run.name for run in settle(store) if run.ready] == ["b"]
     assert [run.name for run in gitstate.Store(store.path).find(ready=True)] == ["b"]
     assert reads == ["b"]
+
+
+def test_ls_prints_each_run_before_it_reads_the_next(store, reads, monkeypatch):
+    shutil.rmtree(file_of(store).parent)
+    monkeypatch.setattr(
+        Environment, "print", lambda env, text: reads.append(f"printed {click.unstyle(text).split()[0]}")
+    )
+    cli(store, "ls")
+    assert reads == ["a", "printed RUN", "printed a", "b", "printed b", "plain", "printed plain"]
+
+
+def test_ls_reads_only_what_it_lists_and_goes_on_from_there_in_order(store, reads):
+    shutil.rmtree(file_of(store).parent)
+    cli(store, "ls", "--limit", "2")
+    assert reads == ["a", "b"]
+    store.open("a").send("approval", True)
+    assert [run.name for run in gitstate.Store(store.path).find()] == ["a", "b", "plain"]
+    assert reads[2:] == ["a", "plain"]
+
+
+@pytest.mark.parametrize("how", ["Ctrl-C", "kill"])
+def test_a_first_query_that_is_interrupted_keeps_what_it_read(store, reads, how):
+    shutil.rmtree(file_of(store).parent)
+    program = """if True:
+        import os, sys, gitstate
+        from gitstate._store import index
+        index._SECONDS_BETWEEN_SAVES, real = 0 if sys.argv[2] == "kill" else 1e9, index.Row.of
+        def stop_at_plain(found, stamps):
+            if found.summary.name == "plain":
+                if sys.argv[2] == "kill":
+                    os.kill(os.getpid(), 9)
+                raise KeyboardInterrupt
+            return real(found, stamps)
+        index.Row.of = stop_at_plain
+        gitstate.Store(sys.argv[1]).find()
+    """
+    assert subprocess.run([sys.executable, "-c", program, store.path, how], capture_output=True).returncode < 0
+    assert len(gitstate.Store(store.path).find()) == 3
+    assert reads == ["plain"]
 
 
 def test_writes_in_quick_succession_are_all_seen(store):
