@@ -9,6 +9,7 @@ from typing import Any
 from langgraph.checkpoint.serde.types import ERROR, INTERRUPT, RESUME
 
 from gitstate._errors import EffectBlocked
+from gitstate._format.entries import EFFECT
 from gitstate._recording.attempts import Attempts, Known, is_whole, read_attempts
 from gitstate._recording.matching import Matcher
 from gitstate._recording.recorder import CallPolicy, Recorder
@@ -182,8 +183,13 @@ class Calls:
 class _Own(Resumed):
     """Answers from the task's own earlier attempts."""
 
+    has_asked_model = False
+
     def answer(self, call: Call, key: str) -> Call | None:
-        return None if isinstance(call, FreshCall) else super().answer(call, key)
+        if isinstance(call, FreshCall):
+            return None
+        self.has_asked_model |= call.kind == "model"
+        return super().answer(call, key)
 
 
 class _Earlier(CallSource):
@@ -203,24 +209,24 @@ class _Earlier(CallSource):
 class _Live(Live):
     """A graph decides which tools to call. A call is held back only if its outcome is unknown or its record erased."""
 
-    def __init__(self, scope: Scope, own: Resumed, calls: Calls, *, allow_effects: bool) -> None:
+    def __init__(self, scope: Scope, own: _Own, calls: Calls, *, allow_effects: bool) -> None:
         super().__init__(scope, own, Reuse(Reusable(), [""], allow_effects=True))
         self._calls, self._allow_effects = calls, allow_effects
-        self._has_only_effects = all(known.effect for known in own.attempts.answers)
-        self._has_asked_again = False
-        """Whether a model was asked for an answer that `drop-calls` may have erased, and may word a call otherwise."""
+        self._own = own
+        self._starts_with_effect = any(entry.kind == EFFECT.name for entry in scope.log.in_slot(scope.slot)[:1])
 
     def answer(self, call: Call, key: str) -> None:
         is_unknown = key in self._lost or any(known.key == key for known in self._in_doubt) or self._calls.doubt_of(key)
-        self._has_asked_again |= call.kind == "model" and self._has_only_effects and not isinstance(call, FreshCall)
+        # `drop-calls` erases the answer that led to an effect. A new answer may ask for the same in other words.
+        is_reworded = self._starts_with_effect and self._own.has_asked_model
         if call.effect and not self._allow_effects:
-            by_name = (known for known in self._in_doubt if self._has_asked_again or known.is_withheld)
+            by_name = (known for known in self._in_doubt if is_reworded or known.is_withheld)
             if is_unknown or any(known.name == call.name for known in by_name):
                 settle = "Check what really happened. `gitstate effects RUN` settles it as done or not done."
                 raise self._blocked(call, "an earlier try's outcome is unknown", settle)
             if risk := self._calls.erased().risk(call, key):
                 raise self._blocked(call, risk, "Check what really happened.")
-            if self._has_asked_again and any(k.effect and k.name == call.name for k in self._resumed.matcher.unused()):
+            if is_reworded and any(k.effect and k.name == call.name for k in self._own.matcher.unused()):
                 raise self._blocked(call, "it was already made with other arguments", "Check what really happened.")
         super().answer(call, key)
 
