@@ -39,7 +39,7 @@ class Progress:
 
     def __init__(self, branch: str, *, quiet: bool = False) -> None:
         self.counts: Counter[str] = Counter()
-        """Events by kind, and calls as "made" and "reused"."""
+        """Events by kind, and calls as "made", "reused" and "edited"."""
         self._branch = branch
         self._quiet = quiet
         self._running: dict[tuple[str, str], _Running] = {}
@@ -85,7 +85,7 @@ class Progress:
                 self._running[key] = step
                 return "" if self._live else f"{dim('…')} {title}"
             case "call":
-                way = "reused" if event.data.get("reused") else "made"
+                way = "edited" if event.data.get("edit") else "reused" if event.data.get("reused") else "made"
                 self.counts[way] += 1
                 step.calls[way] += 1
             case "emit":
@@ -138,6 +138,5 @@ def _effort(step: _Running) -> str:
     parts = [duration(time.monotonic() - step.since)]
     if step.calls["made"]:
         parts.append(count(step.calls["made"], "call"))
-    if step.calls["reused"]:
-        parts.append(f"{count(step.calls['reused'], 'call')} reused")
+    parts += (f"{count(step.calls[way], 'call')} {way}" for way in ("reused", "edited") if step.calls[way])
     return ", ".join(parts)

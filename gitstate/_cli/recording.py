@@ -141,6 +141,7 @@ def _document(outcome: Outcome) -> dict[str, Any]:
         "steps_skipped": outcome.calls("kept"),
         "calls_made": outcome.calls("made"),
         "calls_reused": outcome.calls("reused"),
+        "calls_edited": outcome.calls("edited"),
         "incomplete": outcome.incomplete is not None,
         **_notes(outcome),
     }
@@ -168,7 +169,9 @@ def _recorded_lines(env: Environment, outcome: Outcome, words: Sequence[str]) ->
 def _forked_lines(env: Environment, outcome: Outcome) -> Iterator[str]:
     named, status = _named(outcome), colour("failed", "red") if outcome.exit_code else colour("done", "green")
     kept = f"{count(outcome.calls('kept'), 'step')} kept from before"
-    yield f"{line(named)} is {status}: {kept}; {_calls(outcome, 'made')} made, {outcome.calls('reused'):,} reused."
+    calls = f"{_calls(outcome, 'made')} made, {outcome.calls('reused'):,} reused"
+    calls += f", {outcome.calls('edited'):,} edited" if outcome.calls("edited") else ""
+    yield f"{line(named)} is {status}: {kept}; {calls}."
     if _has_files(outcome):
         yield f"{dim('Files:  ')} {env.command_line('checkout', named, 'DIR')}"
     yield f"{dim('Compare:')} {env.command_line('compare', outcome.run.name, named)}"

@@ -271,6 +271,7 @@ def _outcome(run: Run, branch: str, progress: Progress) -> dict[str, Any]:
         "steps_skipped": counts["skipped"],
         "calls_made": counts["made"],
         "calls_reused": counts["reused"],
+        "calls_edited": counts["edited"],
     }
 
 
@@ -280,6 +281,7 @@ def _outcome_lines(env: Environment, run: Run, branch: str, progress: Progress, 
     steps += f", {counts['skipped']:,} kept from before" if counts["skipped"] else ""
     steps += f", {counts['failed']:,} failed" if counts["failed"] else ""
     calls = f"{count(counts['made'], 'call')} made, {counts['reused']:,} reused"
+    calls += f", {counts['edited']:,} edited" if counts["edited"] else ""
     yield f"{line(named)} is {colour(status, 'green' if status == 'done' else 'yellow')}: {steps}; {calls}."
     if status == "waiting":
         waits = run.waits(branch)

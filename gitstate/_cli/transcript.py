@@ -1,4 +1,4 @@
-"""A recorded call, laid out as a conversation. Nothing that the model saw or said is cut; signatures are left out."""
+"""A recorded call, laid out as a conversation. No message is cut; signatures and tools' schemas are left out."""
 
 from __future__ import annotations
 
@@ -7,13 +7,21 @@ from typing import Any
 
 from gitstate._cli.changes import is_short, whole
 from gitstate._cli.terminal import bold, colour, dim, duration, indent, line, preview
-from gitstate._recording.protocols import finish_reason, read_answer, read_request, reported_error, settings_of
+from gitstate._recording.protocols import (
+    finish_reason,
+    read_answer,
+    read_exchange,
+    read_request,
+    reported_error,
+    settings_of,
+)
 from gitstate._recording.protocols.endpoints import CHAT
 from gitstate._recording.protocols.messages import Message, as_object, objects
 from gitstate._recording.protocols.sse import STREAM_KEY
 from gitstate._values.records import Call
 
 _IN_TITLE = ("model", "temperature")
+_TOOL_LISTS = ("tools", "functions")
 _USUAL_ENDS = (None, "stop", "tool_calls", "end_turn", "tool_use", "completed", "STOP")
 
 
@@ -51,9 +59,12 @@ def _outcome_facts(call: Call, reused: bool) -> Iterator[str]:
 def _request(call: Call) -> Iterator[str]:
     request = call.request
     if _is_chat(call) and isinstance(request, dict) and (messages := read_request(request)):
+        tools = read_exchange(call).tools
         for key, value in settings_of(request).items():
-            if key not in _IN_TITLE:
+            if key not in _IN_TITLE and not (tools and key in _TOOL_LISTS):
                 yield from _field(key, value)
+        if tools:
+            yield f"  {dim('tools:')} {line(', '.join(tools))}  {dim('(--json has their schemas)')}"
         for message in messages:
             yield from _message(message, message.role, "cyan")
     elif isinstance(request, dict) and request.keys() == {"args", "kwargs"}:

@@ -68,7 +68,7 @@ class Outcome:
     """Why some of it could not be recorded."""
     interrupted: bool
     counts: Counter[str]
-    """`steps` committed; and `models_made`, `models_reused`, `models_kept`, with the same three for `tools`."""
+    """`steps` committed; and `models_made`, `models_reused`, `models_edited` and `models_kept`, as for `tools`."""
     temperatures: list[float | None]
     """Those of the calls that reached a model."""
     uncovered: list[str]

@@ -129,8 +129,9 @@ class OpenCall(CallSource):
             raise error
         if session.answers:
             self.found = self._find(session.answers, call, key)
+        is_edit = self.found.how == "reused" and self.found.answer and self.found.answer.edit
         with session.lock:
-            session.counts[f"{call.kind}s_{self.found.how}"] += 1
+            session.counts[f"{call.kind}s_{'edited' if is_edit else self.found.how}"] += 1
         # A recorded error is the command's to meet, and must not be raised here.
         return self.found.answer and replace(self.found.answer, error=None)
 

@@ -149,7 +149,8 @@ class Recorder:
             if files and not ticket.recorded:
                 ticket.begun = files.begin(call, is_inner=is_inner)
             self._tickets.append(ticket)
-        self._notify("call", {"name": call.name, "kind": call.kind, "reused": ticket.recorded is not None})
+        source = {"reused": ticket.recorded is not None, "edit": bool(ticket.recorded and ticket.recorded.edit)}
+        self._notify("call", {"name": call.name, "kind": call.kind, **source})
         if ticket.recorded:
             if turn := self._source.turn(ticket.recorded):
                 yield turn

@@ -21,7 +21,8 @@ _PRUNED_BRANCH = "langgraph-pruned"
 _INTERRUPT, _ERROR, _RESUME, _START, _SENDS = "__interrupt__", "__error__", "__resume__", "__start__", "__pregel_tasks"
 _EXCEPTION = re.compile(r"([\w.]{1,200})\((.*)\)", re.DOTALL)
 _SENT = re.compile(r"~__pregel_push, (\d{1,10})(?:, 0+)?")
-_ONE_STRING = re.compile(r"""'(?:[^'\\\n]|\\[\\'ntr])*+'|"(?:[^"\\\n]|\\[\\ntr])*+\"""")
+_STRING = r"""(?:'(?:[^'\\\n]|\\[\\'ntr])*+'|"(?:[^"\\\n]|\\[\\ntr])*+")"""
+_TEXTS = re.compile(f"{_STRING}(?:, {_STRING})?")
 
 
 def is_thread(history: History, head: Commit) -> bool:
@@ -116,8 +117,10 @@ def _error(stored: Any) -> ErrorRecord:
         return {"type": "Error", "message": "A node raised an error that only the graph's serializer can read."}
     if not (call := _EXCEPTION.fullmatch(stored)):
         return {"type": "Error", "message": stored}
-    is_text = _ONE_STRING.fullmatch(call[2]) and call[2].isprintable()
-    return {"type": call[1], "message": ast.literal_eval(call[2]) if is_text else call[2]}
+    if not (_TEXTS.fullmatch(call[2]) and call[2].isprintable()):
+        return {"type": call[1], "message": call[2]}
+    # gitstate's own errors have two arguments, a message and a hint.
+    return {"type": call[1], "message": " ".join(ast.literal_eval(f"[{call[2]}]")).rstrip()}
 
 
 def next_nodes(history: History, commit: Commit, record: dict[str, Any]) -> Iterator[str]:

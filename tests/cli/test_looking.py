@@ -141,6 +141,15 @@ def test_calls_show_all_that_was_asked_and_answered(store, run):
     assert "made no calls" in cli(store, "show", "trip@v1", "--calls").out
 
 
+def test_calls_name_the_tools_on_offer_and_leave_their_schemas_to_json(store, run):
+    tools = [{"type": "function", "function": {"name": name, "parameters": {"type": "object"}}} for name in "ab"]
+    request = {"model": "m", "messages": [{"role": "user", "content": "Go."}], "tools": tools}
+    run.commit("main", "ask", set={"a": 1}, calls=[{"request": request, "response": "Gone."}])
+    out = cli(store, "show", "trip@ask", "--calls").out
+    assert "  tools: a, b  " in out and "parameters" not in out
+    assert cli(store, "show", "trip@ask", "--calls", "--json").json[0]["request"]["tools"] == tools
+
+
 def test_diff_of_one_snapshot_is_against_its_parent(store, run):
     assert "~ cost: 0 → 90" in cli(store, "diff", "trip@hotel", status=1).out
     added = cli(store, "diff", "trip@v1", "--json", status=1).json

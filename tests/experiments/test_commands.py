@@ -60,7 +60,8 @@ def test_a_bad_result_is_looked_for_only_with_consent_and_in_a_copy_of_the_files
 def test_an_answer_is_streamed_to_the_command_and_the_branch_replays(store, model):
     with mock.patch.dict(os.environ, STREAM="1"):
         run = record(store)
-        cli(store, "fork", "r", "--at", "model#2", "--branch", "b", "--answer", "No need to write.", "--", *AGENT)
+        fork = ["fork", "r", "--at", "model#2", "--branch", "b", "--answer", "No need to write."]
+        assert "made, 0 reused, 1 edited." in cli(store, *fork, "--", *AGENT).err
         cli(store, "replay", "r", "--branch", "b", "--", *AGENT)
     assert (run.head("b").get("outputs/stdout"), len(model.requests)) == ("No need to write.\n", 3)
     assert gitstate.compare(run, run.head("b")).decisive.cause == "edit"

@@ -119,6 +119,7 @@ def test_files_read_alike_however_they_were_saved(store, run, tmp_path, saved):
     (tmp_path / "said").write_bytes(saved)
     shown = cli(store, "fork", "r", FLOW, "--at", "classify", "--branch", "b", "--answer", f"@{tmp_path}/said")
     assert "  recorded  complaint\n  given     two\n            lines\n" in shown.err
+    assert "0 calls made, 3 reused, 1 edited." in shown.out
     assert "edited" in cli(store, "log", "r@b").out
     assert run.head("b").get("variables/kind") == "two\nlines"
     assert "Cause: an edit. The model's answer was replaced in b." in cli(store, "compare", "r", "r@b", status=1).out

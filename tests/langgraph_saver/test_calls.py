@@ -237,8 +237,9 @@ def test_a_tool_that_a_kill_cut_short_waits_for_a_persons_word(store, world):
     graph = recorded(world.agent(), store)
     graph.checkpointer.copy_thread("t", "copy")
     for config in (thread(), before(graph, "agent")):
-        with pytest.raises(gitstate.EffectBlocked, match="outcome is unknown"):
+        with pytest.raises(gitstate.EffectBlocked, match="outcome is unknown") as blocked:
             graph.invoke(None, config)
+    assert store.open("t").summary().error == {"type": "EffectBlocked", "message": str(blocked.value)}
 
     [effect] = cli(store, "effects", "t", "--json").json
     cli(store, "effects", "t", "--done", effect["id"], "--result", '"arrived"')
