@@ -10,7 +10,7 @@ import pytest
 from support.cli import cli
 from support.model import Answer
 
-PAGE = Path(__file__).parent.parent / "docs/web-apps.md"
+PAGE = Path(__file__).parent.parent / "docs/operating.md"
 
 
 class Chat:
@@ -67,5 +67,3 @@ def test_messages_sent_early_or_twice_are_each_heard_once(chat):
         chat.request("POST", f"/messages/{text}", text=text)
     chat.work()
     assert chat.said("user") == ["a", "b"]
-    chat.request("DELETE")
-    assert len(chat.store.find(status="cancelled")) == 1

@@ -62,7 +62,7 @@ def test_an_agent_works_on_a_run_over_stdio(store):
 
 
 def test_each_tool_and_argument_is_described_and_in_the_manual(server, request):
-    manual = (request.config.rootpath / "docs/mcp.md").read_text()
+    manual = (request.config.rootpath / "docs/daemon.md").read_text()
 
     async def conversation(client, call):
         tools = (await client.list_tools()).tools

@@ -11,7 +11,7 @@ import gitstate
 from support.environments import PINS, environment
 
 pytestmark = pytest.mark.timeout(900)
-MANUAL = (Path(__file__).parents[2] / "docs/tools.md").read_text()
+MANUAL = (Path(__file__).parents[2] / "docs/recording.md").read_text()
 
 WEATHER, BOOK = ("weather", {"city": "Paris"}), ("book", {"seats": 3})
 LOOKUP, EMAIL = [("lookup", {"term": "Louvre"})], [("send_email", {"to": "ann@example.com"})]

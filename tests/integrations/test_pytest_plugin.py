@@ -12,7 +12,7 @@ from gitstate._commands.options import Options
 from gitstate._commands.running import record
 from support.commands import AGENT, clean_environment, shop
 
-PAGE = (Path(__file__).parents[2] / "docs/testing.md").read_text()
+PAGE = (Path(__file__).parents[2] / "docs/replay.md").read_text().partition("## In pytest")[2]
 
 
 def block(language):

@@ -9,7 +9,7 @@ import subprocess
 import sys
 from pathlib import Path
 
-# The versions that docs/tools.md says were tried.
+# The versions that docs/recording.md says were tried.
 PINS = {
     "langgraph": "langchain==1.7.1 langgraph==1.3.6 langchain-openai==1.8.11 deepagents==0.7.32",
     "openai_agents": "openai-agents==0.28.0",

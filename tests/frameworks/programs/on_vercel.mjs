@@ -2,7 +2,7 @@ import { appendFileSync } from "node:fs";
 import { openai } from "@ai-sdk/openai";
 import { generateText, stepCountIs, streamText, tool } from "ai";
 import { z } from "zod";
-import { covered } from "./covered.mjs"; // the test takes this file from docs/tools.md
+import { covered } from "./covered.mjs"; // the test takes this file from docs/recording.md
 
 function noted(name, shape, run) {
   const execute = async (input) => {
