@@ -29,6 +29,7 @@ from gitstate._values.plain import to_plain
 from gitstate._values.policy import check_temperature
 from gitstate._values.records import Call, CallSummary
 from gitstate._values.redaction import Redactor
+from gitstate._values.spelling import redact_spelt
 
 # By name, since every HTTP client has classes of its own for a request that went out and got no answer.
 _NO_OUTCOME = re.compile(
@@ -246,6 +247,8 @@ class Ticket:
     ) -> Any:
         """Record the answer durably, and give it back as a replay will."""
         plain = self.recorder.plain(response)
+        if redact := self.recorder.policy.redact:
+            plain = redact_spelt(plain, redact)
         tokens = {"input_tokens": input_tokens, "output_tokens": output_tokens}
         self._end(response=plain, complete=complete, status=status, **tokens)
         return self.recorder.to_agent.value(to_plain(plain))

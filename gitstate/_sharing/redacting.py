@@ -10,17 +10,19 @@ from gitstate._format.nodes import FOLDER, KEY_ORDER, LIST_MARK, WIDE_MARK, Node
 from gitstate._format.tree import Tree
 from gitstate._values.plain import to_plain
 from gitstate._values.redaction import Redactor
+from gitstate._values.spelling import SPELLING_KEYS, redact_spelt
 from gitstate._values.tagged import dumps
 
 
 def redacted(value: Any, redact: Redactor) -> Any:
     """Keys and text; and bytes too, unlike when a step is written."""
-    return _in_bytes(to_plain(value, redact=redact), redact)
+    return redact_spelt(_in_bytes(to_plain(value, redact=redact), redact), redact)
 
 
 def _in_bytes(value: Any, redact: Redactor) -> Any:
     if type(value) is bytes:
-        return redact(value.decode(errors="surrogateescape")).encode(errors="surrogateescape")
+        text = redact_spelt(redact(value.decode(errors="surrogateescape")), redact)
+        return text.encode(errors="surrogateescape")
     if type(value) is dict:
         return {key: _in_bytes(item, redact) for key, item in value.items()}
     return [_in_bytes(item, redact) for item in value] if type(value) is list else value
@@ -30,6 +32,7 @@ class Redacting:
     def __init__(self, tree: Tree, redact: Redactor) -> None:
         self.tree, self._redact = tree, redact
         self._nodes: dict[Stored, Stored] = {}
+        self._spellings: dict[Stored, Stored] = {}
         self._lists: dict[Stored, list[tuple[int, Node]]] = {}
         self._buckets: dict[Stored, dict[str, Node] | None] = {}
 
@@ -50,11 +53,19 @@ class Redacting:
         if mark == "":
             members = tree.members(node)
             keys = to_plain(dict.fromkeys(members), redact=self._redact)
-            cleaned = {key: self.node(old, f"{family}/{key}") for key, old in zip(keys, members.values(), strict=True)}
+            cleaned = {key: self._member(key, old, family) for key, old in zip(keys, members.values(), strict=True)}
             return node if cleaned == members else tree.store_object(cleaned, family)
         return self._or_same(tree.load(node), lambda: node)
 
-    def _or_same(self, value: Any, same: Callable[[], Node]) -> Node:
+    def _member(self, key: str, node: Stored, family: str) -> Stored:
+        if key not in SPELLING_KEYS:
+            return self.node(node, f"{family}/{key}")
+        if node not in self._spellings:
+            cleaned = self._or_same({key: self.tree.load(node)}, lambda: {key: node})
+            self._spellings[node] = self.tree.store(cleaned[key], f"{family}/{key}")
+        return self._spellings[node]
+
+    def _or_same(self, value: Any, same: Callable[[], Any]) -> Any:
         cleaned = redacted(value, self._redact)
         return same() if dumps(cleaned) == dumps(value) else cleaned
 
