@@ -198,6 +198,9 @@ def _address(history: History, log: CallLog, branch: str, name: str, to: str | N
 
 
 def _chosen(history: History, branch: str, waits: list[Wait], name: str, to: str) -> str:
+    questions = [commit for commit in map(history.commit, history.repository.find(to)) if commit.kind == "wait"]
+    if len(questions) > 1:
+        raise InvalidArgument(f"The ids of {len(questions)} questions begin with {to}.", "Give more of the id.")
     wait = next((wait for wait in waits if wait.id.startswith(to.lower())), None)
     if wait and wait.name != name:
         raise InvalidArgument(f"Question {to[:12]} is named {wait.name!r}, not {name!r}.", "Check the name and the id.")
@@ -205,7 +208,7 @@ def _chosen(history: History, branch: str, waits: list[Wait], name: str, to: str
         raise QuestionClosed(f"Question {to[:12]} already has an answer.", "This one was not kept.", question=wait.id)
     if wait:
         return wait.id
-    question = next((c for c in map(history.commit, history.repository.find(to)) if c.kind == "wait"), None)
+    question = next(iter(questions), None)
     if question is None or history.step(question).meta.get("sleep"):
         message = f"Run {history.name!r} has no question {brief(to)}."
         raise InvalidArgument(message, "Give the `id` of one of the run's waits.")

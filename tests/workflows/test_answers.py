@@ -12,7 +12,7 @@ import gitstate
 from gitstate import step, workflow
 from gitstate._format.entries import ANSWER
 from gitstate._store.answers import inbox
-from gitstate._store.interface import call_log_of
+from gitstate._store.interface import call_log_of, history_of
 from support.cli import cli
 from support.git import git
 
@@ -221,3 +221,12 @@ def test_an_answer_that_comes_just_as_the_timeout_is_committed_wins(store, later
     later(61)
     monkeypatch.setattr(Driver, "go_live", lambda driver: [go_live(driver), run.send("go", "answer")])
     assert racing.resume(store, "r").head().get("outputs/won") == "answer"
+
+
+def test_the_start_of_an_id_that_two_questions_share_answers_neither(forked, monkeypatch):
+    ids = [forked.waits(branch)[0].id for branch in ("main", "big")]
+    with monkeypatch.context() as patch:
+        patch.setattr(history_of(forked).repository, "find", lambda start: list(map(bytes.fromhex, ids)))
+        with pytest.raises(gitstate.InvalidArgument, match="ids of 2 questions"):
+            forked.send("approval", True, to=ids[0][:4])
+    assert forked.send("approval", True, to=ids[0][:8]).to == ids[0]
