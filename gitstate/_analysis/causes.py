@@ -205,7 +205,7 @@ def explain_alone(step: Step, side: str) -> Finding:
         diffs = []
         for path in step.writes[:_MOST_PATHS_SHOWN]:
             only_added = step.wrote(path).items is not None
-            values = [MISSING if only_added else step.tree.load(step.tree.at(step.before, path))]
+            values = [MISSING if only_added else step.tree.load(step.source.at(step.parent_id, path))]
             values.insert(side == "b", step.written(path))
             diffs.append(value_diff(format_path(path), *values))
         sides = (step, None) if side == "a" else (None, step)

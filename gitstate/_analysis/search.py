@@ -20,6 +20,7 @@ from gitstate._format.nodes import FOLDER, LIST_MARK, TEXT_MARK, WIDE_MARK, Stor
 from gitstate._store.history import CALLS_BRANCH
 from gitstate._store.interface import call_log_of, history_of
 from gitstate._store.run import Run
+from gitstate._store.thread_messages import ListedMessages, in_thread
 from gitstate._values.labels import labels_in
 from gitstate._values.paths import MISSING, Path, brief, format_path, parse_path
 from gitstate._values.records import CURRENT_STEP, own_arguments
@@ -71,6 +72,8 @@ class _Search:
     def __init__(self, run: Run, pattern: re.Pattern[str]) -> None:
         self._history, self._log, self._pattern = history_of(run), call_log_of(run), pattern
         self._find = self._log.finder()
+        self._tree = self._history.tree()
+        self._deltas: ListedMessages | None = None
         self._objects_seen: set[bytes] = set()
         self._texts_seen: set[int] = set()
         self._entries_seen: set[str] = set()
@@ -79,6 +82,8 @@ class _Search:
         history = self._history
         commits = history.oldest_first(list(history.heads().values()))
         for commit in commits[:1]:
+            if in_thread(history, commit):
+                self._deltas = ListedMessages(self._tree)
             for name, value in labels_in(history.settings(commit).origin).items():
                 if found := self._pattern.search(f"{name}={value}"):
                     yield self._match(None, None, "label", (name, found))
@@ -117,8 +122,11 @@ class _Search:
                 yield from (self._match(commit, step.name, "state", found) for found in found_there)
 
     def _in_state(self, parent: Commit | None, commit: Commit) -> Iterator[_Found]:
-        history, tree = self._history, self._history.tree()
-        for path, old, new in differences(tree, history.readable_state(parent), history.readable_state(commit)):
+        tree = self._tree if self._deltas else self._history.tree()
+        before, after = map(self._history.readable_state, (parent, commit))
+        if self._deltas:
+            before, after = self._deltas.state(before), self._deltas.state(after)
+        for path, old, new in differences(tree, before, after):
             if new is MISSING or path == (CURRENT_STEP,):
                 continue
             if old is MISSING and not path[-1].isdigit() and (found := self._pattern.search(path[-1])):

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Mapping
 from typing import Any, NamedTuple, TypeAlias
 
 from gitstate._analysis.appends import appended
@@ -20,6 +20,7 @@ from gitstate._store.call_log import LogEntry
 from gitstate._store.interface import call_log_of, commit_of, history_of
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
+from gitstate._store.thread_messages import ListedMessages
 from gitstate._values.decisions import DECISIONS
 from gitstate._values.paths import MISSING, Path, brief, parse_path
 from gitstate._values.positions import position_numbers
@@ -85,6 +86,7 @@ class Source:
         self.files = FileTrees(self.history.repository.read)
         self.log = call_log_of(self.run)
         self.commit = functools.cache(self.history.commit)
+        self.deltas = ListedMessages(self.tree)
         self.states: dict[bytes, Node] = {}
         self.found: dict[tuple[bytes | None, Path], Stored] = {}
         """What `at` has found. A step mostly reads and replaces what the one before it wrote."""
@@ -95,10 +97,18 @@ class Source:
         return self.log.finder()
 
     @functools.cached_property
+    def _origin(self) -> Mapping[str, Any]:
+        start = next(commit for commit in self.history.lineage(self._last) if not commit.by_hand or not commit.parents)
+        return self.history.settings(start).origin
+
+    @functools.cached_property
     def command(self) -> Any:
         """The command line, if the run is the recording of one."""
-        start = next(commit for commit in self.history.lineage(self._last) if not commit.by_hand or not commit.parents)
-        return self.history.settings(start).origin.get("command")
+        return self._origin.get("command")
+
+    @functools.cached_property
+    def is_thread(self) -> bool:
+        return "langgraph" in self._origin
 
     def state(self, id: bytes) -> Node:
         if id not in self.states:
@@ -106,12 +116,15 @@ class Source:
         return self.states[id]
 
     def at(self, id: bytes | None, path: Path) -> Node:
-        """What a commit's state holds at `path`. None stands for the empty state before the first commit."""
+        """What a commit's state holds at `path`, with a thread's DeltaChannel of messages as a list.
+
+        None stands for the empty state before the first commit.
+        """
         if id is None:
             return self.tree.at({}, path)
         node = self.found.get((id, path)) or self.tree.at(self.state(id), path)
         if type(node) is Stored:
-            self.found[id, path] = node
+            node = self.found[id, path] = self.deltas.channel(node) if self.is_thread else node
         return node
 
 

@@ -18,6 +18,7 @@ from gitstate._store.files import file_changes
 from gitstate._store.id_changes import without_id_changes
 from gitstate._store.interface import commit_of, history_of
 from gitstate._store.snapshot import Snapshot, changes_between
+from gitstate._store.thread_messages import ListedMessages, in_thread
 
 
 @command("gitstate diff trip@plan", "gitstate diff trip@v1 trip@main", "gitstate diff monday tuesday --ignore-ids")
@@ -37,9 +38,13 @@ def diff(env: Environment, first: str, second: str | None, ignore_ids: bool) -> 
     else:
         old, new = env.snapshot(first), env.snapshot(second)
         before = history_of(old).state(commit_of(old))
-    changes = changes_between(Tree(_reader(old, new)), before, history_of(new).state(commit_of(new)))
+    tree, history = Tree(_reader(old, new)), history_of(new)
+    states = [before, history.state(commit_of(new))]
+    if any(in_thread(history_of(side), commit_of(side)) for side in (old or new, new)):
+        states = list(map(ListedMessages(tree).state, states))
+    changes = changes_between(tree, *states)
     if ignore_ids and changes:
-        changes = without_id_changes(changes, history_of(old or new).tree().load(before), new.state)
+        changes = without_id_changes(changes, *map(tree.load, states))
     roots = (history_of(side).files_id(commit_of(side)) if side else None for side in (old, new))
     files = list(file_changes(FileTrees(_reader(old, new)), *roots))
     if env.json:

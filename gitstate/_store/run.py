@@ -32,6 +32,7 @@ from gitstate._store.revisions import resolve
 from gitstate._store.schemas import check_schema
 from gitstate._store.snapshot import Snapshot, changes_between
 from gitstate._store.summary import RunSummary, summarise_run
+from gitstate._store.thread_messages import ListedMessages, in_thread
 from gitstate._store.usage import Usage, collect, usage
 from gitstate._store.verify import Verification, verify
 from gitstate._store.watch import Watch, check_cursor, follow, seen_at
@@ -102,8 +103,10 @@ class Run:
 
     def diff(self, old: Snapshot | str, new: Snapshot | str, *, ignore_ids: bool = False) -> list[Change]:
         """The deepest paths at which two states differ. `ignore_ids` leaves out changes of generated ids."""
-        states = [self._history.state(self.at(revision)._commit) for revision in (old, new)]
-        tree = self._history.tree()
+        commits, tree = [self.at(revision)._commit for revision in (old, new)], self._history.tree()
+        states = list(map(self._history.state, commits))
+        if any(in_thread(self._history, commit) for commit in commits):
+            states = list(map(ListedMessages(tree).state, states))
         changes = changes_between(tree, *states)
         return without_id_changes(changes, *map(tree.load, states)) if ignore_ids else changes
 

@@ -6,7 +6,7 @@ messages: a write appends, replaces the message with its id, or removes one.
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterable
 from typing import Any, NamedTuple
 
 from gitstate._values.paths import Path
@@ -23,30 +23,56 @@ class Placed(NamedTuple):
     """Where it is stored, within the channel."""
 
 
-def delta_messages(channel: Any) -> list[Placed] | None:
-    """None unless the stored value is a DeltaChannel that holds messages and nothing else."""
-    if type(channel) is not dict or not (type(channel.get(WRITES)) is list or SNAPSHOT in channel):
-        return None
-    messages: dict[object, Placed] = {}
-    is_evident = False
-    for value, path in _updates(channel):
+class Reducer:
+    """The messages that a channel's seed and writes have made so far."""
+
+    def __init__(self, seed: Any, path: Path = ()) -> None:
+        self._messages: dict[object, Placed] = {}
+        self._is_evident = self._holds_other = False
+        self.writes = 0
+        """How many it has been given."""
+        is_snapshot = type(seed) is dict and SNAPSHOT in seed
+        self._update(*((seed[SNAPSHOT], (*path, SNAPSHOT)) if is_snapshot else (seed, path)))
+
+    @property
+    def messages(self) -> list[Placed] | None:
+        """None unless the channel has held messages and nothing else."""
+        return list(self._messages.values()) if self._is_evident and not self._holds_other else None
+
+    def add(self, writes: Iterable[Any]) -> None:
+        for write in writes:
+            self._update(write, (WRITES, str(self.writes)))
+            self.writes += 1
+
+    def _update(self, value: Any, path: Path) -> None:
         if key := _overwriting(value):
-            messages.clear()
+            self._messages.clear()
             value, path = value[key], (*path, key)
         is_many = type(value) is list and not _is_pair(value)
         listed = [(item, (*path, str(index))) for index, item in enumerate(value)] if is_many else [(value, path)]
         for item, place in listed if value is not None else ():
             if (message := _as_message(item)) is None:
-                return None
-            is_evident |= type(item) is not str
+                self._holds_other = True
+                return
+            self._is_evident |= type(item) is not str
             id = message["id"] if type(message.get("id")) is str else place
             if message.get("type") != "remove":
-                messages[id] = Placed(message, place)
+                self._messages[id] = Placed(message, place)
             elif id == _REMOVE_ALL:
-                messages.clear()
+                self._messages.clear()
             else:
-                messages.pop(id, None)
-    return list(messages.values()) if is_evident else None
+                self._messages.pop(id, None)
+
+
+def delta_messages(channel: Any) -> list[Placed] | None:
+    """None unless the stored value is a DeltaChannel that holds messages and nothing else."""
+    if type(channel) is not dict:
+        return None
+    if type(channel.get(WRITES)) is not list:
+        return Reducer(channel).messages if SNAPSHOT in channel else None
+    reducer = Reducer(channel.get(SEED), (SEED,))
+    reducer.add(channel[WRITES])
+    return reducer.messages
 
 
 def as_messages(channel: Any) -> Any:
@@ -66,13 +92,6 @@ def earlier_form(placed: Placed, now: list[Placed], before: list[Placed]) -> Pla
     alike = [new for new in now if new.message["content"] == content and new.message.get("id") not in known]
     unnamed = [old for old in before if old.message["content"] == content and not old.message.get("id")]
     return next((old for new, old in zip(alike, unnamed, strict=False) if new is placed), None)
-
-
-def _updates(channel: dict[str, Any]) -> Iterator[tuple[Any, Path]]:
-    seed, path = (channel.get(SEED), (SEED,)) if WRITES in channel else (channel, ())
-    yield (seed[SNAPSHOT], (*path, SNAPSHOT)) if type(seed) is dict and SNAPSHOT in seed else (seed, path)
-    for index, write in enumerate(channel.get(WRITES) or ()):
-        yield write, (WRITES, str(index))
 
 
 def _overwriting(value: Any) -> str | None:

@@ -1,5 +1,6 @@
 """A DeltaChannel of messages reads as the list that the graph sees."""
 
+import itertools
 from typing import Annotated, TypedDict
 
 import pytest
@@ -9,6 +10,8 @@ from langgraph.graph import add_messages
 from langgraph.types import Overwrite
 
 import gitstate
+from gitstate._store.interface import commit_of, history_of
+from gitstate._store.thread_messages import ListedMessages
 from gitstate.integrations.langgraph import GitStateSaver
 from support import graphs
 from support.cli import cli
@@ -56,6 +59,37 @@ def test_the_commands_read_it_too_and_the_stored_form_stays_in_reach(store):
     assert "final" in cli(store, "show", "t", "messages/2/content").out
     assert "greet" in cli(store, "blame", "t", "messages/1/content").out
     assert run.head().get("messages/$writes/1/0/content") == "hello"
+
+
+@pytest.mark.parametrize("snapshot_frequency", [2, 3, 1000])
+def test_a_diff_of_any_two_checkpoints_is_that_of_their_lists(store, snapshot_frequency):
+    graph, run = talk(store, snapshot_frequency)
+    past = next(state for state in graph.get_state_history(thread()) if state.next == ("edit",))
+    graph.invoke(None, graph.update_state(past.config, {"messages": [AIMessage("hi there", id="a")]}, "draft"))
+    snapshots = list(dict.fromkeys(run.log()[::-1] + run.log("fork-1")[::-1]))
+    plain = store.create("plain", {})
+    copies = [plain.commit("main", "copy", state=snapshot.state) for snapshot in snapshots]
+    for (a, copy_a), (b, copy_b) in itertools.permutations(zip(snapshots, copies, strict=True), 2):
+        assert run.diff(a, b) == plain.diff(copy_a, copy_b)
+    tree = history_of(run).tree()
+    deltas = ListedMessages(tree)
+    for snapshot in sorted(snapshots, key=lambda snapshot: snapshot.number):  # the two branches by turns
+        assert tree.load(deltas.state(history_of(run).state(commit_of(snapshot)))) == snapshot.state
+
+
+def test_diff_compare_and_grep_speak_of_the_list(store):
+    graph, _ = talk(store, 1000)
+    assert [change["path"] for change in cli(store, "diff", "t@edit", "--json", status=1).json] == [
+        "messages/3/content"
+    ]
+    assert "$writes" not in cli(store, "diff", "t@tidy", "--ignore-ids", status=1).out
+    assert "messages/1/content" in cli(store, "grep", "hello", "t").out
+    for name, text in (("a", "yes"), ("b", "no")):
+        graph.checkpointer.copy_thread("t", name)
+        graph.update_state(thread(name), {"messages": [AIMessage(text, id="z")]}, "close")
+    found = gitstate.compare(store.open("a"), store.open("b")).first
+    assert found.paths == ["messages"] and "yes" in found.diff
+    assert "$writes" not in found.diff and "final" not in found.diff
 
 
 def test_an_overwrite_replaces_the_list(store):

@@ -78,7 +78,8 @@ class Questions:
                 break
         shown += itertools.islice(commits, limit)
         rows = self._rows = self._rows if len(self._rows) < _MOST_ROWS_KEPT else {}
-        rows |= {commit.id: reader.row(reader.step(commit.id)) for commit in shown if commit.id not in rows}
+        # Oldest first, since a DeltaChannel's messages are worked out from those of the step before.
+        rows |= {commit.id: reader.row(reader.step(commit.id)) for commit in shown[::-1] if commit.id not in rows}
         return {
             "rows": [rows[commit.id] for commit in shown],
             "more": next(commits, None) is not None,
@@ -157,6 +158,8 @@ class Questions:
 def _part(reader: StepReader, step: Step, part: str) -> Any:
     if part == "state":
         return reader.source.history.state(step.commit)
+    if part == "listed":
+        return reader.listed(step.after)
     if part == "record":
         return reader.record_values(step)
     if part == "decisions":

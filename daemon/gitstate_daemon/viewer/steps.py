@@ -12,6 +12,7 @@ from gitstate._analysis.steps import Source, Step
 from gitstate._commands.steps import ANSWER, EXIT_CODE, TOOLS
 from gitstate._errors import GitStateError
 from gitstate._format.commits import Commit
+from gitstate._format.nodes import Node
 from gitstate._recording.protocols.messages import as_object
 from gitstate._store.call_log import LogEntry
 from gitstate._store.files import step_differences, trees_of
@@ -50,7 +51,7 @@ class StepReader:
         self.source, self.show, self.censor = Source(head), show, censor
         self.find: Callable[[str], LogEntry | None] = self.source.log.find
         self.files = trees_of(self.source.history)
-        self._tree, self._lists = self.source.tree, MessageLists(self.source.tree)
+        self._tree, self._lists = self.source.tree, MessageLists(self.source.tree, self.source.deltas)
         self.is_command = "command" in self.source.history.settings(commit_of(head)).origin
         self.step = functools.lru_cache(2 * _FARTHEST_LOOK_BACK)(lambda id: Step(self.source, self.source.commit(id)))
         self.call = functools.lru_cache(16)(lambda id: CallView(self.source, self.find(id)))
@@ -103,12 +104,18 @@ class StepReader:
         }
         try:
             document["state"] = show.value(tree, self.source.history.state(commit) if commit.by_hand else step.after)
-            document |= changes(tree, step.before, step.after, show)
+            before, after = self.listed(step.before), self.listed(step.after)
+            document |= changes(tree, before, after, show)
+            document["listed"] = None if after == step.after else show.value(tree, after)
             document["conversation"] = self._conversation(step)
             document["files"] = self._files(commit)
         except GitStateError as error:  # a malformed edit by hand must not hide the rest of the step
             document["problem"] = {"message": error.message, "hint": error.hint}
         return self.row(step) | _present(document)
+
+    def listed(self, state: Node) -> Node:
+        """The state in which changes are shown. A thread's has each DeltaChannel of messages as a list."""
+        return self.source.deltas.state(state) if self.source.is_thread else state
 
     def record_values(self, step: Step) -> dict[str, Any]:
         """The values that a step holds beside its state."""

@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 import difflib
-import functools
 import itertools
 from collections.abc import Iterator
 from typing import Any, NamedTuple, TypeAlias
@@ -15,7 +14,7 @@ from gitstate._format.nodes import JSON, LIST_MARK, Node, Stored
 from gitstate._format.tree import Tree
 from gitstate._recording.protocols import openai_chat, read_request
 from gitstate._recording.protocols.messages import Message, objects
-from gitstate._values.delta_messages import SNAPSHOT, WRITES, as_messages
+from gitstate._store.thread_messages import ListedMessages
 from gitstate._values.paths import Path
 
 Turn: TypeAlias = dict[str, Any]
@@ -84,18 +83,14 @@ def _is_message(item: Any) -> bool:
 class MessageLists:
     """Finds the lists of messages in states. It looks at each stored value once."""
 
-    def __init__(self, tree: Tree) -> None:
-        self._tree = tree
+    def __init__(self, tree: Tree, deltas: ListedMessages) -> None:
+        self._tree, self._deltas = tree, deltas
         self._known: dict[tuple[Stored, int], list[Path]] = {}
-        self._replayed = functools.lru_cache(maxsize=4)(lambda channel: as_messages(tree.load(channel)))
 
     def items(self, node: Node) -> Node:
         """The list itself, or the one that a DeltaChannel's writes make. Empty for any other value."""
-        found = self._replayed(node) if self._is_delta(node) else node
+        found = self._deltas.channel(node)
         return found if self._tree.is_list(found) else []
-
-    def _is_delta(self, node: Node) -> bool:
-        return self._tree.mark(node) == "" and not self._tree.members(node).keys().isdisjoint((WRITES, SNAPSHOT))
 
     def within(self, node: Node, depth: int = 0) -> list[Path]:
         if type(node) is not Stored:
@@ -105,7 +100,7 @@ class MessageLists:
         return self._known[node, depth]
 
     def _search(self, node: Node, depth: int) -> list[Path]:
-        tree = self._tree
+        tree, node = self._tree, self._deltas.channel(node)
         mark = tree.mark(node)
         if mark == LIST_MARK and not (first := lists.parts(tree.objects, node)[0]).is_item:
             return self.within(first.node, depth)
@@ -113,13 +108,12 @@ class MessageLists:
             node = tree.load(node)
         if mark == LIST_MARK or type(node) is list:
             return [()] if _is_message(tree.load(next(tree.items(node), None))) else []
-        if self._is_delta(node):
-            return [()] if self.items(node) else []
         if depth == _DEEPEST_LIST or not (mark == "" or type(node) is dict):
             return []
         members = (tree.members(node) if mark == "" else node).items()
         # LangGraph's own channels, such as __start__, only repeat its input.
-        return [(key, *path) for key, each in members if key[:2] != "__" for path in self.within(each, depth + 1)]
+        own = ((key, each) for key, each in members if not key.startswith(("__", "$")))
+        return [(key, *path) for key, each in own for path in self.within(each, depth + 1)]
 
 
 def context_change(tree: Tree, old: Conversation, new: Conversation, *, is_same_thread: bool) -> dict[str, Any] | None:

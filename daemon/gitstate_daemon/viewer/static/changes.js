@@ -22,7 +22,7 @@ export function changeList(run, step) {
 }
 
 function changeCard(run, step, change) {
-  const place = { run, at: step.id, part: "state", path: change.path };
+  const place = { run, at: step.id, part: step.listed ? "listed" : "state", path: change.path };
   const verb = change.lines || (change.old && change.new) ? "changed" : change.new ? "added" : "removed";
   const side = (kind, sign, tree) => h(`.side.${kind}`, h("span.sign", sign), tree);
   return h(

@@ -52,7 +52,7 @@ class ReportSearch {
     if (step.parents.length > 1) return; // what a merge brings is found where it was written
     for (const { path, old, lines } of step.more_changes ? [{ path: [] }] : ownChanges(step)) {
       if (!old && !lines && /\D/.test(path.at(-1) ?? "")) yield ["state", pointer(path), path.at(-1)];
-      yield* this.#inValue("state", pool.at(step.state.pooled, path), path);
+      yield* this.#inValue("state", pool.at((step.listed ?? step.state).pooled, path), path);
     }
     yield* this.#inFiles(step.files?.root, report.steps.get(step.parents[0])?.files?.root, "");
   }
