@@ -7,7 +7,10 @@ question open goes to the next that is asked.
 
 from __future__ import annotations
 
+import contextlib
 import functools
+import math
+import os
 from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
@@ -58,10 +61,25 @@ class Inbox:
         """The oldest answer that is queued for any question of this name."""
         return self._take(name, None)
 
-    def _take(self, name: str, id: str | None) -> Answer | None:
+    def take_for_last_question(self, name: str) -> Answer | None:
+        """What release 1.0 sent while the last `set_status` question of this name was open, naming no question."""
+        history, closed = self._history, math.inf
+        for commit in self.lineage:
+            if commit.kind == "wait" and (asked := history.step(commit)).name == name:
+                answer = None if "answer" in asked.meta else self._find(name, commit.id.hex())
+                if answer is None or "agent" in self._log.fields(answer.entry) or self._sent(answer)[0].time > closed:
+                    return None
+                self._taken.add(answer.entry.id)
+                return answer
+            closed = commit.time
+        return None
+
+    def _find(self, name: str, id: str | None) -> Answer | None:
         fitting = [answer for answer in self._pending(name) if answer.to == id or self._is_for_any(answer)]
-        answer = min(fitting, key=lambda answer: not answer.to, default=None)
-        if answer:
+        return min(fitting, key=lambda answer: not answer.to, default=None)
+
+    def _take(self, name: str, id: str | None) -> Answer | None:
+        if answer := self._find(name, id):
             self._taken.add(answer.entry.id)
         return answer
 
@@ -97,15 +115,24 @@ class Inbox:
     def _placed(self, answer: Answer, branch: str, name: object) -> Answer:
         """Earlier releases named no question, but the status before the answer says which was open."""
         history, log, slot = self._history, self._log, slot_for("status", branch)
-        entries = history.walk(filter(None, [history.repository.head(CALLS_BRANCH)]))
-        sent = next(commit for commit in entries if commit.trailer("Id") == answer.entry.id)
-        status = next((log.find(commit.trailer("Id")) for commit in entries if commit.trailer("Slot") == slot), None)
+        sent, earlier = self._sent(answer)
+        status = next((log.find(commit.trailer("Id")) for commit in earlier if commit.trailer("Slot") == slot), None)
+        if status is None and (since := [adoption for adoption in self._adoptions if adoption.time >= sent.time]):
+            # The run asks with `set_status`, so the next adoption's parents show what was open.
+            head = history.commit(since[-1].parents[0 if branch == self._branch else -1])
+            if head.kind == "wait" and history.step(head).name == name:
+                return answer._replace(to=head.id.hex())
         for id in log.fields(status).get("waits", ()) if status else ():
             if history.repository.find(id) and (asked := history.step(history.commit(bytes.fromhex(id)))).name == name:
                 if branch != self._branch:
                     return answer._replace(to=id)
                 return answer if self._follows_adoption(sent, asked) else answer._replace(behind=id)
         return answer
+
+    def _sent(self, answer: Answer) -> tuple[Commit, Iterator[Commit]]:
+        """Its entry's commit, and those before it, newest first."""
+        entries = self._history.walk(filter(None, [self._history.repository.head(CALLS_BRANCH)]))
+        return next(commit for commit in entries if commit.trailer("Id") == answer.entry.id), entries
 
     def _follows_adoption(self, sent: Commit, asked: StepRecord) -> bool:
         """An adoption writes no status, so only times can tell. Within one second, the question must be the same."""
@@ -134,7 +161,8 @@ class Inbox:
         """On any branch: what an adoption set aside has used its answers up too."""
         history = self._history
         commits = (c for c in history.walk(history.heads().values()) if c.kind in ("answer", "failure", "wait"))
-        return {step.meta["answer"] for step in map(history.step, commits) if "answer" in step.meta}
+        metas = [history.step(commit).meta for commit in commits]
+        return {id for meta in metas for id in (meta.get("answer"), *meta.get("answers", ())) if id}
 
 
 def describe_waits(history: History, log: CallLog, branch: str, ids: Iterable[str]) -> list[Wait]:
@@ -181,6 +209,8 @@ def send(
             fields = {"name": name, "branch": branch, **_address(history, log, branch, name, to)}
             fields |= history.plain({"agent": author.name, **author.meta})
             log.append(ANSWER, f"answer {name}", slot, fields, body, id=id)
+    with contextlib.suppress(OSError):  # a worker looks at once when the store's folder is touched, and else later
+        os.utime(os.path.dirname(history.repository.path))
     return Delivery(fields.get("to", ""), "behind" in fields)
 
 

@@ -54,6 +54,8 @@ def mark(
             )
         if status == "waiting":
             meta: StepMeta = {"ask": history.plain(ask)}
+            if spent := answers.take_for_last_question(history.plain(record.name)):
+                meta["answers"] = [spent.entry.id]
             if early := answers.take_queued(history.plain(record.name)):
                 meta["answer"] = early.entry.id
             record = replace(record, kind="wait", meta=meta)
