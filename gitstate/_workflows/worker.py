@@ -5,6 +5,8 @@ from __future__ import annotations
 import contextlib
 import functools
 import itertools
+import math
+import os
 import queue
 import random
 import threading
@@ -38,6 +40,8 @@ DEFAULT_CONCURRENCY = 8
 _SHORTEST_POLL_SECONDS = 0.2
 _POLL_SHARE = 0.0125
 """Of one core. A large store is looked at less often."""
+_PROMPTED_SHARE = 0.1
+"""The same, while answers are being sent or timers run out."""
 _LONGEST_PAUSE_SECONDS = 300
 _DEATHS_WITHOUT_PAUSE = 2
 _MOST_TRIES_WHEN_STALE = 3
@@ -71,7 +75,7 @@ class Worker:
         concurrency: int = DEFAULT_CONCURRENCY,
     ) -> None:
         self._workflow, self._store, self._report, self._concurrency = workflow, store, report, concurrency
-        self._query = Query(stalled=True, workflow=workflow.name, labels=labels)
+        self._query = Query(status=frozenset(("waiting", "failed")), workflow=workflow.name, labels=labels)
         self._draining = threading.Event()
         self._options = Options(deps=deps, draining=self._draining)
         self._ended: queue.SimpleQueue[tuple[str, Outcome | None, bool] | None] = queue.SimpleQueue()
@@ -79,6 +83,8 @@ class Worker:
         self._paused: dict[str, tuple[int, float]] = {}
         """The runs that could not be moved on: how often in a row, and when to try again."""
         self._poll_costs: deque[float] = deque(maxlen=5)
+        self._polled = self._store_touched = 0.0
+        self._next_timer = math.inf
 
     def drain(self) -> None:
         """Let the steps that are running finish, start no other, and have `work` return. Safe in a signal handler."""
@@ -87,7 +93,7 @@ class Worker:
 
     def work(self, *, once: bool = False) -> None:
         """Until `drain`; or, with `once`, until the runs that need a runner now have had one."""
-        due, next_poll = self._poll(), time.monotonic() + _SHORTEST_POLL_SECONDS
+        due = self._poll()
         while True:
             is_open = not self._draining.is_set()
             while due and is_open and len(self._active) < self._concurrency:
@@ -96,18 +102,25 @@ class Worker:
                 return
             polls = is_open and not once and not due
             with contextlib.suppress(queue.Empty):
-                if ended := self._ended.get(timeout=max(next_poll - time.monotonic(), 0) if polls else None):
+                if ended := self._ended.get(timeout=_SHORTEST_POLL_SECONDS if polls else None):
                     self._end(*ended)
-            if polls and time.monotonic() >= next_poll:
+            if polls and self._is_time_to_poll():
                 due = self._poll()
-                next_poll = time.monotonic() + max(_SHORTEST_POLL_SECONDS, min(self._poll_costs) / _POLL_SHARE)
+
+    def _is_time_to_poll(self) -> bool:
+        is_prompted = self._next_timer <= time.time() or _touched(self._store) != self._store_touched
+        interval = min(self._poll_costs) / (_PROMPTED_SHARE if is_prompted else _POLL_SHARE)
+        return time.monotonic() - self._polled >= max(_SHORTEST_POLL_SECONDS, interval)
 
     def _poll(self) -> deque[str]:
         """Longest ready first."""
-        began = time.thread_time()
-        rows = sorted(select_runs(self._store, self._query).rows, key=lambda row: row.ready_at)
-        names, now = dict.fromkeys(row.name for row in rows), time.monotonic()
-        self._paused = {name: pause for name, pause in self._paused.items() if name in names}
+        began, self._store_touched = time.thread_time(), _touched(self._store)
+        unfinished, clock = select_runs(self._store, self._query).rows, time.time()
+        self._next_timer = min((row.ready_at for row in unfinished if row.ready_at > clock), default=math.inf)
+        rows = sorted(Query(stalled=True).select(unfinished, clock), key=lambda row: row.ready_at)
+        names = dict.fromkeys(row.name for row in rows)
+        self._polled = now = time.monotonic()
+        self._paused = {name: pause for name, pause in self._paused.items() if name in names or name in self._active}
         self._poll_costs.append(time.thread_time() - began)
         return deque(name for name in names if name not in self._active and self._paused.get(name, (0, 0))[1] <= now)
 
@@ -120,6 +133,8 @@ class Worker:
         tries = self._paused.pop(name, (0, 0))[0]
         if is_stuck:
             self._paused[name] = tries + 1, time.monotonic() + _pause(tries)
+        elif outcome and outcome.status == "waiting":  # it may have set a timer, or been answered meanwhile
+            self._next_timer = 0
         if outcome:
             self._report(outcome)
 
@@ -161,6 +176,14 @@ class Worker:
                 if not any(c.kind == "failure" and history.step(c).meta.get("answer") for c in moved):
                     raise
                 self._report(Outcome(run.name, "waiting", error))
+
+
+def _touched(store: Store) -> float:
+    """`send` touches the store's folder."""
+    try:
+        return os.stat(store.path).st_ctime
+    except OSError:
+        return 0
 
 
 def _unchanged(run: Run, heads: dict[str, bytes]) -> None:

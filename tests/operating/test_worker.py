@@ -4,6 +4,7 @@ import contextlib
 import os
 import signal
 import subprocess
+import sys
 import textwrap
 import threading
 import time
@@ -250,3 +251,42 @@ def test_an_effect_that_is_under_way_cannot_be_settled(store):
 
     paying = step(name="paying")(lambda ctx: ctx.call("pay", pay, effect=True))
     assert "is running" in workflow(name="w")(lambda flow: flow.run(paying)).start(store, "r").head().step.returned
+
+
+def work_until(flow, store, is_enough):
+    outcomes = []
+
+    def report(outcome):
+        outcomes.append(outcome)
+        if is_enough(outcomes):
+            worker.drain()
+
+    worker = Worker(flow, store, report)
+    (patience := threading.Timer(60, worker.drain)).start()
+    worker.work()
+    patience.cancel()
+    return outcomes
+
+
+def test_an_answer_or_a_timer_prompts_a_worker_that_seldom_looks(store, monkeypatch):
+    monkeypatch.setattr("gitstate._workflows.worker._POLL_SHARE", 1e-12)
+    flow = workflow(name="w")(lambda flow: [flow.wait("go"), flow.get("goal") and flow.sleep(1)])
+    flow.start(store, "sleeper", {"goal": "sleep"}).send("go", 1)
+    later = flow.start(store, "later")
+
+    def is_enough(outcomes):
+        if outcomes[-1] == Outcome("sleeper", "done"):
+            later.send("go", 1)
+        return outcomes[-1].run == "later"
+
+    assert work_until(flow, store, is_enough)[-2:] == [Outcome("sleeper", "done"), Outcome("later", "done")]
+
+
+def test_the_pause_grows_for_a_slow_step_that_keeps_exiting(store, monkeypatch):
+    tries = []
+    monkeypatch.setattr("gitstate._workflows.worker._pause", lambda count: tries.append(count) or 0)
+    leave = step(name="leave")(lambda ctx: [time.sleep(0.5), sys.exit(3)])
+    flow = workflow(name="w")(lambda flow: [flow.wait("go"), flow.run(leave)])
+    flow.start(store, "r").send("go", 1)
+    work_until(flow, store, lambda outcomes: len(outcomes) == 2)
+    assert tries == [0, 1]
