@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -61,7 +62,13 @@ def _cursor(driver: Driver) -> BranchCursor:
 
 def execute(workflow: Workflow[...], driver: Driver, cursor: BranchCursor | None = None) -> list[str] | None:
     """The commits at which the workflow waits, or None if it finished."""
+    driver.try_dry = functools.partial(_what_stops, workflow)
     try:
+        if not driver.options.writes_nothing and driver.open_lanes:
+            # Otherwise one lane could act, and repeat a sibling's effect, before that sibling is found to differ.
+            stopped = driver.try_dry(driver.for_dry_run(None))
+            if isinstance(stopped, ReplayDivergence):
+                raise Halt(stopped)
         run_to_end(cursor or _cursor(driver), as_bound(workflow))
     except Suspend as suspended:
         return suspended.waits
@@ -130,6 +137,14 @@ def pass_over(workflow: Workflow[...], driver: Driver, *, may_raise: bool = True
     except Exception:
         if cursor.has_record_ahead or not may_raise:
             raise
+
+
+def _what_stops(workflow: Workflow[...], driver: Driver) -> Exception | None:
+    try:
+        pass_over(workflow, driver)
+    except Exception as error:
+        return error
+    return None
 
 
 def check_resumable(workflow: Workflow[...], run: Run, *, has_failed: bool) -> None:

@@ -11,7 +11,7 @@ from langgraph.types import Command
 
 import gitstate
 from benchmarks import last_release
-from support import graphs, released_agents
+from support import graphs, released_agents, released_aliases
 from support.git import assert_fsck_clean, try_git
 from support.model import mock_model
 from support.released_agents import order
@@ -80,3 +80,38 @@ def test_it_reads_a_version_1_run_and_refuses_a_version_2_run(released, store, m
         result = command(*words)
         assert result.returncode == 1 and "version 2" in result.stderr and "Traceback" not in result.stderr
     assert store.open("two").branches() == heads and not store.open("two").summary().ready
+
+
+def test_a_run_that_acted_on_a_lost_alias_goes_on_as_it_began(released, store):
+    assert (wrote := released(released_aliases.__file__, str(store.path))).returncode == 0, wrote.stderr
+    released_aliases.start(store, "new", "early")
+    flow = released_aliases.aliased
+    for name, counts in {"early": [1, 1, 1], "late": [3, 3], "new": [3, 3, 3]}.items():
+        store.open(name).send("go", True)
+        for _ in range(2):
+            assert flow.resume(store, name).head().get("outputs/counts") == counts
+        assert flow.replay(store, name).steps == len(counts)
+        assert flow.fork(store, name, at="note#2", branch="f").head("f").get("outputs/counts") == counts
+
+
+def test_its_answer_belongs_to_the_question_that_an_agent_had_asked(released, store):
+    def send(value):
+        assert (result := released("-m", "gitstate", "--store", str(store.path), "send", "r", "ok", value)).stdout
+        assert result.returncode == 0, result.stderr
+
+    def answers():
+        return [wait.answer for wait in run.waits()]
+
+    run = store.create("r", {})
+    run.set_status("waiting", name="ok", ask="refund 10")
+    send("10")
+    assert answers() == [10]
+    run.commit("main", "refund", set={"paid": 10})
+    run.set_status("waiting", name="ok", ask="refund 9000")
+    assert answers() == [None]
+    run.branch("other", run.head())
+    run.set_status("waiting", name="ok", ask="refund 1", branch="other")
+    send("9000")
+    assert answers() == [9000]
+    run.adopt("other")
+    assert answers() == [None]

@@ -148,3 +148,26 @@ def test_a_branch_keeps_its_model_until_told_otherwise(store, model, monkeypatch
     assert next_model("unnamed") == "small"
     monkeypatch.setenv("GITSTATE_MODEL", "changed")
     assert next_model("unnamed") == "small"
+
+
+@pytest.mark.parametrize("is_nested", [False, True])
+def test_no_lane_runs_when_another_has_parted_from_its_record(store, is_nested):
+    paid = []
+
+    @step
+    def pay(ctx, who):
+        if who == "closed":
+            raise ValueError(who)
+        ctx.call("pay", paid.append, who, effect=True)
+
+    item = workflow(name="item")(lambda flow, who: flow.run(pay, who)) if is_nested else pay
+
+    def paying(*people):
+        return workflow(name="w")(lambda flow: flow.parallel(map(item.bind, people)))
+
+    with pytest.raises(ValueError, match="closed"):
+        paying("ann", "closed").start(store, "r")
+    before = store.open("r").branches()
+    with pytest.raises(gitstate.ReplayDivergence, match="other arguments"):
+        paying("bob", "ann").resume(store, "r")
+    assert (paid, store.open("r").branches()) == (["ann"], before)

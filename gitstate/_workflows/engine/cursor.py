@@ -27,6 +27,7 @@ from gitstate._values.paths import MISSING, Path, format_path
 from gitstate._values.records import StepMeta, StepRecord
 from gitstate._values.redaction import Redactor
 from gitstate._values.tagged import dumps
+from gitstate._workflows.engine.bridge import attempt
 from gitstate._workflows.engine.creative import CreativeOutput
 from gitstate._workflows.engine.divergence import missing_step, other_step
 from gitstate._workflows.engine.driver import Driver
@@ -132,13 +133,14 @@ class BranchCursor:
         self.driver.set_values.note_read(path)
         value, at = draft.get(path), self.at
         self.creative.note_read(path, value, lambda: self.draft(at).get(path))
-        try:
-            return value if value is not MISSING and schema is None else read_path(draft, path, default, schema)
-        except InvalidState:
-            if self.is_live:
-                raise
-            with writing(former=True):  # release 1.0 refused no secret, and its runs must get past this point
+        if value is not MISSING and schema is None:
+            return value
+        with writing(former=False) as form:
+            read = attempt(lambda: read_path(draft, path, default, schema))
+        if form.mattered and self.driver.reads_as_released():
+            with writing(former=True):
                 return read_path(draft, path, default, schema)
+        return read.unwrap()
 
     @contextlib.contextmanager
     def operation(self) -> Iterator[str]:

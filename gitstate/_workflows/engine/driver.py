@@ -52,6 +52,8 @@ class Options:
     replaying: bool = False
     dry_run: bool = False
     """Pass over what is recorded, and stop where a resume would begin to act."""
+    reads_as_released: bool | None = None
+    """Whether `flow.get` reads a model as release 1.0 did. With None, the run's record decides."""
     files: FileOptions = field(default_factory=FileOptions)
     draining: threading.Event | None = None
     """Once it is set, steps that are running finish and no other starts."""
@@ -101,7 +103,10 @@ class Driver:
         self._heads, self.cancels = heads, CancelWatch(self.history, branch, self.lineage[0])
         self.settings = self.history.settings(self.lineage[0])
         self.prefix = lane_prefix(branch, self.lineage)
-        self.lock = threading.RLock()
+        self.lock, self._deciding = threading.RLock(), threading.Lock()
+        self._reads_as_released = options.reads_as_released
+        self.try_dry: Callable[[Driver], Exception | None] = lambda driver: None
+        """Passes over the record with another driver, and gives what stopped that. `execute` sets it."""
         self.is_live = self.is_paused = self._has_warned = self._is_up_to_date = self._listener_failed = False
         self.replayed_steps = self.replayed_calls = 0
         self.last_model: str | None = None
@@ -125,6 +130,20 @@ class Driver:
             self._offer_reuse()
         self.begun = BegunEffects(self.log, self.reuse.series)
 
+    def for_dry_run(self, reads_as_released: bool | None) -> Driver:
+        options = Options(deps=self.options.deps, dry_run=True, reads_as_released=reads_as_released)
+        return Driver(self.run, self.branch, options, Bridge(), self.declared, self._heads)
+
+    def reads_as_released(self) -> bool:
+        """Release 1.0 lost some fields of a model. A run whose record depends on that goes on as it began."""
+        with self._deciding:
+            if self._reads_as_released is None:
+                has_begun = self.open_lanes or any(commit.trailer("Position") for commit in self.lineage)
+                self._reads_as_released = bool(
+                    has_begun and self.try_dry(self.for_dry_run(False)) and not self.try_dry(self.for_dry_run(True))
+                )
+            return self._reads_as_released
+
     def lanes(self) -> dict[str, bytes]:
         return self._heads.lanes if self._heads else lane_heads(self.history, self.prefix)
 
@@ -136,14 +155,14 @@ class Driver:
 
     def question_within(self, position: str) -> StepRecord | None:
         """An open question of the fan-out at this position, which no other operation may take the place of."""
-        asked = (head for place, head in self._lanes_waiting.items() if is_within(place, position))
+        asked = (head for place, head in self.open_lanes.items() if head.kind == "wait" and is_within(place, position))
         return next(map(self.history.step, asked), None)
 
     @functools.cached_property
-    def _lanes_waiting(self) -> dict[str, Commit]:
+    def open_lanes(self) -> dict[str, Commit]:
+        """By position, the heads of the lanes that had not been merged when this execution began."""
         ended = {commit.trailer("Position") for commit in self.lineage}
-        heads = ((p, self.history.commit(id)) for p, id in self.lanes().items() if p.partition(".")[0] not in ended)
-        return {place: head for place, head in heads if head.kind == "wait"}
+        return {p: self.history.commit(id) for p, id in self.lanes().items() if p.partition(".")[0] not in ended}
 
     def _stop_if_cancelled(self) -> None:
         try:
