@@ -19,10 +19,7 @@ from gitstate._recording.sources.live import Live, Resumed
 from gitstate._storage.locks import ThreadLock
 from gitstate._store.call_entries import load_call, write_call
 from gitstate._store.interface import call_log_of
-from gitstate._values.records import Call, CallSummary
-from gitstate.integrations.langgraph._erased import ErasedEffects
-from gitstate.integrations.langgraph._index import Saved
-from gitstate.integrations.langgraph._tasks import (
+from gitstate._store.thread_tasks import (
     Task,
     calls_of,
     is_interrupt,
@@ -31,6 +28,9 @@ from gitstate.integrations.langgraph._tasks import (
     tasks_in,
     turn_slot,
 )
+from gitstate._values.records import Call, CallSummary
+from gitstate.integrations.langgraph._erased import ErasedEffects
+from gitstate.integrations.langgraph._index import Saved
 from gitstate.integrations.langgraph._thread import Thread
 
 ALLOW_EFFECTS = "gitstate_allow_effects"

@@ -9,9 +9,9 @@ from langchain_core.runnables.config import var_child_runnable_config
 
 from gitstate._commands.adapters.patching import is_patched, marked
 from gitstate._recording.recorder import Recorder
+from gitstate._store.thread_tasks import Task
 from gitstate.integrations.langgraph._calls import ALLOW_EFFECTS, Calls
 from gitstate.integrations.langgraph._invocations import RUNTIME
-from gitstate.integrations.langgraph._tasks import Task
 from gitstate.integrations.langgraph._threads import Threads
 
 FRESH = "gitstate_fresh"

@@ -9,10 +9,10 @@ from typing import Any
 from gitstate._format.entries import EFFECT
 from gitstate._recording.attempts import read_attempts
 from gitstate._store.interface import call_log_of
+from gitstate._store.thread_tasks import Task
 from gitstate._values.records import Call
 from gitstate._values.redaction import REDACTED
 from gitstate.integrations.langgraph._index import Saved
-from gitstate.integrations.langgraph._tasks import Task
 from gitstate.integrations.langgraph._thread import Thread
 
 

@@ -15,6 +15,7 @@ from gitstate._store.history import MAIN
 from gitstate._store.interface import call_log_of, create_run, history_of
 from gitstate._store.run import Run
 from gitstate._store.store import Store
+from gitstate._store.thread_tasks import copy_calls
 from gitstate._values.paths import brief
 from gitstate._values.policy import DEFAULT_MAX_TEMPERATURE
 from gitstate.integrations.langgraph._calls import Calls
@@ -22,7 +23,6 @@ from gitstate.integrations.langgraph._deletions import Deletions, late_write
 from gitstate.integrations.langgraph._index import META, Saved
 from gitstate.integrations.langgraph._invocations import Invocations
 from gitstate.integrations.langgraph._pending import Write
-from gitstate.integrations.langgraph._tasks import copy_calls
 from gitstate.integrations.langgraph._thread import Thread
 
 LAYOUT_VERSION = 1

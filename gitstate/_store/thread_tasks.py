@@ -1,4 +1,4 @@
-"""Where a thread keeps calls: each task's in a slot of its own, and a note of each such task in its turn's slot.
+"""Where a LangGraph thread keeps calls: each task's in a slot of its own, and a note of the task in its turn's slot.
 
 A turn is all that follows one finished checkpoint, on every branch, until the graph finishes again.
 """
@@ -8,9 +8,12 @@ from __future__ import annotations
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
+from gitstate._format.commits import Commit
 from gitstate._format.entries import CALL, TASK, entry_kind
 from gitstate._store.call_entries import summarise
 from gitstate._store.call_log import CallLog, LogEntry, slot_for
+from gitstate._store.history import History
+from gitstate._store.thread_status import next_nodes
 from gitstate._values.records import Call, CallSummary
 
 INTERRUPTS = ("GraphInterrupt", "NodeInterrupt")
@@ -70,6 +73,17 @@ def summaries_of(log: CallLog, task: Task) -> Iterator[CallSummary]:
         if not is_interrupt(fields):
             call = Call(id=entry.id, **{name: fields[name] for name in _SUMMARISED if name in fields})
             yield summarise(call, reused=bool(fields.get("reused")))
+
+
+def tasks_after(history: History, log: CallLog, commit: Commit) -> list[Task]:
+    """Those that began at a checkpoint of the top graph, and made calls. Only a later checkpoint would list them."""
+    id, finished = history.step(commit).meta["langgraph"]["checkpoint"]["id"], ""
+    for earlier in history.lineage(commit, follow_adopted=True):
+        record = None if earlier.by_hand else history.step(earlier).meta.get("langgraph")
+        if record and not any(next_nodes(history, earlier, record)):
+            finished = record["checkpoint"]["id"]
+            break
+    return [task for task in tasks_in(log, turn_slot(finished)).values() if task.checkpoint_in("") == id]
 
 
 def copy_calls(source: CallLog, target: CallLog, checkpoints: set[str], listed: set[str]) -> None:
