@@ -8,6 +8,7 @@ _MAX_COPY = 0xFFFFFF
 _MAX_INSERT = 0x7F
 _MIN_SHARED = 32
 _TAIL = 8
+_WINDOW = 48
 
 
 def make_delta(base: bytes, target: bytes) -> bytes | None:
@@ -27,21 +28,31 @@ def make_delta(base: bytes, target: bytes) -> bytes | None:
     return b"".join(parts + _copy(len(base) - suffix, suffix))
 
 
+
+
+
+
 def _shared_prefix(base: bytes, target: bytes, high: int) -> int:
     # A page that has grown differs from its last version only at its very end.
     low = high - _TAIL if high > _TAIL and base.startswith(target[: high - _TAIL]) else 0
-    while high - low > 256:
+    middle = low + _WINDOW  # Other files mostly differ from the start.
+    while high - low > _WINDOW:
+        low, high = (middle, high) if base.startswith(target[low:middle], low) else (low, middle)
         middle = (low + high) // 2
-        if base.startswith(target[low:middle], low):
-            low = middle
-        else:
-            high = middle
     difference = int.from_bytes(base[low:high]) ^ int.from_bytes(target[low:high])
     return high - (difference.bit_length() + 7) // 8
 
 
-def _shared_suffix(base: bytes, target: bytes, limit: int) -> int:
-    return _shared_prefix(base[: -limit - 1 : -1], target[: -limit - 1 : -1], limit)
+def _shared_suffix(base: bytes, target: bytes, high: int) -> int:
+    base_end, end = len(base), len(target)
+    low, middle = 0, _WINDOW
+    while high - low > _WINDOW:
+        is_shared = base.startswith(target[end - middle : end - low], base_end - middle)
+        low, high = (middle, high) if is_shared else (low, middle)
+        middle = (low + high) // 2
+    one, other = base[base_end - high : base_end - low], target[end - high : end - low]
+    difference = int.from_bytes(one, "little") ^ int.from_bytes(other, "little")
+    return high - (difference.bit_length() + 7) // 8
 
 
 def _copy(offset: int, size: int) -> list[bytes]:

@@ -11,8 +11,8 @@ import hashlib
 import os
 import struct
 import zlib
-from collections.abc import Iterable
-from typing import BinaryIO, NamedTuple
+from collections.abc import Callable, Iterable
+from typing import BinaryIO, NamedTuple, cast
 
 from gitstate._format.objects import COMMIT, GitObject
 from gitstate._storage.deltas import make_delta
@@ -20,7 +20,7 @@ from gitstate._storage.deltas import make_delta
 MAX_CHAIN = 40
 _BASES_KEPT = 3  # A sliding window changes two pages of one family at each step.
 _MAX_BASE_BYTES = 64 << 20
-_WORTH_DEFLATING = 96
+_WORTH_DEFLATING, _WORTH_LIBDEFLATE = 96, 768
 _SMALL = 128
 _BLOCK = 0xFFFF
 OFFSET_DELTA = 6
@@ -259,7 +259,19 @@ def _split_delta(entry: bytes) -> tuple[bytes, int, bytes]:
 
 
 def _deflate(data: bytes) -> bytes:
-    return _store(data) if len(data) < _WORTH_DEFLATING else zlib.compress(data, 1)
+    if len(data) < _WORTH_DEFLATING:
+        return _store(data)
+    return zlib.compress(data, 1) if len(data) < _WORTH_LIBDEFLATE else bytes(_fast_compressor()(data, 1))
+
+
+@functools.cache
+def _fast_compressor() -> Callable[[bytes, int], bytes]:
+    """libdeflate takes longer to start than zlib, and then a third of its time."""
+    try:
+        import deflate
+    except ImportError:  # on a platform for which it has no wheel
+        return zlib.compress
+    return cast(Callable[[bytes, int], bytes], deflate.zlib_compress)
 
 
 def _store(data: bytes) -> bytes:

@@ -20,6 +20,7 @@ MAX_DEPTH = 100
 MAX_KEY_BYTES = 4 * 1024
 MAX_VALUE_BYTES = 64 * 1024 * 1024
 
+_SURELY_SHORT_KEY = MAX_KEY_BYTES // 4
 _UNBOUNDED_SCALARS = (type(None), bool, float)
 _STORABLE = "Store objects, lists, text, numbers, bytes, booleans or None."
 
@@ -64,7 +65,8 @@ class _Copier:
         if kind in _UNBOUNDED_SCALARS:
             return value
         if kind is int or kind is bytes:
-            self.check_size(len(value) if kind is bytes else value.bit_length() // 8)
+            if kind is bytes or value.bit_length() >= 64:
+                self.check_size(len(value) if kind is bytes else value.bit_length() // 8)
             return value
         if kind is dict or kind is list or kind is tuple:
             return self.container(value, value, typed)
@@ -78,11 +80,12 @@ class _Copier:
             raise _too_deep(path)
         self.open.add(id(source))
         result: Any
-        if isinstance(value, Mapping):
+        if (kind := type(value)) is dict or (kind is not list and isinstance(value, Mapping)):
             result = {}
             for key, item in value.items():
                 name = key if type(key) is str else self.key(key, typed)
-                _check_key(name, path)
+                if len(name) > _SURELY_SHORT_KEY:
+                    _check_key(name, path)
                 name = self.redact(name) if self.redact else name
                 if name in result:
                     raise self.refuse(f"has two keys that are both stored as {name!r}", "Rename one.")
@@ -188,7 +191,7 @@ def utf8(text: str) -> bytes:
 
 
 def _check_key(key: str, parent: list[str | int]) -> None:
-    if len(key) > MAX_KEY_BYTES // 4 and len(utf8(key[: MAX_KEY_BYTES + 1])) > MAX_KEY_BYTES:
+    if len(key) > _SURELY_SHORT_KEY and len(utf8(key[: MAX_KEY_BYTES + 1])) > MAX_KEY_BYTES:
         raise _invalid(parent, f"has a key longer than 4 KiB, {brief(key, 40)}", "Use a digest as the key.")
 
 

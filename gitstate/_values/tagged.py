@@ -48,7 +48,7 @@ def tag(value: Any) -> Any:
             return {"$object": [[tag(key), tag(item)] for key, item in value.items()]}
         return {key: item if type(item) is str and item.isascii() else tag(item) for key, item in value.items()}
     if kind is list or kind is tuple:
-        return [tag(item) for item in value]
+        return [item if type(item) is str and item.isascii() else tag(item) for item in value]
     if kind is float and not math.isfinite(value):
         return {"$float": repr(value)}
     if kind is int and value.bit_length() > _MAX_LITERAL_BITS:

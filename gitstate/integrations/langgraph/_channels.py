@@ -65,7 +65,10 @@ def _edit_list(tree: Tree, codec: Codec, channel: str, node: Node, now: ChangeDe
             return MISSING
         if type(plain) is not list:
             return MISSING
-        node = tree.splice(node, start, stop, plain, f"state/{channel}")
+        if start == stop and plain and start == tree.length(node):
+            node = tree.extend(node, plain, f"state/{channel}")
+        else:
+            node = tree.splice(node, start, stop, plain, f"state/{channel}")
     return node
 
 
@@ -97,6 +100,5 @@ def extend_delta(tree: Tree, channel: str, old: Node, writes: list[Any]) -> Node
         return tree.store_object({WRITES: writes} if old is MISSING else {SEED: old, WRITES: writes}, family)
     if not writes:
         return old
-    earlier = tree.child(old, WRITES)
-    end = tree.length(earlier)
-    return tree.with_members(old, {WRITES: tree.splice(earlier, end, end, writes, f"{family}/{WRITES}")}, family)
+    extended = tree.extend(tree.child(old, WRITES), writes, f"{family}/{WRITES}")
+    return tree.with_members(old, {WRITES: extended}, family)

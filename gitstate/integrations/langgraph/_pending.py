@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -21,6 +22,7 @@ class Write(NamedTuple):
     """In plain form."""
 
 
+@functools.lru_cache(maxsize=64)
 def _slot(ns: str, checkpoint_id: str) -> str:
     return slot_for("langgraph", ns, checkpoint_id)
 
