@@ -9,7 +9,7 @@ from gitstate._storage import disk, sync_notes
 from gitstate._storage.failpoints import Point, reach
 from gitstate._storage.journal import NAME, Journal, Record
 from gitstate._storage.packs import Packs
-from gitstate._storage.refs import Refs
+from gitstate._storage.refs import MAX_LOOSE, Refs
 
 # A second copy of a smaller object costs less than looking for the first.
 _WORTH_SEARCHING_FOR = 512
@@ -48,12 +48,14 @@ def _drain(journal: Journal, packs: Packs, refs: Refs, earlier_times: Mapping[st
     # From the file, since other processes wrote to it too; and from its bytes, not from the live packs,
     # which an outside `git repack` may have taken.
     records = journal.records()
+    first_moves = {record.ref: record for record in reversed(records)}
+    if len(first_moves) <= MAX_LOOSE:  # More are about to be packed.
+        disk.start_writing_all(map(refs.path, first_moves))
     pack = pack_objects(records, packs)
     # Its name could be a live pack's only if none of its objects were worth compressing.
     packs.remove_live([name for name in packs.live if name != pack])
     packs.live = ()
     reach(Point.LIVE_PACKS_DROPPED)
-    first_moves = {record.ref: record for record in reversed(records)}
     # A file that a closed run has had is never packed away: in a backup that is copied over, it would stay and
     # hide the newer value.
     refs.pack_if_many([ref for ref, record in first_moves.items() if record.old == record.packed])

@@ -28,10 +28,6 @@ def make_delta(base: bytes, target: bytes) -> bytes | None:
     return b"".join(parts + _copy(len(base) - suffix, suffix))
 
 
-
-
-
-
 def _shared_prefix(base: bytes, target: bytes, high: int) -> int:
     # A page that has grown differs from its last version only at its very end.
     low = high - _TAIL if high > _TAIL and base.startswith(target[: high - _TAIL]) else 0

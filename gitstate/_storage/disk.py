@@ -120,6 +120,17 @@ def start_writing(fd: int) -> None:
         start(fd, 0, 0, _SYNC_FILE_RANGE_WRITE)
 
 
+def start_writing_all(paths: Iterable[str]) -> None:
+    """So that the disk works on these files side by side, where their syncs would wait for one after the other."""
+    for path in paths:
+        with suppress(OSError):
+            fd = os.open(path, os.O_RDONLY)
+            try:
+                start_writing(fd)
+            finally:
+                os.close(fd)
+
+
 def sync_with_name(folder: str) -> None:
     sync_path(folder)
     with suppress(PermissionError):

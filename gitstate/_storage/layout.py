@@ -17,9 +17,9 @@ from gitstate._storage.refs import Refs
 
 STAGING = ".staging"
 REMOVED = "gitstate-removed"
+"""A folder that holds this file is no run any more, whatever else is still in it."""
 RECEIVED = "gitstate-received"
 """Marks a run that holds commits from a pull or an import."""
-"""A folder that holds this file is no run any more, whatever else is still in it."""
 FOLDERS = ("objects", "objects/pack", "refs", "refs/heads")
 HEAD = b"ref: refs/heads/main\n"
 
@@ -58,6 +58,7 @@ def create(root: str, files: Mapping[str, bytes], fill: Callable[[str], None]) -
             disk.write(f"{staged}/{name}", data, mode=0o777 if name.startswith("hooks/") else 0o666)
         disk.write(f"{staged}/{OWNER}", OWNER_TEXT)
         disk.stamp(f"{staged}/{OWNER}")
+        disk.start_writing_all(f"{staged}/{name}" for name in contents)
         fill(staged)
         disk.sync_all([*(f"{staged}/{name}" for name in (*contents, *own_folders, "objects", "refs")), staged])
         _name(staged, root)

@@ -212,7 +212,9 @@ class Packs:
         scratch = f"{self._root}/{disk.SCRATCH}"
         name, index = writer.finish()
         disk.write(f"{scratch}.idx", index, mode=0o444)
-        disk.sync_all([f"{scratch}.pack", f"{scratch}.idx"])
+        files = [f"{scratch}.pack", f"{scratch}.idx"]
+        disk.start_writing_all(files)
+        disk.sync_all(files)
         reach(Point.PACK_SYNCED)
         # A .keep file stops `git gc` from deleting a pack that has no index yet. Ours is marked, as our locks
         # are, and so tells whoever finds it after a crash that the pack beside it may go.

@@ -6,6 +6,7 @@ import pytest
 
 from gitstate._format.objects import BLOB, make_object
 from gitstate._storage import packfile, packs
+from gitstate._storage.deltas import make_delta
 from gitstate._storage.odb import open_packs
 from gitstate._storage.packs import Packs
 from support.git import git
@@ -96,3 +97,11 @@ def test_offsets_past_two_gigabytes_round_trip():
     entries = {bytes([n]) * 20: (offset, n) for n, offset in enumerate([12, 2**31, 2**33])}
     index = packfile.Index(packfile.encode_index(entries, bytes(20)))
     assert index.entries() == [(offset, id, crc) for id, (offset, crc) in entries.items()]
+
+
+@pytest.mark.parametrize("place", [0, 1, 47, 48, 49, 500, 950, 951, 952, 999])
+def test_a_delta_spells_out_only_the_byte_that_differs(place):
+    base = Random(place).randbytes(1000)
+    target = base[:place] + bytes([base[place] ^ 1]) + base[place + 1 :]
+    sizes, insertion, copies = 4, 2, 8 * ((place > 0) + (place < 999))
+    assert len(make_delta(base, target)) == sizes + insertion + copies

@@ -8,7 +8,7 @@ from __future__ import annotations
 
 import contextlib
 import threading
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from gitstate._storage.locks import ThreadLock
 from gitstate.integrations.langgraph._pending import Write
@@ -51,12 +51,22 @@ class Outbox:
         return parcel.is_stored
 
     @contextlib.contextmanager
-    def taking(self, ns: str, parent: str | None) -> Iterator[list[Parcel]]:
-        """For a put: all that waits. What it has not marked as stored by its end goes back to the senders."""
+    def taking(self, ns: str, parent: str | None) -> Iterator[Callable[[], list[Parcel]]]:
+        """For a put, which may have overtaken the writes. So it asks for them last, through what this yields.
+
+        What it has not marked as stored by its end goes back to the senders.
+        """
         with self._lock:
-            parcels, self._waiting, self._passed = self._waiting, [], (ns, parent)
+            parcels, self._waiting = self._waiting, []
+
+        def take() -> list[Parcel]:
+            with self._lock:
+                parcels.extend(self._waiting)
+                self._waiting, self._passed = [], (ns, parent)
+            return parcels
+
         try:
-            yield parcels
+            yield take
         finally:
-            for parcel in parcels:
+            for parcel in take():
                 parcel.returned.set()

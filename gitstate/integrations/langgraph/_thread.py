@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections import OrderedDict
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, cast
 
@@ -197,7 +197,7 @@ class Thread:
         metadata: Mapping[str, Any],
         calls: Sequence[CallSummary] = (),
     ) -> None:
-        with self._lock, self._outbox.taking(ns, parent_id) as parcels:
+        with self._lock, self._outbox.taking(ns, parent_id) as take_parcels:
             self._awaited |= set(metadata.get("counters_since_delta_snapshot") or ())
             tree, parent = self.history.tree(), self.locate(ns, parent_id)
             previous = self._latest_record(parent) if parent else None
@@ -213,14 +213,19 @@ class Thread:
                     nodes[channel], captures[channel] = store_channel(tree, codec, channel, value, old, known)
             step = make_step(tree, metadata.get("source"), previous, record, before, nodes)
             step = replace(step, calls=list(calls)) if calls else step
-            saved = self.commit(tree, dict(sorted(nodes.items())), step, caller, parcels)
+            saved = self.commit(tree, dict(sorted(nodes.items())), step, caller, take_parcels)
             self._last_put = saved.commit.id, record
             if parent:
                 self._captures.pop(parent.commit.id, None)
             self._watch(saved, captures)
 
     def commit(
-        self, tree: Tree, state: Node, step: StepRecord, caller: Saved | None = None, parcels: Sequence[Parcel] = ()
+        self,
+        tree: Tree,
+        state: Node,
+        step: StepRecord,
+        caller: Saved | None = None,
+        take_parcels: Callable[[], list[Parcel]] = list,
     ) -> Saved:
         """Commit a checkpoint after its parent. Where that has a child already, it starts a branch."""
         record = step.meta[META]
@@ -238,6 +243,7 @@ class Thread:
                     self._index.refuse_cancelled(MAIN)
                 try:
                     with self.history.batch():
+                        parcels = take_parcels()
                         for parcel in parcels:
                             add_writes(call_log_of(self.run), parcel.ns, parcel.id, parcel.writes)
                         commit = self.history.write(tree, [base], state, replace(step, branch=branch))
