@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import contextlib
+import errno
 import fcntl
 import os
 import select
 import stat
 import subprocess
+import sys
 import termios
 import threading
 from typing import Self
@@ -142,10 +144,41 @@ class Input(_Pump):
         with contextlib.suppress(OSError):
             if self._given is not None:
                 self._write(self._given)
-            while self._given is None and self._await(0, select.POLLIN) and (data := os.read(0, _READ)):
-                self._read += data[: max(0, LARGEST_INPUT + 1 - len(self._read))]
-                self._write(data)
+            elif not self._lend():
+                while self._await(0, select.POLLIN) and (data := self._take(_READ)):
+                    self._write(data)
         self._close(self._sink)
+
+    def _lend(self) -> bool:
+        """Take from the pipe only what the command has read, or `ls | while read` would end after one command.
+
+        False where that cannot be done: it needs Linux's tee(2), which copies from a pipe and leaves it as it is.
+        """
+        if sys.platform != "linux":
+            return False
+        try:
+            import ctypes
+
+            tee, most = ctypes.CDLL(None, use_errno=True).tee, ctypes.c_size_t(_READ)
+            fcntl.fcntl(self._sink, fcntl.F_SETPIPE_SZ, 1)  # one page, so that it has room only when all is read
+        except (ImportError, AttributeError, OSError):
+            return False
+        while self._await(0, select.POLLIN):
+            if (lent := tee(0, self._sink, most, os.SPLICE_F_NONBLOCK)) <= 0:
+                return lent == 0 or ctypes.get_errno() == errno.EPIPE
+            # The writing end of a pipe polls as readable once its reader has gone.
+            wants_more = self._await(self._sink, select.POLLOUT) and not is_readable(self._sink, 0)
+            taken = lent if wants_more else lent - _waiting_in(self._sink)
+            if taken and is_readable(0, 0):
+                self._take(taken)
+            if not wants_more:
+                break
+        return True
+
+    def _take(self, size: int) -> bytes:
+        data = os.read(0, size)
+        self._read += data[: max(0, LARGEST_INPUT + 1 - len(self._read))]
+        return data
 
     def _write(self, data: bytes) -> None:
         rest = memoryview(data)
@@ -177,12 +210,16 @@ def has_input() -> bool:
     kind = _kind_of_input()
     if kind == "file":
         return os.fstat(0).st_size > os.lseek(0, 0, os.SEEK_CUR)
-    return kind == "pipe" and is_readable(0, _SECONDS_FOR_INPUT) and any(fcntl.ioctl(0, termios.FIONREAD, bytes(4)))
+    return kind == "pipe" and is_readable(0, _SECONDS_FOR_INPUT) and _waiting_in(0) > 0
 
 
 def whole_input() -> bytes:
     """All that gitstate was given in a file or a pipe, for a command that will run several times."""
     return b"".join(iter(lambda: os.read(0, _READ), b"")) if has_input() else b""
+
+
+def _waiting_in(pipe: int) -> int:
+    return int.from_bytes(fcntl.ioctl(pipe, termios.FIONREAD, bytes(4)), sys.byteorder)
 
 
 def is_readable(descriptor: int, seconds: float) -> bool:
