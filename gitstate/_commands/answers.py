@@ -105,7 +105,7 @@ class Answers:
                 return self._found(record)
             if not record:
                 self._check_past_fork_point(call)
-            return self._run_or_reuse(call, record, record is not None and record.is_finished)
+            return self._run_or_reuse(call, record, record is not None and record.has_outcome)
 
     def for_uncovered(self, call: Call, key: str) -> Found:
         """For a tool that has run already. Whether its result is the same shows in the request that carries it."""
@@ -176,9 +176,9 @@ class Answers:
         if given is not MISSING:
             how: Literal["kept", "reused"] = "kept" if self.replaying or (record and record.kept) else "reused"
             return Found(replace(call, response=given), record, how, is_altered=True)
-        if record and record.is_finished:
+        if record and (record.has_outcome or (record.kept and record.is_finished)):
             return self._found(record)._replace(is_altered=True)
-        if not (finished := [other for other in named if other.is_finished]):
+        if not (finished := [other for other in named if other.has_outcome]):
             raise needs_consent(call.name, "the run has no result of it to stub it with", call.request)
         last = self._found(finished[-1])
         return last._replace(record=None, how="kept" if self.replaying else "reused", is_altered=True)

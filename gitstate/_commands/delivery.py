@@ -68,7 +68,9 @@ def forward(
             send_recorded(exchange, replace(ticket.call, response=mapped, status=wire.status))
             return
     else:
-        ticket.fail(wire.refusal())
+        refusal = wire.refusal()
+        refusal.hint = ""  # it advises the author of a workflow
+        ticket.fail(refusal)
         if 300 <= wire.status < 400:
             session.notice("The model server redirects to another host, where calls are not recorded.")
     exchange.send(wire.status, headers, wire.body)

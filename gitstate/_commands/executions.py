@@ -17,6 +17,7 @@ from gitstate._commands.adapters.environment import child_environment
 from gitstate._commands.answers import Answers
 from gitstate._commands.child import Ended
 from gitstate._commands.consent import check_has_calls
+from gitstate._commands.dotenv import NO_DOTENV, read_dotenv
 from gitstate._commands.folders import KEEP, Folders
 from gitstate._commands.forking import plan_fork
 from gitstate._commands.keys import Keys, stand_in_keys, vendor_keys
@@ -71,6 +72,9 @@ class Execution:
 
     def idle_seconds(self) -> float:
         return self._proxy.server.idle_seconds()
+
+    def let_tools_finish(self) -> None:
+        self._proxy.let_tools_finish()
 
     def environment(self) -> dict[str, str]:
         environ = self.session.workspace.environment(environ_of(self.session.options))
@@ -227,8 +231,8 @@ def _title(command: Sequence[str]) -> str:
 
 
 def _upstreams(options: Options, command: Sequence[str], launch: Launch | None) -> dict[str, Upstream]:
-    folder = (options.folder or ".") if command else None
-    return find_upstreams(environ_of(options), options.upstreams, launch.variables if launch else (), folder)
+    dotenv = read_dotenv(options.folder or ".", command) if command else NO_DOTENV
+    return find_upstreams(environ_of(options), options.upstreams, launch.variables if launch else (), dotenv)
 
 
 def _tolerance(store: Store, options: Options, command: Sequence[str], launch: Launch) -> Tolerance:

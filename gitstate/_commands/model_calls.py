@@ -94,16 +94,15 @@ class ModelCalls:
             send_recorded(exchange, replace(answer, response=session.workspace.to_agent(answer.response)))
             return
         if not (url := upstream.url(target)):
-            hint = f"Set {upstream.variable}, or give --upstream {upstream.variable}=URL."
-            exchange.refuse(400, hint if upstream.base is None else "A path may not leave its base URL.")
             if upstream.base is None:
-                raise InvalidState(f"The command calls {upstream.variable}, which leads nowhere.", hint)
+                raise _leads_nowhere(upstream)
+            exchange.refuse(400, "A path may not leave its base URL.")
             return
         if upstream.from_dotenv:
             session.notice(f"{upstream.variable} was taken from .env, since the environment does not set it.")
         if call.ticket.call.kind == "model":
             session.temperatures[call.ticket.call.temperature] = None
-        call.on_written = lambda written: self._written(call, written)
+        call.on_written = lambda written: self._written(call, written, upstream)
         forward(exchange, url, call.ticket, session, check)
 
     def _begin(self, exchange: Exchange, target: str, body: Any, parent: str | None) -> OpenCall:
@@ -151,8 +150,13 @@ class ModelCalls:
             if (error := failure.written.error or {}) and failure_details(error).get("reason") == "connection":
                 self._session.notice(str(error.get("message")))
 
-    def _written(self, call: OpenCall, written: Call) -> None:
+    def _written(self, call: OpenCall, written: Call, upstream: Upstream) -> None:
         status = failure_details(written.error).get("status") if written.error else 200
+        if upstream.is_default and status in (401, 403, 404):
+            self._session.notice(
+                f"{upstream.variable} is not set, so calls went to {upstream.base}, which answered {status}. If the "
+                f"agent has a base URL of its own as a fallback, give that with --upstream {upstream.variable}=URL."
+            )
         if status in _MAY_PASS or status >= 500:
             with self._session.lock:
                 self._failures.append(_Failure(call, written))
@@ -186,6 +190,14 @@ class ModelCalls:
         call.sent = {"request": asked | changed, "model": sent.model}
         call.fields["asked"] = {key: asked[key] for key in changed}
         return target
+
+
+def _leads_nowhere(upstream: Upstream) -> InvalidState:
+    name, file = upstream.variable, upstream.named_in
+    doubt = f" {file} names a base URL, and gitstate cannot tell what the command would take from it." if file else ""
+    return InvalidState(
+        f"The command calls {name}, which is not set.{doubt}", f"Set {name}, or give --upstream {name}=URL."
+    )
 
 
 def _read(exchange: Exchange, target: str, body: Any) -> Call:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import json
+import time
 from collections.abc import Mapping
 
 from gitstate._commands.model_calls import ModelCalls
@@ -12,8 +13,12 @@ from gitstate._commands.tool_calls import ToolCalls
 from gitstate._commands.upstreams import Upstream
 from gitstate._errors import GitStateError, InvalidArgument
 
+_SECONDS_TO_FINISH, _SECONDS_BETWEEN_LOOKS = 30.0, 0.05
+
 
 class Proxy:
+    """The server of one execution. Each upstream has a numbered path on it, beside the routes for tools."""
+
     def __init__(self, session: Session, upstreams: Mapping[str, Upstream]) -> None:
         self._session, self._upstreams = session, list(upstreams.values())
         self._tools = tools = ToolCalls(session)
@@ -25,6 +30,12 @@ class Proxy:
             upstream.variable: f"{self.url}/{number}{upstream.suffix}"
             for number, upstream in enumerate(self._upstreams)
         }
+
+    def let_tools_finish(self) -> None:
+        """A tool that is cut short has no result, so a fork that goes on afterwards would repeat its effect."""
+        deadline = time.monotonic() + _SECONDS_TO_FINISH
+        while self._tools.are_busy() and not self.server.is_closing and time.monotonic() < deadline:
+            time.sleep(_SECONDS_BETWEEN_LOOKS)
 
     def close(self) -> None:
         """Every call has its step after this."""

@@ -6,7 +6,7 @@ import functools
 from dataclasses import dataclass, replace
 from typing import Any, NamedTuple
 
-from gitstate._errors import InvalidArgument
+from gitstate._errors import CallNotFound, InvalidArgument
 from gitstate._format.commits import Commit
 from gitstate._recording.protocols.messages import as_object
 from gitstate._store.call_entries import load_call
@@ -19,6 +19,8 @@ from gitstate._values.records import Call, StepRecord
 
 MODEL, EXIT = "model", "exit"
 COMMAND_SLOT, INPUT_SLOT = slot_for("command"), slot_for("input")
+
+_INTERRUPTIONS = ("KeyboardInterrupt", "CancelledError", "SystemExit", "AbortError")
 
 
 @dataclass(eq=False)
@@ -34,6 +36,8 @@ class Record:
     kept: bool = True
     """Whether it lies before the fork point. In a replay all do."""
     used: bool = False
+    was_interrupted: bool = False
+    """Whether its tool's error is only the signal that ended the command."""
 
     @property
     def id(self) -> str:
@@ -51,7 +55,12 @@ class Record:
     def fields(self) -> dict[str, Any]:
         if entry := self.log.find(self.id):
             return self.log.fields(entry)
-        return vars(load_call(self.log, self.id))  # raises CallNotFound
+        raise CallNotFound(
+            "This run's calls were dropped, or left out when it was shared. Its command cannot be replayed or forked "
+            "without them, since they are what its requests are matched to.",
+            "Use a copy that has its gitstate-calls branch, or record the command again.",
+            call=self.id,
+        )
 
     @property
     def key(self) -> str:
@@ -71,9 +80,13 @@ class Record:
         return bool(self.fields.get("complete", True))
 
     @property
+    def has_outcome(self) -> bool:
+        return self.is_finished and not self.was_interrupted
+
+    @property
     def is_abandoned(self) -> bool:
         """Whether the command, or the upstream, went away before the call had its outcome."""
-        return not self.is_finished or failure_details(self.fields.get("error")).get("reason") == "left"
+        return not self.has_outcome or failure_details(self.fields.get("error")).get("reason") == "left"
 
     def load(self) -> Call:
         return load_call(self.log, self.id)
@@ -135,12 +148,23 @@ def read_recording(run: Run, head: Commit) -> Recording:
             records.append(Record(log, commit, step, label, execution))
         elif step.name == EXIT:
             ending = Snapshot(run, commit)
+    if ending is None or (ending.step.error or {}).get("type") == "CommandKilled":
+        _note_interrupted(records)
     return Recording(records, ending)
 
 
 def taken_up(records: list[Record], branch: str) -> list[Record]:
     """A fork that goes on after a stop makes again the calls that the stop cut short."""
+    _note_interrupted([record for record in records if record.step.branch == branch])
     return [record for record in records if not (record.step.branch == branch and record.is_abandoned)]
+
+
+def _note_interrupted(records: list[Record]) -> None:
+    """An error that the command got past, as when its own timeout cancels a tool, stays the tool's outcome."""
+    for record in reversed(records):
+        if not record.log.find(record.id) or (record.kind == "model" and not record.is_abandoned):
+            return
+        record.was_interrupted = as_object(record.fields.get("error")).get("type") in _INTERRUPTIONS
 
 
 def failure_details(error: Any) -> dict[str, Any]:

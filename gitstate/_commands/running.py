@@ -11,7 +11,7 @@ from gitstate._commands.executions import Execution, environ_of, open_fork, open
 from gitstate._commands.options import Options, Outcome
 from gitstate._commands.session import Session
 from gitstate._commands.streams import has_input
-from gitstate._errors import GitStateError
+from gitstate._errors import GitStateError, RunCancelled
 from gitstate._recording.http.background import shared_client
 from gitstate._store.history import MAIN
 from gitstate._store.run import Run
@@ -70,7 +70,13 @@ def _run(execution: Execution, command: Sequence[str]) -> Outcome:
             workspace.to_agent(stdin),
             options.quiet,
         )
-        session.on_stop = child.stop
+
+        def stop() -> None:
+            if not isinstance(session.error, RunCancelled):
+                execution.let_tools_finish()
+            child.stop()
+
+        session.on_stop = stop
         with child, _stopped_if_cancelled(session):
             if session.steps and not execution.has_local_upstream:
                 threading.Thread(target=_prepare_network, name="gitstate-prepare", daemon=True).start()

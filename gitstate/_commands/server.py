@@ -52,9 +52,8 @@ class Exchange:
         with self._leaving:
             if not self.left.is_set():
                 self.left.set()
-                with contextlib.suppress(
-                    InvalidState
-                ):  # what the client left cannot be stored, and a replay excuses it
+                # What the client left cannot be stored, and a replay excuses it.
+                with contextlib.suppress(InvalidState):
                     self._on_leave()
 
     def look(self) -> None:
@@ -190,7 +189,7 @@ class _Handler(BaseHTTPRequestHandler):
             self._refuse(413, f"A request may hold at most {LARGEST_REQUEST // 2**20} MiB.")
             return
         except ValueError:
-            self._refuse(400, "The request's body is cut short, or its length is not a number.")
+            self._refuse(400, "The request's body does not have the length that it states.")
             return
         server.look()
         with server.changed:
@@ -220,7 +219,8 @@ class _Handler(BaseHTTPRequestHandler):
         content = bytearray()
         while size := int(self.rfile.readline(1024).partition(b";")[0], 16):
             content += self._read(size, len(content))
-            self.rfile.readline(1024)
+            if self.rfile.readline(1024).strip():  # the chunk is longer than it says
+                raise ValueError
         while self.rfile.readline(65536).strip():  # trailers
             pass
         return bytes(content)

@@ -53,11 +53,10 @@ class ToolCalls:
                 if body.get("via") == "mcp" and self._is_running(name, arguments):
                     return {"action": "run"}  # the agent's adapter has asked about this call already
                 return self._begin(name, arguments, call_id, body)
-        except InvalidState:
-            if session.steps and not session.answers:
-                session.steps.incomplete = f"The arguments of the tool {name!r} could not be stored."
-            raise
         except GitStateError as error:
+            if isinstance(error, InvalidState) and session.steps and not session.answers:
+                session.steps.incomplete = f"The arguments of the tool {name!r} could not be stored."
+                raise
             session.stop(error)
             return {"action": "stop", "message": error.message.partition("\n")[0]}
 
@@ -112,7 +111,7 @@ class ToolCalls:
         """A request has carried the results of a turn. Tools that never asked have run, and get their steps."""
         session = self._session
         for ask, result in arrival.results:
-            if ask.has_begun:
+            if ask.has_begun or ask.may_have_begun:
                 continue
             ask.has_begun, name = True, ask.call.name
             if name not in session.coverage.internal and not session.coverage.covers(name):
@@ -128,6 +127,11 @@ class ToolCalls:
             session.turns.end(arrival.turn)
         session.turns.release(arrival.conversation)
 
+    def are_busy(self) -> bool:
+        """Whether a tool is running that can finish without another call."""
+        with self._session.lock:
+            return any("encloses" not in running.call.meta for running in self._running.values())
+
     def close(self) -> None:
         """A tool that never returned may have had its effect, so it gets a step too."""
         with self._session.lock:
@@ -136,12 +140,16 @@ class ToolCalls:
                 error = {"type": "Unfinished", "message": "The command ended while this tool ran."}
                 self._note_files(tool)
                 tool.call.end(None, error, complete=False)
+                if self._session.error:
+                    name = tool.call.ticket.call.name
+                    self._session.notice(f"The tool {name!r} was cut short. It may have had its effect all the same.")
             self._session.turns.release()
 
     def _begin(self, name: str, arguments: Any, call_id: str | None, body: dict[str, Any]) -> dict[str, Any]:
         session = self._session
         workspace, is_inner = session.workspace, str(body.get("parent")) in self._running
         asked = Call(name=name, request=to_plain(workspace.to_record(arguments), redact=session.keys.redact))
+        inside = self.place(body.get("parent"), guess=False)
         self._order.wait_for_turn(asked)
         asked = workspace.describe(asked, is_inner=is_inner)
         try:
@@ -150,7 +158,7 @@ class ToolCalls:
             raise (refusal if refusal is session.error else workspace.explained(refusal, asked)) from None
         ask = session.turns.claim(name, session.workspace.to_record(arguments), call_id)
         call.meta = {"conversation": ask.turn.conversation, **ask.turn.place} if ask else {}
-        call.meta |= self.place(body.get("parent"), guess=False)
+        call.meta |= inside
         if ask and ask.call.name != name:
             call.fields["called"] = call.recorder.plain(ask.call.name)
         if ask.was_reported if ask else name in session.coverage.reported:

@@ -28,6 +28,8 @@ class Ask:
     was_reported: bool
     """Whether an adapter had named the tool by then."""
     has_begun: bool = False
+    may_have_begun: bool = False
+    """Whether a tool began that was as like this ask as the one, in another turn, that it was taken for."""
     commit: Callable[[], None] | None = None
     """Set once the tool has finished."""
 
@@ -104,6 +106,8 @@ class Turns:
         alike = [ask for ask in waiting if ask.call.name == name or _is_alias(ask.call, name, arguments, call_id)]
         if ask := max(alike, key=likeness, default=None):
             ask.has_begun = True
+            for other in alike:
+                other.may_have_begun |= other.turn is not ask.turn and likeness(other) == likeness(ask)
         return ask
 
     def not_begun(self, name: str) -> int:

@@ -3,14 +3,13 @@
 from __future__ import annotations
 
 import contextlib
-import pathlib
 import re
 from collections.abc import Iterable, Mapping
 from typing import NamedTuple
 from urllib.parse import unquote, urlsplit, urlunsplit
 
-from gitstate._errors import GitStateError, InvalidArgument
-from gitstate._values.documents import read_text
+from gitstate._commands.dotenv import NO_DOTENV, Dotenv
+from gitstate._errors import InvalidArgument
 
 # Each vendor's own address and API version, then the variables that are always set, then those that only some
 # frameworks read. One that is unset leads where the next of its group does, as a framework would fall back.
@@ -22,8 +21,6 @@ _VENDORS = (
 _VARIABLE = re.compile(r"[A-Za-z_][A-Za-z0-9_]{0,127}")
 _NAMES_AN_ADDRESS = re.compile(r"(URL|URI|BASE|ENDPOINT|HOST)$", re.IGNORECASE)
 _VERSION = re.compile(r"/v\d+[a-z0-9]*(?=/|$)")
-_ASSIGNMENT = re.compile(r"""^[ \t]*(?:export[ \t]+)?(\w+)[ \t]*=[ \t]*["']?(https?://[^\s"'$]+)(?=[\s"']|$)""", re.M)
-_LARGEST_DOTENV = 1024 * 1024
 
 
 class Upstream(NamedTuple):
@@ -33,6 +30,10 @@ class Upstream(NamedTuple):
     version: str = ""
     """For a vendor's own host: what a path gets that lacks an API version, since clients differ on who adds it."""
     from_dotenv: bool = False
+    is_default: bool = False
+    """Whether it is the vendor, for want of any other."""
+    named_in: str = ""
+    """Where there is no `base`: a file that may give the command one."""
 
     @property
     def is_local(self) -> bool:
@@ -63,15 +64,15 @@ def versioned(target: str) -> str:
 
 
 def find_upstreams(
-    environ: Mapping[str, str], added: Iterable[str] = (), recorded: Iterable[str] = (), folder: str | None = None
+    environ: Mapping[str, str], added: Iterable[str] = (), recorded: Iterable[str] = (), dotenv: Dotenv = NO_DOTENV
 ) -> dict[str, Upstream]:
     """`added` are VARIABLE or VARIABLE=URL; `recorded` are the variables that a recording added.
 
-    A program that loads `folder`'s .env would keep the proxy's address, so a base URL in that file counts as set.
+    A program that loads a .env keeps the proxy's address, so a base URL in that file counts as set. Where one is in
+    doubt the vendor is no fallback, since it would get a key and prompts that were meant for another server.
     """
     given = dict(map(_parsed, added))
-    dotenv = _dotenv(folder) if folder else {}
-    known = {**dotenv, **{name: url for name, url in [*environ.items(), *given.items()] if url}}
+    known = {**dotenv.urls, **{name: url for name, url in [*environ.items(), *given.items()] if url}}
 
     def upstream(variable: str, source: str) -> Upstream:
         from_dotenv = not (environ.get(source) or given.get(source))
@@ -81,7 +82,13 @@ def find_upstreams(
     for vendor, version, always, optional in _VENDORS:
         for variable in (*always, *(name for name in optional if name in known)):
             source = next((name for name in (variable, *always) if name in known), None)
-            found[variable] = upstream(variable, source) if source else Upstream(variable, vendor, version)
+            doubts = (file for name, file, value in dotenv.doubts if name in always and not _is_at(value, vendor))
+            if source:
+                found[variable] = upstream(variable, source)
+            elif file := next(doubts, None):
+                found[variable] = Upstream(variable, None, named_in=file)
+            else:
+                found[variable] = Upstream(variable, vendor, version, is_default=True)
     # A run may come from anyone, so it can only redirect a variable that evidently names an address.
     recorded = [name for name in recorded if _VARIABLE.fullmatch(name) and _names_address(name, known)]
     for variable in (name for name in (*given, *recorded) if name not in found):
@@ -91,6 +98,10 @@ def find_upstreams(
 
 def added_variables(upstreams: Mapping[str, Upstream]) -> list[str]:
     return [name for name in upstreams if not any(name in always for _, _, always, _ in _VENDORS)]
+
+
+def _is_at(url: str, vendor: str) -> bool:
+    return url.split("/")[:3] == vendor.split("/")[:3]
 
 
 def _names_address(variable: str, known: Mapping[str, str]) -> bool:
@@ -116,11 +127,3 @@ def _checked(variable: str, url: str) -> str:
         if parts.scheme in ("http", "https") and parts.hostname and parts.port != 0:
             return url.strip()
     raise InvalidArgument(f"{variable} does not hold a base URL.", "Give one that begins with http:// or https://.")
-
-
-def _dotenv(folder: str) -> dict[str, str]:
-    path = pathlib.Path(folder, ".env")
-    with contextlib.suppress(OSError, GitStateError):
-        if path.is_file() and path.stat().st_size <= _LARGEST_DOTENV:
-            return dict(_ASSIGNMENT.findall(read_text(path.read_bytes(), ".env").replace("\r", "\n")))
-    return {}

@@ -19,7 +19,7 @@ _CHANGED = "Its code or its input has changed, or it failed for a reason of its 
 def why_unfinished(ending: Snapshot | None) -> str:
     """Why a recording may lack calls, or ""."""
     if ending is None:
-        return "The recording has no end: it is still running, was stopped, or gitstate was killed."
+        return "The recording has no end: it is still running or was stopped, gitstate was killed, or the disk filled."
     if cause := ending.step.meta.get("incomplete"):
         return f"The recording is incomplete. {cause}"
     error = ending.step.error or {}

@@ -252,3 +252,32 @@ def test_a_tool_asked_for_in_an_unknown_protocol_needs_consent_too(recording, re
     for execution, consent, status in ((recording, [], 200), (replaying, [], 400), (replaying, ["send"], 200)):
         with execution(run_tools=consent) as client:
             assert client.post("/api/chat", {"model": "m", "messages": []})[0] == status
+
+
+def test_a_tool_is_one_step_when_two_conversations_ask_for_the_same_call(recording, replaying, model, store):
+    model.respond = lambda body: "Done." if body["messages"][1:] else Answer(tool_calls=[("list_files", {})])
+    for execution in (recording, replaying):
+        with execution() as client:
+            asking = {topic: client.chat(topic) for topic in "ab"}
+            for topic in "ba":
+                assert client.tool("list_files", {}, "a.txt") == "a.txt"
+                client.chat(topic, asking[topic], *results(asking[topic], "a.txt"))
+        assert (client.outcome.error, client.outcome.uncovered) == (None, [])
+    assert step_names(store.open("r")).count("list_files") == 2
+
+
+@pytest.mark.parametrize("error", ["KeyboardInterrupt", "CancelledError"])
+@pytest.mark.parametrize("got_past", [False, True])
+def test_ctrl_c_is_no_result_of_a_tool_but_an_error_that_the_command_got_past_is(recording, forking, error, got_past):
+    with recording() as client:
+        client.chat("Start.")
+    with forking("exit", run_tools=["slow"]) as client:
+        client.chat("Start.")
+        client.route("/tools/end", id=client.begin("slow", {})["id"], error={"type": error, "message": ""})
+        if got_past:
+            client.chat("That took too long.")
+        assert client.begin("send", {})["action"] == "stop"
+    for at, branch in (("b:v4", "c"), ("exit", "b")):  # a fork at the tool, and the same fork taken up
+        with forking(at, branch) as client:
+            client.chat("Start.")
+            assert client.begin("slow", {})["action"] == ("raise" if got_past else "stop")

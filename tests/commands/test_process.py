@@ -11,7 +11,8 @@ import termios
 import pytest
 
 from gitstate._commands.options import Options
-from gitstate._commands.running import record, replay
+from gitstate._commands.records import read_launch
+from gitstate._commands.running import fork, record, replay
 from support.cli import cli, command_line
 from support.commands import AGENT, clean_environment, shop, step_names
 
@@ -133,3 +134,46 @@ def test_when_the_disk_fills_the_agent_goes_on_and_the_run_says_so(store, model,
     assert step_names(outcome.run) == ["model", "lookup", *["model", "exit"] * frees_up]
     assert outcome.run.status() == "failed" and outcome.run.verify().ok
     assert ("incomplete" if frees_up else "has no end") in replay(store, outcome.run, AGENT, options).error.hint
+
+
+@pytest.mark.skipif(sys.platform != "linux", reason="it needs tee(2)")
+@pytest.mark.parametrize("size", [0, 5, 20_000])
+def test_what_the_command_does_not_read_stays_in_the_pipe(start, store, size):
+    given = b"ticket\n" * 5000
+    source, sink = os.pipe()
+    os.write(sink, given)
+    os.close(sink)
+    with open(source, "rb") as pipe:
+        code = f"left = {size}\nwhile left: left -= len(os.read(0, left))"
+        assert start(code, stdin=pipe).wait() == 0
+        assert pipe.read() == given[size:]
+    assert read_launch(store.open("r")).stdin == given[:size]
+
+
+TWO_AT_ONCE = """
+import json, threading, time
+def post(route, **body):
+    _, _, host, path = os.environ["GITSTATE_RECORDER"].split("/", 3)
+    connection = http.client.HTTPConnection(host)
+    connection.request("POST", f"/{path}/tools/{route}", json.dumps(body))
+    return json.load(connection.getresponse())
+ask()
+pay, other = post("begin", name="pay"), threading.Thread(target=post, args=["begin"], kwargs={"name": "mail"})
+other.start()
+if pay["action"] == "run":
+    print("paid", flush=True)
+    time.sleep(0.5)
+    post("end", id=pay["id"], result="paid")
+"""
+
+
+def test_a_stop_lets_a_running_tool_finish_so_that_going_on_does_not_repeat_it(store, model):
+    def options(*run_tools):
+        return Options(environ=clean_environment(model), quiet=True, run_tools=run_tools)
+
+    run, command = record(store, "r", [sys.executable, "-SIc", ASK + "ask()"], options()).run, [sys.executable, "-SIc"]
+    command.append(ASK + TWO_AT_ONCE)
+    stopped = fork(store, run, command, options("pay"), at="exit", branch="b")
+    assert (stopped.error.tools, stopped.stdout) == (["mail"], "paid\n")
+    going_on = fork(store, run, command, options("all"), at="exit", branch="b")
+    assert (going_on.error, going_on.stdout) == (None, "")

@@ -213,7 +213,7 @@ def test_it_serves_only_its_own_path_and_forwards_only_to_the_upstream(recording
         assert (model.requests[1].path, elsewhere.requests) == ("/v2/chat/completions", [])
 
 
-def test_each_variable_leads_where_it_did_or_else_to_its_vendor(tmp_path):
+def test_each_variable_leads_where_it_did_or_else_to_its_vendor():
     def urls(environ, *added, target="/x", **options):
         return {name: found.url(target) for name, found in find_upstreams(environ, added, **options).items()}
 
@@ -226,8 +226,6 @@ def test_each_variable_leads_where_it_did_or_else_to_its_vendor(tmp_path):
     assert urls({}, target="/v1/messages")["ANTHROPIC_BASE_URL"] == "https://api.anthropic.com/v1/messages"
     assert urls({"OPENAI_BASE_URL": "http://own.test/v1/"})["OPENAI_API_BASE"] == "http://own.test/v1/x"
     assert urls({"AZURE": "https://a.test/?v=1"}, "AZURE", target="/x?b=2")["AZURE"] == "https://a.test/x?v=1&b=2"
-    (tmp_path / ".env").write_bytes(b'\xef\xbb\xbfexport OPENAI_BASE_URL="http://env.test/v1" # own\r\n')
-    assert urls({}, folder=str(tmp_path))["OPENAI_BASE_URL"] == "http://env.test/v1/x"
     assert urls({"PATH": "/bin"}, recorded=["PATH", "LD_PRELOAD", "MY_URL"]).keys() - urls({}).keys() == {"MY_URL"}
     with pytest.raises(gitstate.InvalidArgument, match="OPENAI_BASE_URL does not hold a base URL"):
         urls({"OPENAI_BASE_URL": "localhost:8000"})

@@ -204,3 +204,5 @@ def test_the_other_commands_work_on_a_recording(agent, store, tmp_path):
     for words in (["push", "r", "remote.git", "--as", "bare"], ["export", "r", "r.bundle"], ["report", "r", "-o", "x"]):
         assert "answers, the tools' arguments and results" in cli(store, *words, "--without-calls").err
     assert "remain" in cli(store, "drop-calls", "r", "--yes").err
+    for words in (["replay", "r"], ["fork", "r", "--at", "model#2", "--branch", "b"]):
+        assert "cannot be replayed or forked without them" in cli(store, *words, "--", *AGENT, status=1).err
