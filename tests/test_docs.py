@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import gitstate
 from support.cli import cli
 from support.git import GIT_ENV
 
@@ -94,3 +95,21 @@ def test_the_tutorial_can_be_followed(model, tmp_path):
     assert "quarter(3) is 1: ok" in said and model.requests == []
     assert {"120", "they differ", "booked for 240"} <= set(said.splitlines())
     assert "0 calls made, 2 reused" in said
+
+
+def test_the_recipes_for_plain_git_can_be_followed(tmp_path):
+    def recipe(page, word):
+        [block] = [block for block in SHELL.findall((ROOT / "docs" / page).read_text()) if word in block]
+        return block
+
+    with gitstate.Store(tmp_path / ".gitstate") as store:
+        run = store.create("trip", {"goal": "Plan a trip", "cost": 0})
+        run.commit("main", "book", set={"cost": 90, "outputs/hotel": "The Inn"}, agent="booker")
+        said = follow(recipe("debugging.md", "GIT_DIR"), tmp_path).splitlines()
+        assert "The Inn" in said and said.count(f"{run.head().id[:7]} book") == 5
+
+        (tmp_path / ".gitconfig").write_text("[user]\nname = Editor\nemail = editor@example.com\n")
+        follow(recipe("sharing.md", "git clone"), tmp_path)
+        edit = run.head("fix").step
+        assert (edit.kind, edit.agent, edit.writes) == ("manual", "Editor", ["goal"])
+        assert run.merge("fix").get("goal") == "Plan a cheap trip"
