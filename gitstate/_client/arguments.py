@@ -11,6 +11,9 @@ from gitstate._values.paths import MISSING, PathLike, brief, describe_path, form
 from gitstate._values.plain import invalid_at, to_plain
 from gitstate._values.records import Call
 
+# Its daemon refuses a call that names these, so they are sent only where they are set.
+_UNKNOWN_TO_FIRST_RELEASE = ("protocol", "status", "files", "edit", "reused")
+
 
 def request(given: str | None) -> str:
     """Every write has an id, so that sending it again after a lost answer cannot double it."""
@@ -57,5 +60,9 @@ def patch(operations: Any) -> list[Any] | None:
 def calls(given: Any) -> list[Any]:
     if not isinstance(given, list | tuple) or not all(isinstance(call, Call | Mapping) for call in given):
         raise InvalidArgument("calls= takes a list of calls.", "Each is a Call, or a dict of its fields.")
-    fields = (vars(call) if isinstance(call, Call) else call for call in given)
+    fields = (_fields(call) if isinstance(call, Call) else call for call in given)
     return [{str(name): to_plain(value, (str(name),)) for name, value in call.items()} for call in fields]
+
+
+def _fields(call: Call) -> dict[str, Any]:
+    return {name: value for name, value in vars(call).items() if value or name not in _UNKNOWN_TO_FIRST_RELEASE}

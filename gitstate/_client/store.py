@@ -62,7 +62,7 @@ def _checked(given: str | None) -> str | None:
 
 
 class RemoteStore:
-    """As `Store`, less `verify`. Safe to share between threads."""
+    """As `Store`, less `verify` and `remove`. Safe to share between threads."""
 
     def __init__(self, connection: Connection, path: pathlib.Path) -> None:
         self._connection = connection

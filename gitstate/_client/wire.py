@@ -56,15 +56,25 @@ def snapshot_document(snapshot: Snapshot) -> dict[str, Any]:
 
 
 def record(kind: type[R], data: Mapping[str, Any]) -> R:
-    """The inverse of `document` for a record and those inside it. Members from a newer daemon are passed over."""
-    members = {}
+    """The inverse of `document` for a record and those inside it.
+
+    Members from a newer daemon are passed over, and those that an older one lacks take their defaults.
+    """
+    members: dict[str, Any] = dict.fromkeys(_without_defaults(kind), MISSING)  # type: ignore[arg-type]
     for name, inner in _inner_records(kind).items():  # type: ignore[arg-type]
-        members[name] = value = data.get(name, MISSING)
+        if name not in data:
+            continue
+        members[name] = value = data[name]
         if inner is datetime.datetime and value:
             members[name] = datetime.datetime.fromisoformat(value)
         elif inner and value:
             members[name] = [record(inner, item) for item in value] if type(value) is list else record(inner, value)
     return kind(**members)
+
+
+@functools.cache
+def _without_defaults(kind: Any) -> list[str]:
+    return [each.name for each in dataclasses.fields(kind) if each.default is each.default_factory]
 
 
 @functools.cache

@@ -144,9 +144,9 @@ class Wait:
 class Delivery:
     """Where `run.send` put an answer."""
 
-    to: str
+    to: str = ""
     """The id of the question that it answers. Empty if it is queued for the next question of its name."""
-    already_answered: bool
+    already_answered: bool = False
     """Whether it is queued because the open question had an answer already."""
 
 

@@ -12,6 +12,7 @@ from langgraph.types import Command
 import gitstate
 from benchmarks import last_release
 from support import graphs, released_agents, released_aliases
+from support.daemon import Daemon
 from support.git import assert_fsck_clean, try_git
 from support.model import mock_model
 from support.released_agents import order
@@ -115,3 +116,21 @@ def test_its_answer_belongs_to_the_question_that_an_agent_had_asked(released, st
     assert answers() == [9000]
     run.adopt("other")
     assert answers() == [None]
+
+
+def test_its_daemon_serves_todays_client_until_it_is_restarted(released, store, tmp_path):
+    asking = gitstate.workflow(lambda flow: flow.wait("ok", ask="Go?"), name="asking")
+    asking.start(store, "r")
+    daemon = Daemon(store.path)
+    paths = last_release.environment(tmp_path / "release")["PYTHONPATH"]
+    daemon.command = ["env", f"PYTHONPATH={paths}", "PYTHONSAFEPATH=1", *daemon.command]
+    with daemon, daemon.connect() as connected:
+        waiting, run = connected.open("r"), connected.create("plain", {})
+        with pytest.raises(gitstate.InvalidArgument, match="Not Found"):  # it is that release
+            run.summary()
+        assert waiting.waits() == [gitstate.Wait("ok", "Go?")]
+        waiting.send("ok", True)
+        [call] = run.commit("main", "look", set={"a": 1}, calls=[gitstate.Call(name="look", response=1)]).calls()
+        assert (call.response, call.edit, call.protocol) == (1, False, None)
+        assert gitstate.compare(run, run.at("v1")).first.step == "look"
+    assert asking.resume(store, "r").status() == "done"
