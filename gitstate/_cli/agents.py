@@ -4,12 +4,14 @@ from __future__ import annotations
 
 import os
 import re
+import shutil
 from collections.abc import Callable, Mapping, Sequence
 from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 
 import click
 
 from gitstate._cli.command import FLOW, has_separator
+from gitstate._cli.environment import Environment
 from gitstate._cli.inputs import assignments
 from gitstate._values.paths import MISSING
 
@@ -18,6 +20,7 @@ if TYPE_CHECKING:
     from gitstate._store.run import Run
 
 _Command = TypeVar("_Command", bound=Callable[..., Any])
+NO_AGENT = "Give the agent: a FLOW such as flow.py, or a command after --."
 _LIKE_A_FLOW = re.compile(r"\.py(:\w+)?\Z")
 _FOR_COMMANDS = {"run_tools": "--run-tools", "stubs": "--stub-tool", "masks": "--mask", "upstreams": "--upstream"}
 
@@ -25,6 +28,12 @@ _FOR_COMMANDS = {"run_tools": "--run-tools", "stubs": "--stub-tool", "masks": "-
 class _Flow(click.Argument):
     def get_usage_pieces(self, ctx: click.Context) -> list[str]:
         return ["FLOW", "|"]
+
+    def process_value(self, ctx: click.Context, value: Any) -> Any:
+        try:
+            return super().process_value(ctx, value)
+        except click.MissingParameter:
+            raise click.UsageError(NO_AGENT, ctx) from None
 
 
 upstream_option = click.option(
@@ -42,8 +51,16 @@ keep_option = click.option(
 )
 
 
-def files_option(help: str) -> Callable[[_Command], _Command]:
-    return click.option("--files", metavar="[DIR]", is_flag=False, flag_value=".", type=FLOW, help=help)
+def files_option(help: str, *, may_be_new: bool = False) -> Callable[[_Command], _Command]:
+    """Its DIR is optional, so it takes whatever word follows, which may have been meant as the RUN or the FLOW."""
+
+    def check(ctx: click.Context, param: click.Parameter, given: str | None) -> str | None:
+        path = os.path.expanduser(given or ".")
+        if ctx.resilient_parsing or os.path.isdir(path) or (may_be_new and not os.path.exists(path)):
+            return given
+        raise click.UsageError(f"--files took {given!r} as its DIR, but it is no folder. Write `--files .` for here.")
+
+    return click.option("--files", metavar="[DIR]", is_flag=False, flag_value=".", type=FLOW, callback=check, help=help)
 
 
 _ARGUMENTS = (
@@ -112,10 +129,9 @@ def take_agent(
     chosen = {name: given.pop(name) for name in _FOR_COMMANDS}
     stubs = _stubs(chosen.pop("stubs")) if stubs_for_flows else {}
     if used := next((option for name, option in _FOR_COMMANDS.items() if chosen.get(name)), None):
-        effects = (
-            "No effect of a workflow is made here." if stubs_for_flows else "A workflow's effects need --allow-effects."
-        )
-        raise click.UsageError(f"{used} is for `-- COMMAND`. {effects}")
+        may_allow = "allow_effects" in only_for_flows
+        effects = "A workflow's effects need --allow-effects." if may_allow else "No effect of a workflow is made here."
+        raise click.UsageError(f"{used} is for `-- COMMAND`." + f" {effects}" * (used == "--run-tools"))
     return Agent(words[0], files=given.pop("files"), keep=given.pop("keep"), stubs=stubs)
 
 
@@ -140,6 +156,12 @@ def command_options(given: dict[str, Any]) -> Options:
 
 def is_like_a_flow(word: str) -> bool:
     return bool(_LIKE_A_FLOW.search(word))
+
+
+def refuse_unseparated_command(env: Environment, runs: Sequence[str]) -> None:
+    """`python agent.py` without `--` reads as a run and a FLOW, and loading that file would run the agent."""
+    if not has_separator() and (word := next((w for w in runs if shutil.which(w) and not env.has_run(w)), None)):
+        raise click.UsageError(f"{word!r} is a program, and no run. Put a command after --, as in `-- {word} …`.")
 
 
 def _is_command(words: list[str], run: Run | None) -> bool:

@@ -22,6 +22,8 @@ def bisect(env: Environment, run: str, check: tuple[str, ...], monotonic: bool) 
     CHECK is file.py:function, which takes a snapshot and returns whether it is good. Or it is a program, after --,
     which gets the state as JSON on stdin and its RUN@REV in $GITSTATE_SNAPSHOT, and exits with 0 for good, 1 to 124
     for bad, or 125 to skip. Every snapshot is checked in order, unless --monotonic is given.
+
+    The program runs in this folder. To test a snapshot's files, it can `gitstate checkout "$GITSTATE_SNAPSHOT" DIR`.
     """
     snapshot = env.snapshot(run)
     with load_check(env, check) as is_good:

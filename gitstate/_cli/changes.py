@@ -13,14 +13,14 @@ from gitstate._values.records import Change, Conflict
 from gitstate._values.tagged import dumps_indented
 
 _ONE_LINE = 100
-_MARKS = {"add": ("+", "green"), "remove": ("-", "red"), "replace": ("~", "yellow")}
+MARKS = {"add": ("+", "green"), "remove": ("-", "red"), "replace": ("~", "yellow")}
 _LINE_COLOURS = {"+": "green", "-": "red", "@": "cyan"}
 
 
 def change_lines(changes: Iterable[Change]) -> Iterator[str]:
     """A short value stays on its path's line. A long one follows, whole; or, if it was edited, by changed lines."""
     for change in changes:
-        mark, name = _MARKS[change.op]
+        mark, name = MARKS[change.op]
         title = f"{colour(mark, name)} {bold(path_name(change.path))}"
         sides = [(value, tint) for value, tint in ((change.old, "red"), (change.new, "green")) if value is not MISSING]
         if all(is_short(value) for value, _ in sides):

@@ -11,9 +11,9 @@ from click.shell_completion import CompletionItem
 
 from gitstate._cli.environment import Environment
 from gitstate._cli.failures import report
-from gitstate._cli.terminal import line
+from gitstate._cli.terminal import line, quoted
 from gitstate._cli.tracebacks import users_traceback
-from gitstate._errors import GitStateError
+from gitstate._errors import GitStateError, RunNotFound
 
 _SEPARATED = "gitstate.separated"
 
@@ -36,12 +36,27 @@ class Command(click.Command):
         as_json = parameters.pop("json", False)
         try:
             with Environment(ctx.find_root().params.get("store"), json=as_json) as env:
-                return ctx.invoke(self.callback, env, **parameters) or 0
+                try:
+                    return ctx.invoke(self.callback, env, **parameters) or 0
+                except RunNotFound as error:
+                    _explain_revision(ctx, env, error)
+                    raise
         except (EOFError, BrokenPipeError) as error:
             # click would take these for the end of its own input or output, and say nothing.
             if not users_traceback(error):
                 raise
             return report(error, as_json=as_json)
+
+
+def _explain_revision(ctx: click.Context, env: Environment, error: RunNotFound) -> None:
+    """For RUN@REV, given to a command that takes a whole run."""
+    with contextlib.suppress(GitStateError):
+        run, revision = env.locate(str(error.details.get("run", "")))
+        flags = {flag for parameter in ctx.command.params for flag in parameter.opts}
+        if revision:
+            option = next((flag for flag in ("--at", "--branch") if flag in flags), None)
+            error.hint = f"This command takes a run without @REV: {quoted(run.name)}"
+            error.hint += f" {option} {quoted(revision)}" if option else ""
 
 
 def has_separator() -> bool:

@@ -12,7 +12,7 @@ from click.core import ParameterSource
 
 from gitstate._analysis.results import Drift, StepDrift, Suspect
 from gitstate._analysis.variation import variation
-from gitstate._cli.agents import agent_parameters, take_agent
+from gitstate._cli.agents import agent_parameters, refuse_unseparated_command, take_agent
 from gitstate._cli.command import command, has_separator
 from gitstate._cli.environment import Environment
 from gitstate._cli.explanations import MOST_ROWS, cause_name, left_out
@@ -78,6 +78,7 @@ def _refuse_one_run(env: Environment, word: str) -> None:
 
 
 def _judge(env: Environment, runs: Sequence[str], outcome: str | None, options: dict[str, Any]) -> Drift:
+    refuse_unseparated_command(env, runs[:1])
     context = click.get_current_context()
     for parameter in context.command.params:
         name = parameter.name or ""
@@ -134,7 +135,8 @@ def _drift_lines(env: Environment, found: Drift) -> Iterator[str]:
     yield f"\n{count(len(found.runs), 'run')} ended in {count(found.final_states, 'distinct state')}."
     for name, status in found.runs.items():
         if status != "done":
-            yield f"{name} {f'failed: {line(found.errors[name], 400)}' if name in found.errors else f'is {status}.'}"
+            ending = f"failed: {line(found.errors[name], 400)}" if name in found.errors else f"is {status}."
+            yield f"{line(name)} {ending}"
     yield from _outcome_lines(found) if found.outcomes else ()
     first, *others = [group.runs[0] for group in found.outcomes] if len(found.outcomes) > 1 else found.runs
     state = env.snapshot(first).state_id

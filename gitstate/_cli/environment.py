@@ -52,7 +52,7 @@ class Environment:
     def locate(self, name: str) -> tuple[Run, str | None]:
         """Split RUN[@REV]. Both may hold an "@", so the longest name of an existing run wins."""
         ends = [len(name), *(at.start() for at in reversed(list(re.finditer("@", name[:1000]))) if at.start())]
-        end = next((end for end in ends if self._has_run(name[:end])), ends[min(1, len(ends) - 1)])
+        end = next((end for end in ends if self.has_run(name[:end])), ends[min(1, len(ends) - 1)])
         try:
             self._located = self.store.open(name[:end])
         except RunNotFound as error:
@@ -109,7 +109,7 @@ class Environment:
     def print_bytes(self, data: bytes) -> None:
         click.echo(data, self._stdout, nl=False)
 
-    def _has_run(self, name: str) -> bool:
+    def has_run(self, name: str) -> bool:
         try:
             return name in self.store
         except InvalidArgument:

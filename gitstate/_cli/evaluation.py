@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import functools
+import itertools
 import os
 import pathlib
 import tempfile
@@ -14,22 +15,26 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from gitstate._cli.command import command
+from gitstate._cli.agents import refuse_unseparated_command
+from gitstate._cli.command import command, has_separator
 from gitstate._cli.environment import Environment
 from gitstate._cli.experiments import experiment_options, load_agent, load_judging, spent, split_agent, working
 from gitstate._cli.explanations import MOST_ROWS
 from gitstate._cli.labels import label_option
 from gitstate._cli.terminal import bold, colour, count, dim, line, pad, quoted
+from gitstate._commands.records import is_command
 from gitstate._errors import InvalidArgument
 from gitstate._storage.disk import explained
 from gitstate._store.interface import functions_of, redactor_of
 from gitstate._store.store import Store
+from gitstate._values.records import Status
 
 if TYPE_CHECKING:
     from gitstate._experiments.agents import Agent
     from gitstate._experiments.evaluation import EvalCase, Evaluation
     from gitstate._store.snapshot import Snapshot
 
+_FINISHED: tuple[Status, ...] = ("done", "failed")
 _OUTCOMES = {
     "broken": ("✗", "red", "broken", "broken"),
     "fixed": ("✓", "green", "fixed", "fixed"),
@@ -73,6 +78,8 @@ def eval_(env: Environment, words: tuple[str, ...], labels: dict[str, str], juni
         raise click.UsageError("--label chooses among the store's runs. Give it, or name the runs.")
     if junit and (os.path.isdir(junit) or not os.path.isdir(os.path.dirname(junit) or ".")):
         raise InvalidArgument(f"{junit!r} cannot be written.", "Give --junit a file in a folder that exists.")
+    if agent_words and not has_separator():
+        _check_flow_is_meant(env, names)
     agent = load_agent(env, None if as_recorded else agent_words, options)
     env.divert_prints()
     with contextlib.ExitStack() as closing:
@@ -105,8 +112,18 @@ def eval_(env: Environment, words: tuple[str, ...], labels: dict[str, str], juni
     return int(not found.passed)
 
 
+def _check_flow_is_meant(env: Environment, names: Sequence[str]) -> None:
+    """Loading a recorded command's file as a FLOW would run it, tools and all."""
+    refuse_unseparated_command(env, [name for name in names if not _bundles(env, name)])
+    if any(_bundles(env, name) for name in names):
+        return
+    runs = (env.locate(name)[0] for name in names or [each.name for each in env.store.find(status=_FINISHED)])
+    if (first := next(runs, None)) and all(map(is_command, itertools.chain([first], runs))):
+        raise click.UsageError("These runs recorded a command. Put that after --, as in `-- python agent.py`.")
+
+
 def _stored(env: Environment, agent: Agent, labels: dict[str, str]) -> dict[str, Callable[[], Snapshot]]:
-    names = (summary.name for summary in env.store.find(status=("done", "failed"), labels=labels or None))
+    names = (summary.name for summary in env.store.find(status=_FINISHED, labels=labels or None))
     heads = {name: functools.partial(env.snapshot, name) for name in names if agent.made(env.store.open(name))}
     if not heads:
         which = " with those labels" if labels else ""
@@ -128,7 +145,7 @@ def _named(env: Environment, names: Sequence[str], closing: contextlib.ExitStack
     heads: dict[str, Callable[[], Snapshot]] = {}
     redact = list(filter(None, [redactor_of(env.store)]))
     for name in names:
-        if files := _bundles(name):
+        if files := _bundles(env, name):
             heads |= {file: functools.partial(imported, file) for file in files}
         else:
             env.snapshot(name)  # a misspelt name is refused before anything is paid for
@@ -136,7 +153,10 @@ def _named(env: Environment, names: Sequence[str], closing: contextlib.ExitStack
     return heads
 
 
-def _bundles(name: str) -> list[str]:
+def _bundles(env: Environment, name: str) -> list[str]:
+    """Empty for the name of a run, even if a file or a folder here has that name too."""
+    if env.has_run(name):
+        return []
     if os.path.isdir(name):
         return sorted(map(str, pathlib.Path(name).rglob("*.bundle")))
     return [name] if name.endswith(".bundle") or os.path.isfile(name) else []

@@ -13,10 +13,10 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import click
 
-from gitstate._cli.agents import agent_options, command_options, is_like_a_flow, take_agent
+from gitstate._cli.agents import NO_AGENT, agent_options, command_options, is_like_a_flow, take_agent
 from gitstate._cli.command import after_separator, has_separator
 from gitstate._cli.environment import Environment
-from gitstate._cli.terminal import colour, count, dim, line, preview, text
+from gitstate._cli.terminal import colour, count, dim, line, preview, text, warning
 
 if TYPE_CHECKING:
     from gitstate._experiments.agents import Agent
@@ -69,7 +69,7 @@ def load_agent(env: Environment, words: Sequence[str] | None, options: dict[str,
     if words is None:
         return CommandAgent((), command_options(options), env.store)
     if not words:
-        raise click.UsageError("Give the agent: a FLOW such as flow.py, or a command after --.")
+        raise click.UsageError(NO_AGENT)
     options |= {"flow": words[0], "words": words[1:]}
     agent = take_agent(options, run, stubs_for_flows=True)
     if agent.options:
@@ -121,7 +121,7 @@ def working(env: Environment, doing: Callable[[], str]) -> Iterator[Callable[[st
         def warn(message: Warning | str, *where: Any, **more: Any) -> None:
             if str(message) not in warned:
                 warned.add(str(message))
-                say(f"{colour('warning:', 'yellow')} {line(str(message))}")
+                say(warning(message))
 
         closing.enter_context(warnings.catch_warnings())
         warnings.showwarning = warn

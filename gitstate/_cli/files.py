@@ -7,14 +7,12 @@ from typing import Any
 
 import click
 
-from gitstate._cli.changes import unified_lines
+from gitstate._cli.changes import MARKS, unified_lines
 from gitstate._cli.command import SNAPSHOT, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.snapshots import headline
 from gitstate._cli.terminal import bold, colour, count, indent, line
 from gitstate._values.file_diff import FileChange, as_value, file_diff
-
-_MARKS = {"add": ("+", "green"), "remove": ("-", "red"), "replace": ("~", "yellow")}
 
 
 @command("gitstate checkout fix-bug /tmp/fixed", "gitstate checkout fix-bug@model#3 /tmp/turn-3")
@@ -44,6 +42,6 @@ def file_change_document(change: FileChange) -> dict[str, Any]:
 
 def file_change_lines(changes: Iterable[FileChange]) -> Iterator[str]:
     for change in changes:
-        yield f"{colour(*_MARKS[change.op])} {bold(line(f'files/{change.path}'))}"
+        yield f"{colour(*MARKS[change.op])} {bold(line(f'files/{change.path}'))}"
         if rows := list(file_diff(change)):
             yield from (indent(row, "    ") for row in unified_lines("\n".join(rows)))

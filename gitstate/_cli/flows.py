@@ -97,7 +97,8 @@ def _execute(module: ModuleType, path: pathlib.Path) -> None:
 def _choose(module: ModuleType, file: str, name: str) -> Workflow[...]:
     found = {key: value for key, value in vars(module).items() if isinstance(value, Workflow)}
     if not found:
-        raise InvalidArgument(f"{file} has no workflow.", "Mark a function with @gitstate.workflow.")
+        hint = "Mark a function with @gitstate.workflow. For any other program, see `gitstate record --help`."
+        raise InvalidArgument(f"{file} has no workflow.", hint)
     if name:
         named = {workflow.name: workflow for workflow in found.values()} | found
         if name not in named:

@@ -71,6 +71,11 @@ def json_word(word: str, source: str, prefix: str = "") -> Any:
         raise InvalidState(error.message, hint, **error.details) from None
 
 
+def json_argument(word: str, source: str) -> Any:
+    """JSON as it is typed, in @FILE, or on standard input for - and @-."""
+    return json_file(word.removeprefix("@")) if word == "-" or word.startswith("@") else json_word(word, source)
+
+
 def assignments(words: Iterable[str], option: str) -> dict[str, Any]:
     """The values of a repeated PATH=JSON option, by path."""
     values = {}

@@ -18,6 +18,8 @@ from gitstate._cli.snapshots import error_line, local_time, note_failure, note_q
 from gitstate._cli.terminal import bold, colour, count, dim, line, pad, preview, short
 from gitstate._client.wire import snapshot_document
 from gitstate._format.commits import Commit
+from gitstate._format.nodes import FILES
+from gitstate._store.files import trees_of
 from gitstate._store.history import MAIN, History
 from gitstate._store.interface import commit_of, history_of
 from gitstate._store.lanes import lanes_of
@@ -40,7 +42,7 @@ _MOST_NAMED = 3
 @click.argument("run", metavar="RUN[@REV]", type=SNAPSHOT)
 @click.option("--all", "everything", is_flag=True, help="Show every branch.")
 @click.option("-n", "--limit", metavar="N", type=click.IntRange(0, sys.maxsize), help="Show only the newest N.")
-@click.option("--path", metavar="PATH", help="Show only the steps that changed this path.")
+@click.option("--path", metavar="PATH", help="Show only the steps that changed this path, or files/PATH.")
 def log(env: Environment, run: str, everything: bool, limit: int | None, path: str | None) -> None:
     """Show a run's history as a graph, newest first.
 
@@ -79,10 +81,15 @@ def _unmerged(history: History, tip: Commit, ids: Sequence[bytes]) -> list[bytes
 
 def _changed(history: History, commit: Commit, path: Path) -> bool:
     """As in git, a merge counts only if it differs from every parent."""
-    tree = history.tree()
+    tree, parents = history.tree(), [history.commit(id) for id in commit.parents]
     now = tree.at(history.readable_state(commit), path)
-    before = [tree.at(history.readable_state(history.commit(id)), path) for id in commit.parents] or [MISSING]
-    return not any(tree.same(now, value) for value in before)
+    before = [tree.at(history.readable_state(parent), path) for parent in parents] or [MISSING]
+    if not any(tree.same(now, value) for value in before):
+        return True
+    if path[:1] != (FILES,):
+        return False
+    file, *earlier = (trees_of(history).find(history.files_id(each), "/".join(path[1:])) for each in (commit, *parents))
+    return file not in (earlier or [None])
 
 
 def _branch_by_branch(snapshots: Sequence[Snapshot], tip: Snapshot) -> list[Snapshot]:

@@ -94,7 +94,8 @@ def ls(env: Environment, sort: str, limit: int | None, **conditions: Any) -> Non
         elif query != EVERY_RUN:
             env.note("No run matches.")
         else:
-            env.note(f"There are no runs in {line(str(env.store.path))}. `gitstate run` or `gitstate init` makes one.")
+            ways = "`gitstate record`, `gitstate run` or `gitstate init`"
+            env.note(f"There are no runs in {line(str(env.store.path))}. {ways} makes one.")
     note_unreadable(env, left_out)
 
 

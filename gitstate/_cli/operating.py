@@ -8,7 +8,8 @@ import click
 
 from gitstate._cli.command import BRANCH, RUN, command
 from gitstate._cli.environment import Environment
-from gitstate._cli.inputs import json_file, json_word
+from gitstate._cli.inputs import json_argument
+from gitstate._cli.snapshots import branch_name
 from gitstate._cli.terminal import line, preview, quoted, short, table
 from gitstate._recording.settling import OpenEffect, open_effects, settle
 from gitstate._store.authors import author
@@ -30,17 +31,18 @@ agent_option = click.option("--agent", metavar="NAME", help="Who does this. Defa
 @click.argument("name")
 @click.argument("answer", metavar="JSON")
 @click.option("--to", metavar="ID", help="Answer only this question, or fail. Its ID is its hash in `gitstate log`.")
-@click.option("--branch", type=BRANCH, default=MAIN, help="The branch that waits. Default: main.")
+@click.option("--branch", type=BRANCH, help="The branch that waits, as in RUN@BRANCH. Default: main.")
 @agent_option
 @click.option("--request-id", metavar="ID", help="A retry with the same ID is not queued twice.")
-def send(env: Environment, run: str, name: str, answer: str, branch: str, **options: Any) -> None:
+def send(env: Environment, run: str, name: str, answer: str, branch: str | None, **options: Any) -> None:
     """Queue an answer for the workflow's flow.wait(NAME). `gitstate resume` or a worker goes on with it.
 
-    JSON may be - for stdin. Without --to, an answer may be sent before the workflow asks for it, and one to a
+    JSON may be @FILE, or - for stdin. Without --to, an answer may be sent before the workflow asks for it, and one to a
     question that has an answer already is kept for the next question of that name.
     """
+    run, branch = env.run_and_branch(run, branch)
     opened = env.store.open(run)
-    delivery = opened.send(name, _json(answer, "The answer"), branch=branch, **options)
+    delivery = opened.send(name, json_argument(answer, "The answer"), branch=branch, **options)
     is_awaited = bool(delivery.to) or delivery.already_answered
     if env.json:
         env.print_json({"run": run, "branch": branch, "name": name, "awaited": is_awaited, **vars(delivery)})
@@ -58,26 +60,23 @@ def send(env: Environment, run: str, name: str, answer: str, branch: str, **opti
 send.ignore_unknown_options = True  # so that -5 is a number
 
 
-def _json(word: str, source: str) -> Any:
-    return json_file("-") if word == "-" else json_word(word, source)
-
-
 @command("gitstate cancel refund-17", 'gitstate cancel refund-17 --reason "The customer withdrew."')
 @click.argument("run", type=RUN)
 @click.option("--reason", metavar="TEXT", default="", help="Why. It is kept in the run.")
-@click.option("--branch", type=BRANCH, default=MAIN, help="The branch to cancel. Default: main.")
+@click.option("--branch", type=BRANCH, help="The branch to cancel, as in RUN@BRANCH. Default: main.")
 @agent_option
-def cancel(env: Environment, run: str, reason: str, branch: str, agent: str | None) -> None:
+def cancel(env: Environment, run: str, reason: str, branch: str | None, agent: str | None) -> None:
     """End a run for good, and stop its runner in whatever process that is.
 
     The steps that finished are kept. It can still be replayed and forked, but not resumed.
     """
+    run, branch = env.run_and_branch(run, branch)
     opened = env.store.open(run)
     opened.cancel(reason, branch=branch, agent=agent)
     if env.json:
         env.print_json({"run": run, "branch": branch, "status": opened.status(branch), "head": opened.head(branch).id})
         return
-    env.print(f"{line(run if branch == MAIN else f'{run}@{branch}')} is cancelled.")
+    env.print(f"{line(branch_name(run, branch))} is cancelled.")
     if open_effects(opened):
         env.note(f"It has begun an effect whose outcome is not known yet. See: {env.command_line('effects', run)}")
 
@@ -89,7 +88,7 @@ def cancel(env: Environment, run: str, reason: str, branch: str, agent: str | No
 )
 @click.argument("run", type=RUN)
 @click.option("--done", metavar="ID", help="Settle this effect as done: a resume gets --result, and makes no call.")
-@click.option("--result", metavar="JSON", help="With --done: what the call returned; - is stdin.")
+@click.option("--result", metavar="JSON", help="With --done: what the call returned. JSON, @FILE, or - for stdin.")
 @click.option("--not-done", metavar="ID", help="Settle this effect as not done: a resume makes the call.")
 @agent_option
 def effects(
@@ -109,7 +108,7 @@ def effects(
         _list_effects(env, opened)
         return
     effect = settle(
-        opened, done or not_done or "", author(agent), MISSING if result is None else _json(result, "--result")
+        opened, done or not_done or "", author(agent), MISSING if result is None else json_argument(result, "--result")
     )
     if env.json:
         env.print_json({**vars(effect), "done": done is not None})

@@ -13,7 +13,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any, Self
 
 from gitstate._cli.environment import note
-from gitstate._cli.terminal import colour, count, dim, duration, line, preview, short
+from gitstate._cli.terminal import colour, count, dim, duration, line, preview, short, warning
 
 if TYPE_CHECKING:
     from rich.console import RenderableType
@@ -108,7 +108,7 @@ class Progress:
         return ""
 
     def _warn(self, message: Warning | str, *where: Any, **more: Any) -> None:
-        self._say(f"{colour('warning:', 'yellow')} {line(str(message))}")
+        self._say(warning(message))
 
     def _say(self, said: str) -> None:
         with contextlib.suppress(OSError):  # a reader that went away must not fail a step

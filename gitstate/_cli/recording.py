@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 from collections.abc import Iterator, Sequence
 from typing import Any
 
@@ -12,12 +13,12 @@ from gitstate._cli.command import command
 from gitstate._cli.environment import Environment
 from gitstate._cli.failures import report
 from gitstate._cli.labels import label_option
-from gitstate._cli.terminal import colour, count, dim, line, preview, quoted
+from gitstate._cli.snapshots import branch_name
+from gitstate._cli.terminal import colour, count, dim, line, preview, quoted, warning
 from gitstate._commands import running
 from gitstate._commands.child import CommandNotStarted
 from gitstate._commands.options import Options, Outcome
 from gitstate._store.files import trees_of
-from gitstate._store.history import MAIN
 from gitstate._store.interface import commit_of, history_of
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
@@ -57,6 +58,8 @@ def record(
     With --files they run it in a scratch copy of the folder, which is no sandbox. What .gitignore lists is not
     recorded; nor are .git, the store, .env files and files over 16 MB.
     """
+    if files and os.path.isdir(words[0]) and words[1:2] == ("--",):
+        raise click.UsageError("Here --files takes no DIR. It records the current folder, in which COMMAND runs.")
     env.divert_prints()
     try:
         outcome = running.record(env.store, name, words, Options(upstreams=upstreams, files=files), labels=labels)
@@ -122,7 +125,7 @@ def _has_stopped(env: Environment, outcome: Outcome) -> bool:
 def _warn(env: Environment, outcome: Outcome, *more: str) -> None:
     incomplete = [f"The recording is incomplete. {outcome.incomplete}"] if outcome.incomplete else []
     for notice in (*outcome.notices, *incomplete, *more):
-        env.note(f"{colour('warning:', 'yellow')} {line(notice)}")
+        env.note(warning(notice))
 
 
 def _notes(outcome: Outcome) -> dict[str, Any]:
@@ -198,4 +201,4 @@ def _names(names: list[str]) -> str:
 
 
 def _named(outcome: Outcome) -> str:
-    return outcome.run.name if outcome.branch == MAIN else f"{outcome.run.name}@{outcome.branch}"
+    return branch_name(outcome.run.name, outcome.branch)

@@ -13,11 +13,11 @@ import click
 from gitstate._cli.agents import agent_parameters, files_option, keep_option, take_agent
 from gitstate._cli.command import BRANCH, FLOW, RUN, command
 from gitstate._cli.environment import Environment
-from gitstate._cli.inputs import JSON_FILE, assignments, file_bytes, json_file, json_word, state_file
+from gitstate._cli.inputs import JSON_FILE, assignments, file_bytes, json_argument, state_file
 from gitstate._cli.labels import label_option
 from gitstate._cli.operating import agent_option
 from gitstate._cli.progress import Progress
-from gitstate._cli.snapshots import local_time
+from gitstate._cli.snapshots import branch_name, local_time
 from gitstate._cli.terminal import colour, count, dim, line, preview, table
 from gitstate._commands.records import is_command
 from gitstate._errors import GitStateError, ReplayDivergence, RunExists, StepFailed
@@ -91,7 +91,7 @@ def run(env: Environment, flow: str, name: str, goal: str | None, input_file: st
 @_model
 @_fresh
 @_allow_effects
-@files_option("The run's folder, if the run was started elsewhere.")
+@files_option("The run's folder, if the run was started elsewhere.", may_be_new=True)
 @keep_option
 def resume(env: Environment, run: str, flow: str, branch: str | None, **options: Any) -> None:
     """Go on with a run that is waiting, has failed or was killed.
@@ -102,10 +102,15 @@ def resume(env: Environment, run: str, flow: str, branch: str | None, **options:
     if is_command(env.store.open(run)):  # loading the agent's file as a FLOW would run it, tools and all
         way = env.command_line("fork", run, "--at", "STEP", "--branch", "NAME")
         raise click.UsageError(f"Run {run!r} recorded a command, which goes on only in a fork: {way} -- COMMAND")
+    if extra := click.get_current_context().args:
+        raise click.UsageError(f"Got an extra argument ({extra[0]}). Give one FLOW.")
     workflow, options["deps"] = env.workflow(flow)
     _execute(
         env, run, flow, branch, lambda seen: workflow.resume(env.store, run, branch=branch, on_event=seen, **options)
     )
+
+
+resume.allow_extra_args = True  # so that `resume RUN -- COMMAND` is told of fork
 
 
 @command(
@@ -121,7 +126,7 @@ def resume(env: Environment, run: str, flow: str, branch: str | None, **options:
 @click.option(
     "--answer", metavar="TEXT", help='Replace what the model said: text, {"tool_calls": [...]} as JSON, or @FILE.'
 )
-@click.option("--result", metavar="JSON", help="Replace what a tool returned: JSON, or @FILE.")
+@click.option("--result", metavar="JSON", help="Replace what a tool returned: JSON, @FILE, or - for stdin.")
 @click.option("--call", metavar="N", type=click.IntRange(min=1), help="Which call of STEP that is, if not its first.")
 @_model
 @_fresh
@@ -142,9 +147,10 @@ def fork(env: Environment, run: str, branch: str | None, values: tuple[str, ...]
     opened = env.store.open(run)
     agent = take_agent(options, opened, set=values, allow_effects=options["allow_effects"])
     branch = _free_name(opened, options["at"]) if branch is None else branch
-    options["answer"], options["result"] = _answer(options["answer"]), _result(options["result"])
+    options["answer"], result = _answer(options["answer"]), options["result"]
+    options["result"] = MISSING if result is None else json_argument(result, "The value of --result")
     if edit := edit_of(options["answer"], options["result"], options["call"]):
-        env.note("\n".join(_edit_lines(opened.at(options["at"]), edit)))
+        env.note("\n".join(_edit_lines(opened.at(options["at"]), options["at"], edit)))
     if agent.options:
         from gitstate._cli.recording import fork_command
 
@@ -165,7 +171,7 @@ def _free_name(run: Run, step: str) -> str:
     return next(name for name in names if name not in taken)
 
 
-def _edit_lines(at: Snapshot, edit: Edit) -> Iterator[str]:
+def _edit_lines(at: Snapshot, revision: str, edit: Edit) -> Iterator[str]:
     from gitstate._cli.experiments import said_lines
     from gitstate._experiments.diagnoses import said_by
 
@@ -174,7 +180,8 @@ def _edit_lines(at: Snapshot, edit: Edit) -> Iterator[str]:
     given = edit.applied_to(recorded, history_of(at).plain)
     what = "the model's answer" if edit.kind == "model" else f"the result of {line(recorded.name, 60)}"
     which = f" (call {index + 1} of {len(at.step.calls)})" if at.step.calls[1:] else ""
-    yield f"Replacing {what} at {line(at.step.name, 60)}{which}:"
+    step = revision if at.step.name in revision else at.step.name  # model#2 says more than model, a hash less
+    yield f"Replacing {what} at {line(step, 60)}{which}:"
     yield from said_lines("recorded", said_by(recorded).value, "red")
     yield from said_lines("given", said_by(given).value, "green")
 
@@ -184,12 +191,6 @@ def _answer(given: str | None) -> str | None:
         return given and given.removeprefix("@")
     data = file_bytes(given[1:], "Give @FILE, or @- for stdin. For text that begins with @, write @@.")
     return read_text(data, given[1:]).replace("\r\n", "\n").removesuffix("\n")
-
-
-def _result(given: str | None) -> Any:
-    if given is None:
-        return MISSING
-    return json_file(given[1:]) if given.startswith("@") else json_word(given, "The value of --result")
 
 
 @command(
@@ -224,7 +225,7 @@ def replay(env: Environment, run: str, branch: str | None, **options: Any) -> in
         env.print_json({"run": run, "branch": branch, "steps": replayed.steps, "calls": replayed.calls})
     else:
         checked = f"{count(replayed.steps, 'step')} and {count(replayed.calls, 'recorded call')}"
-        env.print(f"{colour('✓', 'green')} {line(_named(run, branch))} replays exactly: {checked}.")
+        env.print(f"{colour('✓', 'green')} {line(branch_name(run, branch))} replays exactly: {checked}.")
     return 0
 
 
@@ -276,7 +277,7 @@ def _outcome(run: Run, branch: str, progress: Progress) -> dict[str, Any]:
 
 
 def _outcome_lines(env: Environment, run: Run, branch: str, progress: Progress, resume_line: str) -> Iterator[str]:
-    counts, status, named = progress.counts, run.status(branch), _named(run.name, branch)
+    counts, status, named = progress.counts, run.status(branch), branch_name(run.name, branch)
     steps = f"{count(counts['finished'], 'step')} run"
     steps += f", {counts['skipped']:,} kept from before" if counts["skipped"] else ""
     steps += f", {counts['failed']:,} failed" if counts["failed"] else ""
@@ -299,7 +300,3 @@ def _outcome_lines(env: Environment, run: Run, branch: str, progress: Progress, 
     yield f"{dim('Look at:')} {env.command_line('show', named)}"
     if branch != MAIN:
         yield f"{dim('Compare:')} {env.command_line('compare', run.name, named)}"
-
-
-def _named(run: str, branch: str) -> str:
-    return run if branch == MAIN else f"{run}@{branch}"

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 from collections.abc import Iterator
 from typing import Any
 
@@ -11,8 +12,9 @@ from gitstate._cli.changes import path_name, stale_read_lines, whole
 from gitstate._cli.command import SNAPSHOT, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.snapshots import error_line, headline, note_failure
-from gitstate._cli.terminal import dim, line, preview, short, table, text
+from gitstate._cli.terminal import dim, line, preview, quoted, short, table, text
 from gitstate._cli.transcript import call_lines
+from gitstate._errors import GitStateError, PathNotFound
 from gitstate._store.files import file_value, find_file, step_differences, trees_of
 from gitstate._store.interface import call_log_of, commit_of, history_of, names_file
 from gitstate._store.snapshot import Snapshot
@@ -45,7 +47,13 @@ def show(env: Environment, run: str, path: str | None, calls: bool) -> None:
 
 def _value(snapshot: Snapshot, path: str) -> Any:
     if not names_file(snapshot, keys := parse_path(path)):
-        return snapshot.get(path)
+        try:
+            return snapshot.get(path)
+        except PathNotFound as error:
+            with contextlib.suppress(GitStateError):
+                snapshot.run.at(path)
+                error.hint = f"For that snapshot, write {quoted(f'{snapshot.run.name}@{path}')}."
+            raise
     history = history_of(snapshot)
     return file_value(trees_of(history), find_file(history, commit_of(snapshot), "/".join(keys[1:])))
 

@@ -22,6 +22,11 @@ def revision_of(snapshot: Snapshot) -> str:
     return f"v{snapshot.number}" if branch == MAIN else f"{branch}:v{snapshot.number}"
 
 
+def branch_name(run: str, branch: str) -> str:
+    """As commands take it: RUN, or RUN@BRANCH."""
+    return run if branch == MAIN else f"{run}@{branch}"
+
+
 def local_time(moment: datetime.datetime) -> str:
     return f"{moment.astimezone():%Y-%m-%d %H:%M:%S}"
 

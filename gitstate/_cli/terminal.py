@@ -62,6 +62,10 @@ def colour(value: str, name: str) -> str:
     return click.style(value, fg=name)
 
 
+def warning(message: object) -> str:
+    return f"{colour('warning:', 'yellow')} {line(str(message))}"
+
+
 def short(id: str) -> str:
     """A hash as it is shown everywhere."""
     return colour(id[:8], "yellow")

@@ -18,8 +18,8 @@ from gitstate._cli.experiments import (
     split_agent,
     working,
 )
+from gitstate._cli.snapshots import branch_name
 from gitstate._cli.terminal import bold, colour, count, dim, line, pad, short
-from gitstate._store.history import MAIN
 
 if TYPE_CHECKING:
     from gitstate._experiments.diagnoses import Diagnosis, Probe
@@ -96,7 +96,7 @@ def _probe_line(probe: Probe) -> str:
 
 
 def _diagnosis_lines(env: Environment, found: Diagnosis) -> Iterator[str]:
-    name = found.run if found.branch == MAIN else f"{found.run}@{found.branch}"
+    name = branch_name(found.run, found.branch)
     sure = f"{min(int(found.confidence * 100), 99)}% confidence"
     if found.snapshot and found.step:
         yield f"{line(name)} was lost at {bold(line(found.step, 80))} ({short(found.snapshot)}), with {sure}.\n"

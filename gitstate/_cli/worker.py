@@ -16,7 +16,7 @@ import click
 from gitstate._cli.command import FLOW, command
 from gitstate._cli.environment import Environment, as_json_line
 from gitstate._cli.labels import label_option
-from gitstate._cli.terminal import colour, count, dim, line
+from gitstate._cli.terminal import colour, count, dim, line, warning
 from gitstate._errors import GitStateError
 from gitstate._values.redaction import scrub
 from gitstate._workflows.worker import DEFAULT_CONCURRENCY, Outcome, Worker, check_unfinished
@@ -64,7 +64,7 @@ def worker(env: Environment, flow: str, once: bool, dry_run: bool, concurrency: 
 
     working = Worker(workflow, env.store, report, deps=deps, labels=labels, concurrency=concurrency)
     with _draining_on_signal(working), warnings.catch_warnings():
-        warnings.showwarning = lambda message, *where: env.note(f"{colour('warning:', 'yellow')} {line(str(message))}")
+        warnings.showwarning = lambda message, *where: env.note(warning(message))
         if not once:
             env.note(f"Resuming the runs of {line(workflow.name)} in {line(str(env.store.path))}. Ctrl-C stops.")
         working.work(once=once)
