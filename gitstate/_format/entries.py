@@ -17,7 +17,7 @@ class EntryKind(NamedTuple):
     """The format version that a reader needs, where skipping such an entry would mislead it."""
 
 
-CALL = EntryKind("call", erasable=True, ids=("key", "of", "salt", "instead_of", "others"))
+CALL = EntryKind("call", erasable=True, ids=("key", "of", "salt", "instead_of", "others", "inner"))
 EFFECT = EntryKind("effect", erasable=True, ids=("key", "position", "instead_of"))
 TRACEBACK = EntryKind("traceback", erasable=True)
 CAUGHT = EntryKind("caught", erasable=False)

@@ -27,6 +27,8 @@ class Known(NamedTuple):
     """Neither an error nor a stream that was cut short."""
     instead_of: str = ""
     """The id of the effect that the user allowed this one to repeat."""
+    inner: tuple[str, ...] = ()
+    """The ids of the calls that its function made."""
 
     @property
     def is_withheld(self) -> bool:
@@ -35,6 +37,10 @@ class Known(NamedTuple):
 
 def is_whole(fields: dict[str, Any]) -> bool:
     return "error" not in fields and bool(fields.get("complete", True))
+
+
+def inner_calls(fields: dict[str, Any]) -> tuple[str, ...]:
+    return tuple(fields.get("inner", ()))
 
 
 def was_cancelled(error: Mapping[str, Any] | None) -> bool:
@@ -91,6 +97,6 @@ def read_attempts(log: CallLog, slots: Iterable[str]) -> Attempts:
         if fields.get("attempt", 0) > attempts.attempt:
             attempts.attempt, attempts.answers = fields["attempt"], []
         begun = attempts.settle(known.key) if known.effect and fields.get("complete", True) else None
-        known = (begun or known)._replace(id=entry.id, whole=is_whole(fields))
+        known = (begun or known)._replace(id=entry.id, whole=is_whole(fields), inner=inner_calls(fields))
         (attempts.effects if known.effect and known.whole else attempts.answers).append(known)
     return attempts

@@ -21,7 +21,7 @@ from gitstate._format.names import check_name
 from gitstate._recording.exceptions import as_recorded, describe, rebuild
 from gitstate._recording.files import Begun, CallFiles
 from gitstate._recording.http.background import Job, wait
-from gitstate._recording.sources import CallSource
+from gitstate._recording.sources import CallSource, OuterCall
 from gitstate._store.call_entries import summarise
 from gitstate._values.conversations import plain_request
 from gitstate._values.identity import request_key
@@ -93,8 +93,12 @@ class Recorder:
 
     def current_tool(self) -> str | None:
         """The name of this step's call whose function is running here."""
+        ticket = self.calling()
+        return ticket.call.name if ticket else None
+
+    def calling(self) -> Ticket | None:
         ticket = _calling.get()
-        return ticket.call.name if ticket and ticket.recorder is self else None
+        return ticket if ticket and ticket.recorder is self else None
 
     def check_open(self) -> None:
         if self._closed:
@@ -102,20 +106,6 @@ class Recorder:
                 f"Step {self.policy.step!r} has ended, so its context can no longer be used.",
                 "Finish all work that uses ctx before the step returns.",
             )
-
-    def begin(
-        self,
-        kind: Literal["model", "tool"],
-        name: str,
-        request: Any,
-        *,
-        effect: bool = False,
-        model: str | None = None,
-        temperature: float | None = None,
-    ) -> Ticket:
-        """`announce`, given a call's parts."""
-        call = Call(kind=kind, name=name, request=request, effect=bool(effect), model=model, temperature=temperature)
-        return self.announce(call)
 
     def announce(self, call: Call, former: Call | None = None) -> Ticket:
         """If the ticket has a record, use that and send nothing.
@@ -142,6 +132,7 @@ class Recorder:
         files, is_inner = self.files if uses_files else None, self.current_tool() is not None
         forms = [self._keyed(form) for form in (call, None if files else former) if form]
         with self._lock:
+            self.check_open()  # a step that has timed out meanwhile must not begin an effect beside its retry
             call, key = forms[-1] if former and self._source.has_former(forms[-1][1]) else forms[0]
             if files:
                 call = self.guard(lambda: files.describe(call, is_inner=is_inner))
@@ -155,7 +146,7 @@ class Recorder:
         if ticket.recorded:
             if turn := self._source.turn(ticket.recorded):
                 yield turn
-            ticket.ended = next(self.clock)
+            ticket.note_end(ticket.recorded)
             ticket.recorded = self._take_over(ticket.recorded)
             if ticket.recorded.error:
                 raise rebuild(ticket.recorded.error)
@@ -178,7 +169,8 @@ class Recorder:
             while self._closers:
                 self._closers.pop()()
         finally:
-            self._closed = True
+            with self._lock:
+                self._closed = True
 
     def record_abandoned(self) -> None:
         """The step has returned. A replay must know of the calls that it cancelled or left running."""
@@ -228,7 +220,9 @@ class Ticket:
         self.recorded = recorded
         self.written: Call | None = None
         self.begun: Begun | None = None
-        self.is_inner = recorder.current_tool() is not None
+        self._outer = recorder.calling()
+        self.is_inner = self._outer is not None
+        self.inner: list[str] = []
         self.recorder = recorder
         self.call, self._key = call, key
         self._began = time.monotonic()
@@ -282,8 +276,15 @@ class Ticket:
     def _end(self, **outcome: Any) -> None:
         if (files := self.recorder.files) and (begun := self.begun):
             outcome["files"] = self._files_left(files, begun)
-        self.written = self.recorder.write(self._with(**outcome), self._key) or self.written
+        call = self._with(**outcome)
+        call = OuterCall(**vars(call), inner=tuple(self.inner)) if self.inner else call
+        self.written = self.recorder.write(call, self._key) or self.written
+        self.note_end(self.written)
+
+    def note_end(self, record: Call | None) -> None:
         self.ended = next(self.recorder.clock)
+        if self._outer and record:
+            self._outer.inner += [*self.inner, record.id]
 
     def _files_left(self, files: CallFiles, begun: Begun) -> dict[str, Any]:
         """The outcome is recorded even if the folder cannot be, or an effect would stay in doubt."""

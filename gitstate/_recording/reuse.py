@@ -8,7 +8,7 @@ from typing import NamedTuple
 
 from gitstate._format.commits import Commit
 from gitstate._format.entries import EFFECT
-from gitstate._recording.attempts import Known, is_whole, read_attempts, was_cancelled
+from gitstate._recording.attempts import Known, inner_calls, is_whole, read_attempts, was_cancelled
 from gitstate._recording.sources import Scope
 from gitstate._store.call_log import CallLog
 from gitstate._store.history import History
@@ -30,12 +30,15 @@ class Reusable:
         self._effects: dict[str, dict[str, Known]] = {}
         """By name and id: those that have or may have happened."""
         self._replaced: set[str] = set()
+        self._inner: dict[str, tuple[str, ...]] = {}
 
     def add_effects(self, log: CallLog, own_series: Collection[str] = ()) -> None:
         """Every effect of a run, committed or not, on any branch: each has happened for all branches."""
         for slot in log.slots_with(EFFECT):
             attempts = read_attempts(log, [slot])
             self._replaced.update(known.instead_of for known in attempts.effects + attempts.unknown)
+            for known in attempts.effects + attempts.answers:
+                self._note_inner(known)
             if attempts.series in own_series or any(
                 known.id in self._made for known in attempts.effects + attempts.answers
             ):
@@ -57,7 +60,8 @@ class Reusable:
                 if entry is None or not (known.effect or (not effects_only and last_attempts[step.position] is step)):
                     continue
                 fields = log.fields(entry)
-                known = known._replace(key=fields.get("key", ""), whole=is_whole(fields))
+                known = known._replace(key=fields.get("key", ""), whole=is_whole(fields), inner=inner_calls(fields))
+                self._note_inner(known)
                 # An error that a finished step caught is offered too, so that the step takes the same path.
                 if known.whole or (step.kind == "step" and "error" in fields and not was_cancelled(fields["error"])):
                     self._offer(known)
@@ -68,9 +72,20 @@ class Reusable:
             group[known.id] = known
             self._by_place.setdefault((known.step, known.position), []).append(known)
 
+    def _note_inner(self, known: Known) -> None:
+        if known.inner:
+            self._inner[known.id] = known.inner
+            self._use([known.id] if known.id in self._used else ())
+
     def use(self, ids: Iterable[str]) -> None:
         with self._lock:
-            self._used.update(ids)
+            self._use(ids)
+
+    def _use(self, ids: Iterable[str]) -> None:
+        """With the calls that their functions made."""
+        for id in ids:
+            self._used.add(id)
+            self._use(self._inner.pop(id, ()))
 
     def take(self, key: str, step: Scope, *, any_step: bool) -> Known | None:
         """The best unused record. A tool may answer differently as time passes, so its record stays with its step."""
@@ -80,7 +95,7 @@ class Reusable:
                 others = [k for k in self._by_key.get(key, {}).values() if k.whole and k.id not in self._used]
                 found = next((k for k in others if k.step == step.name), others[0] if others and any_step else None)
             if found:
-                self._used.add(found.id)
+                self._use([found.id])
             return found
 
     def unused_with(self, key: str) -> list[Known]:

@@ -51,7 +51,8 @@ def test_keys_ids_and_trees_are_those_that_the_format_specifies(store, seed):
 
     def ask(ctx):
         for request in requests:
-            if not (ticket := ctx._recorder.begin("model", "llm", request)).recorded:
+            call = gitstate.Call(kind="model", name="llm", request=request)
+            if not (ticket := ctx._recorder.announce(call)).recorded:
                 ticket.finish("answer")
 
     record(store, ask)

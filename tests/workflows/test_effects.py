@@ -185,3 +185,26 @@ def test_a_step_that_swallows_a_blocked_effect_makes_no_other(store):
     with pytest.raises(gitstate.EffectBlocked):
         single(careless).start(store, "r")
     assert sent == []
+
+
+def test_an_attempt_that_has_timed_out_begins_no_effect_beside_its_retry(tmp_path):
+    paid, tries, retried, ended = [], [], threading.Event(), threading.Event()
+
+    def slow_redactor(text):
+        if text == "first" and not retried.is_set() and len(tries) == 1:
+            retried.wait(60)
+        return text
+
+    def body(ctx):
+        tries.append(1)
+        if len(tries) > 1:
+            retried.set()
+            ended.wait(60)
+        try:
+            ctx.call("pay", paid.append, "first", effect=True)
+        finally:
+            ended.set()
+
+    with gitstate.Store(tmp_path, redact=slow_redactor) as other, contextlib.suppress(gitstate.StepTimeout):
+        single(body, retries=1, timeout=0.5).start(other, "r")
+    assert len(tries) == 2 and len(paid) <= 1

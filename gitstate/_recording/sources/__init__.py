@@ -5,6 +5,7 @@ from __future__ import annotations
 import functools
 import threading
 from concurrent.futures import Future
+from dataclasses import dataclass
 from typing import NamedTuple
 
 from gitstate._store.call_log import CallLog
@@ -22,6 +23,13 @@ class Scope(NamedTuple):
 
 class FreshCall(Call):
     """A call that no other branch's record may answer."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class OuterCall(Call):
+    """A finished call whose function made calls of its own. Whoever uses its record uses theirs up too."""
+
+    inner: tuple[str, ...]
 
 
 class CallSource:

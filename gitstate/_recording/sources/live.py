@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterable
 
 from gitstate._errors import EffectBlocked
 from gitstate._format.entries import EFFECT
@@ -10,7 +10,7 @@ from gitstate._recording.attempts import Attempts, Known
 from gitstate._recording.displaced import BegunEffects
 from gitstate._recording.matching import Matcher
 from gitstate._recording.reuse import Reusable, Reuse
-from gitstate._recording.sources import CallSource, FreshCall, Scope
+from gitstate._recording.sources import CallSource, FreshCall, OuterCall, Scope
 from gitstate._store.call_entries import load_call, write_call
 from gitstate._values.records import Call
 
@@ -25,12 +25,19 @@ class Resumed(CallSource):
         self._offer([known for index, known in enumerate(attempts.answers) if known.whole or index < caught])
 
     def _offer(self, answers: list[Known]) -> None:
+        self._offered = {known.id: known for known in answers + self.attempts.effects}
         self.matcher = Matcher((known.key, known) for known in answers + self.attempts.effects)
+
+    def _use_up(self, ids: Iterable[str]) -> None:
+        for known in filter(None, [self._offered.pop(id, None) for id in ids]):
+            self.matcher.take(known.key, known.__eq__)
+            self._use_up(known.inner)
 
     def answer(self, call: Call, key: str) -> Call | None:
         known = self.matcher.take(key)
         if not known and call.effect and call.name in self.attempts.only:  # a person may have settled it as done
             known = self.matcher.take(self.attempts.only[call.name])
+        self._use_up(known.inner if known else ())
         return known and load_call(known.log, known.id)
 
     def has_former(self, key: str) -> bool:
@@ -134,10 +141,15 @@ class Live(CallSource):
         return "this is a fork or a drift run, and there is no record to reuse" if self._reuse.is_trial else None
 
     def write(self, call: Call, key: str) -> Call:
-        call = write_call(self._scope.log, call, self._scope.slot, key=key, attempt=self._attempts.attempt)
+        scope, inner = self._scope, call.inner if isinstance(call, OuterCall) else ()
+        more = {"inner": list(inner)} if inner else {}
+        call = Call(**{name: value for name, value in vars(call).items() if name != "inner"}) if inner else call
+        call = write_call(scope.log, call, scope.slot, key=key, attempt=self._attempts.attempt, **more)
         if call.effect and not call.complete:
             self._lost.add(key)
         elif call.effect:
             self._attempts.settle(key)
-            self._attempts.effects += [] if call.error else [Known(self._scope.log, call.id, key, call.name, True)]
+            self._attempts.effects += (
+                [] if call.error else [Known(scope.log, call.id, key, call.name, True, inner=inner)]
+            )
         return call

@@ -1,4 +1,4 @@
-"""Sources that are handed their records, and need no call log: a replay's and a worker's."""
+"""Sources that are handed their records, and need no call log: a replay's and an executor's."""
 
 from __future__ import annotations
 
@@ -44,7 +44,7 @@ class Replayed(CallSource):
         return _is_former(self.matcher.peek(key))
 
 
-class Worker(CallSource):
+class Remote(CallSource):
     """Answers from the records that were sent along, and keeps new calls in `made` for the runner to write."""
 
     def __init__(self, known: list[Call], allow_effects: bool, stand_ins: StandIns | None = None) -> None:

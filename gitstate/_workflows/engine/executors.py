@@ -15,9 +15,9 @@ from gitstate._format.batched import BatchedDraft
 from gitstate._format.draft import Draft
 from gitstate._format.tree import Tree
 from gitstate._recording.exceptions import describe, rebuild, traceback_text
-from gitstate._recording.sources import CallSource
+from gitstate._recording.sources import CallSource, OuterCall
 from gitstate._recording.sources.edited import StandIns
-from gitstate._recording.sources.recorded import Worker
+from gitstate._recording.sources.recorded import Remote
 from gitstate._storage.locks import ThreadLock
 from gitstate._values.identity import request_key
 from gitstate._values.paths import Path
@@ -65,8 +65,11 @@ def run_remotely(
         report: _Report = executor.submit(_work, _pickled(job, task), secrets.token_hex(8)).result()
     except Exception as error:
         return Result(draft=draft, error=error)
+    ids: dict[str, str] = {}
     with halting():
-        ids = {call.id: source.write(call, request_key(call)).id for call in report.made}
+        for made in report.made:
+            call = replace(made, inner=tuple(ids.get(id, id) for id in made.inner)) if type(made) is OuterCall else made
+            ids[made.id] = source.write(call, request_key(call)).id
     for event in report.events:
         notify(*event)
     calls: list[CallSummary] = [{**call, "id": ids.get(call["id"], call["id"])} for call in report.calls]
@@ -128,7 +131,7 @@ def _pickled(job: object, task: Task) -> bytes:
 def _work(job: bytes, nonce: str) -> _Report:
     """Runs on the worker. `job` comes from this user's own runner, never from a stored run."""
     task, state, known, allow_effects, stand_ins = pickle.loads(job)
-    source, bridge, redact = Worker(known, allow_effects, stand_ins), Bridge(), task.policy.redact
+    source, bridge, redact = Remote(known, allow_effects, stand_ins), Bridge(), task.policy.redact
     events: list[tuple[EventKind, Any]] = []
 
     def notify(kind: EventKind, data: Any) -> None:

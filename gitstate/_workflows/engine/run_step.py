@@ -196,7 +196,9 @@ def _execute(cursor: BranchCursor, task: Task, record: StepRecord) -> Result:
         scope, resumed, source = _sources(cursor, record)
     if cursor.executor is None:
         return execute(task, new_draft, source, driver.bridge, notify, check, new_files)
-    reusable = [load_call(k.log, k.id) for k in resumed.matcher.unused() + driver.reuse.records.at(scope)]
+    known = resumed.matcher.unused() + driver.reuse.records.at(scope)
+    inner = {id for outer in known for id in outer.inner}
+    reusable = [load_call(k.log, k.id) for k in known if k.effect or k.id not in inner]
     trial = driver.options.trial
     reusable = trial.recording.calls_of(record) if trial and trial.is_exact else reusable
     stand_ins = trial.recording.stand_ins(record.position) if trial else None
