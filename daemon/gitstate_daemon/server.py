@@ -16,7 +16,7 @@ import uvicorn
 from gitstate._store.store import Store
 from gitstate_daemon import sockets
 from gitstate_daemon.app import make_app
-from gitstate_daemon.auth import Guard
+from gitstate_daemon.auth import Admits, Guard
 from gitstate_daemon.quick_commits import QuickCommits
 from gitstate_daemon.service import Service
 
@@ -53,10 +53,10 @@ class Daemon:
         self._token = token
         return f"http://{sockets.LOOPBACK}:{listener.getsockname()[1]}"
 
-    def run(self, on_ready: Callable[[], None], *, public: Collection[str] = ()) -> None:
+    def run(self, on_ready: Callable[[], None], *, public: Collection[str] = (), admits: Admits | None = None) -> None:
         """Serve until `stop`, or on the main thread until a signal to end. `public` paths need no token."""
         config = uvicorn.Config(
-            Guard(QuickCommits(self.app, self._service) if self._has_api else self.app, self._token, public),
+            Guard(QuickCommits(self.app, self._service) if self._has_api else self.app, self._token, public, admits),
             http="httptools",
             ws="none",
             lifespan="on",

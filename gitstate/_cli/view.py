@@ -29,18 +29,19 @@ _SWITCH_SECONDS = 0.0002
 def ui(env: Environment, run: str | None, port: int | None, no_browser: bool, new_token: bool) -> None:
     """Look at the runs in a browser: their steps, states, prompts and differences, as they happen.
 
-    It listens on 127.0.0.1 until Ctrl-C. The address that it prints holds a token. The port and the token stay the
-    same for one store, so bookmarks outlast a restart.
+    It listens on 127.0.0.1 until Ctrl-C. The address that it prints holds a token. The port stays the same for one
+    store, so bookmarks outlast a restart.
     """
     from gitstate_daemon.server import Daemon
-    from gitstate_daemon.viewer.bookmarks import open_usual_port, token_for
+    from gitstate_daemon.viewer.bookmarks import Tokens, open_usual_port
     from gitstate_daemon.viewer.routes import PUBLIC, make_router
 
     place = {}
     if run is not None:
         opened, revision = env.locate(run)
         place = {"run": opened.name, **({"at": opened.at(revision).id} if revision else {})}
-    token = token_for(env.store, renew=new_token)
+    tokens = Tokens(env.store, renew=new_token)
+    token = tokens.current
     with Daemon(env.store, api=False) as daemon:
         origin = open_usual_port(daemon, env.store, token) if port is None else daemon.open_port(port, token)
         # In the fragment, which a browser neither sends nor passes on.
@@ -54,7 +55,7 @@ def ui(env: Environment, run: str | None, port: int | None, no_browser: bool, ne
                 threading.Thread(target=webbrowser.open, args=[url], daemon=True).start()
 
         sys.setswitchinterval(_SWITCH_SECONDS)
-        daemon.run(announce, public=PUBLIC)
+        daemon.run(announce, public=PUBLIC, admits=tokens.admits_earlier)
 
 
 @command("gitstate report trip -o trip.html", "gitstate report trip -o trip.html --without-calls")

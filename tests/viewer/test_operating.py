@@ -1,8 +1,10 @@
 """The viewer beside runs that are at work, wait or have stopped; the list; and the page on any screen."""
 
 import contextlib
+import os
 import re
 import shlex
+import socket
 import subprocess
 import sys
 import threading
@@ -15,6 +17,7 @@ from playwright.sync_api import expect
 import gitstate
 from gitstate._commands.executions import open_recording
 from gitstate._commands.options import Options
+from gitstate_daemon.viewer.bookmarks import Tokens
 from support import viewed_runs
 from support.browser import Viewer
 from support.cli import cli
@@ -66,6 +69,18 @@ def test_a_bookmark_works_after_a_restart_and_strangers_stay_out(page, store):
     assert file.stat().st_mode & 0o077 == 0
     with Viewer(store, "--no-browser", "--new-token"):
         expect(page.locator(".top .status:visible")).to_have_text("locked")
+
+
+def test_the_token_of_an_earlier_start_serves_only_the_same_user(store, tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_STATE_HOME", str(tmp_path))
+    earlier, tokens = (Tokens(store, renew=False) for _ in range(2))
+    assert earlier.current != tokens.current
+    with socket.create_server(("127.0.0.1", 0)) as server, socket.create_connection(server.getsockname()) as client:
+        scope = {"client": client.getsockname(), "server": server.getsockname()}
+        assert tokens.admits_earlier(earlier.current, scope) == (sys.platform == "linux")
+        assert not any(tokens.admits_earlier(token, scope) for token in ("", earlier.current[:9], "é" * 86))
+        monkeypatch.setattr(os, "geteuid", lambda: os.getuid() + 1)
+        assert not tokens.admits_earlier(earlier.current, scope)
 
 
 def test_new_steps_take_no_click_and_fold_nothing_up(page, show_live, runs):

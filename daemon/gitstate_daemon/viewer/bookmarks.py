@@ -1,11 +1,20 @@
-"""What keeps a bookmark working: for one user and one store, the viewer comes back at the same port and token."""
+"""What keeps a bookmark working: for one user and one store, the viewer comes back at the same port.
+
+While it is stopped, another user can listen there and be sent a page's token. So each start has a token of its own, and
+that of an earlier start counts only on a connection that this same user made.
+"""
 
 from __future__ import annotations
 
 import contextlib
 import hashlib
+import hmac
 import os
+import socket
+import sys
 from pathlib import Path
+
+from starlette.types import Scope
 
 from gitstate._client.address import private_folder
 from gitstate._errors import GitStateError, InvalidArgument
@@ -15,13 +24,36 @@ from gitstate_daemon.server import Daemon
 
 # Below the ports that systems hand out to outgoing connections.
 _FIRST_PORT, _PORTS, _PORTS_TRIED = 20_000, 12_000, 10
+_CONNECTIONS, _ESTABLISHED = "/proc/net/tcp", "01"
 
 
 def _digest(store: Store) -> str:
     return hashlib.sha256(b"%d %s" % (os.geteuid(), os.fsencode(store.path.resolve()))).hexdigest()[:32]
 
 
-def token_for(store: Store, *, renew: bool) -> str:
+class Tokens:
+    """Every token of one store begins with the same secret, by which an earlier one is known."""
+
+    def __init__(self, store: Store, *, renew: bool) -> None:
+        self._kept = _kept_secret(store, renew=renew)
+        self.current = self._kept + sockets.new_token()
+
+    def admits_earlier(self, token: str, scope: Scope) -> bool:
+        is_earlier = hmac.compare_digest(token[: len(self._kept)].encode(), self._kept.encode())
+        return is_earlier and bool(scope.get("client")) and _owner(scope["client"], scope["server"]) == os.geteuid()
+
+
+def _owner(client: tuple[str, int], server: tuple[str, int]) -> int | None:
+    """The user whose socket is a connection's other end. Only Linux says."""
+    ends = [
+        f"{int.from_bytes(socket.inet_aton(host), sys.byteorder):08X}:{port:04X}" for host, port in (client, server)
+    ]
+    with contextlib.suppress(OSError), open(_CONNECTIONS) as table:
+        return next((int(row[7]) for row in map(str.split, table) if row[1:4] == [*ends, _ESTABLISHED]), None)
+    return None
+
+
+def _kept_secret(store: Store, *, renew: bool) -> str:
     """It is kept with the user, since the store may be read-only, shared or not there yet."""
     with contextlib.suppress(OSError, GitStateError):  # with nowhere to keep one, each start has its own
         state = Path(os.environ.get("XDG_STATE_HOME") or os.path.expanduser("~/.local/state"), "gitstate")

@@ -15,7 +15,7 @@ from gitstate._store.interface import commit_of, history_of
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
 from gitstate._values.paths import MISSING, brief, describe_path, parse_path
-from gitstate_daemon.viewer import explanations, file_view, finding, runs
+from gitstate_daemon.viewer import explanations, file_view, finding, runs, threads
 from gitstate_daemon.viewer.listing import Order, RunList
 from gitstate_daemon.viewer.outlines import Document, Outliner, outline, turns_outline
 from gitstate_daemon.viewer.steps import StepReader
@@ -52,7 +52,9 @@ class Questions:
         version = runs.version(opened, watched)
         if known is None or known["version"] != version:
             places = {"store": self._folder, "repository": opened.path.name}
-            known = self._summaries[run] = {**runs.summary(opened), **places, "version": version}
+            known = {**runs.summary(opened), **places, "version": version}
+            threads.add_stop(self._reader(run), known)
+            self._summaries[run] = known
         return known
 
     def totals(self, run: str) -> Document:
@@ -109,7 +111,7 @@ class Questions:
         tree = step.tree
         node: Any = MISSING
         if part == "turns" and path:  # of a call by its id, or of a list in the state by its path
-            is_call = any(call["id"] == path[0] for call in step.record.calls)
+            is_call = _names_call(reader, step, path[0])
             found = reader.call(path[0]).conversation if is_call else reader.messages(step, parse_path(path[0]))
             if len(path) == 1:
                 return turns_outline(tree, found, start)
@@ -155,6 +157,11 @@ class Questions:
         return opened.head(revision) if revision in opened.branches() else opened.at(revision)
 
 
+def _names_call(reader: StepReader, step: Step, id: str) -> bool:
+    """The calls of a thread's unfinished nodes are in the log, though no step lists them."""
+    return any(call["id"] == id for call in step.record.calls) or bool(reader.source.is_thread and reader.find(id))
+
+
 def _part(reader: StepReader, step: Step, part: str) -> Any:
     if part == "state":
         return reader.source.history.state(step.commit)
@@ -164,6 +171,6 @@ def _part(reader: StepReader, step: Step, part: str) -> Any:
         return reader.record_values(step)
     if part == "decisions":
         return explanations.decision_values(step.snapshot)
-    if any(call["id"] == part for call in step.record.calls):
+    if _names_call(reader, step, part):
         return reader.call(part).values
     raise InvalidArgument(f"The step has no part {brief(part)}.", "Reload the page.")

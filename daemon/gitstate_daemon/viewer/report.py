@@ -12,7 +12,7 @@ from collections.abc import Callable, Iterator
 
 from gitstate._analysis.contributions import Contributors
 from gitstate._analysis.steps import Step
-from gitstate._errors import GitStateError
+from gitstate._errors import GitStateError, SecretFound
 from gitstate._format.commits import Commit
 from gitstate._sharing.credentials import credentials_in
 from gitstate._sharing.scan import stop_at_secrets
@@ -24,7 +24,7 @@ from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.decisions import DECISIONS
 from gitstate._values.paths import MISSING
-from gitstate_daemon.viewer import explanations, runs
+from gitstate_daemon.viewer import explanations, runs, threads
 from gitstate_daemon.viewer.authors import origin_table
 from gitstate_daemon.viewer.outlines import Document, Outliner
 from gitstate_daemon.viewer.page import as_json, report_page
@@ -47,10 +47,19 @@ def make_report(run: Run, *, without_calls: bool = False, allow_secrets: bool = 
     """Raises `SecretFound` if what it would hold has a likely credential."""
     history, pool = history_of(run), Pool()
     with _no_collection():
-        answers = as_json(_answers(_RememberingHistory(history), pool, without_calls))
+        document = _answers(_RememberingHistory(history), pool, without_calls)
+        answers = as_json(document)
         # A report holds each text once, so searching it costs far less than the scan that says where a credential is.
         if not allow_secrets and (pool.may_hold_credential() or _may_hold_credential(answers)):
             stop_at_secrets(history, heads_of(history, with_calls=not without_calls), ())
+            # A thread's questions are in the call log, which that scan may have left out.
+            if any(credentials_in("\n".join(texts_in(document["summary"]["standings"])))):
+                raise SecretFound(
+                    f"Run {run.name!r} seems to hold a credential in the question or the error at which it stopped.",
+                    "Nothing was shared. Share a copy made by `gitstate clean`. "
+                    "If this is no secret, use --allow-secrets.",
+                    secrets=[],
+                )
         return report_page(answers, pool.entries)
 
 
@@ -109,6 +118,9 @@ def _answers(history: History, pool: Pool, without_calls: bool) -> Document:
             if id not in calls and reader.find(id):
                 calls[id] = reader.call_document(step, id)
         has_decisions = has_decisions or step.tree.child(step.after, DECISIONS) is not MISSING
+    for call in threads.add_stop(reader, summary):
+        if reader.find(call["id"]):
+            calls[call["id"]] = reader.call_document(reader.step(bytes.fromhex(summary["latest"])), call["id"])
 
     def decisions(name: str) -> Document:
         return explanations.decisions(reader, tips[name]) if has_decisions else {"decisions": []}
@@ -147,10 +159,12 @@ def _quotations(run: Run, commits: list[Commit]) -> Quotations:
     reader = StepReader(run.head(), Outliner())
     reader.find, tree = reader.source.find_call, reader.source.tree
     records = [Step(reader.source, commit).record for commit in commits]
-    errors = [standing.get("error") for standing in runs.summary(run)["standings"]]
-    found = Quotations([errors, *([each.args, each.returned, each.error, each.meta.get("ask")] for each in records)])
+    summary = runs.summary(run)
+    stands = [[each.get("error"), [wait.ask for wait in run.waits(each["branch"])]] for each in summary["standings"]]
+    found = Quotations([stands, *([each.args, each.returned, each.error, each.meta.get("ask")] for each in records)])
+    made = [*(call for record in records for call in record.calls), *threads.add_stop(reader, summary)]
     said = Pool()  # which reads each message once, however many requests repeat it
-    for id, kind in {call["id"]: call["kind"] for record in records for call in record.calls}.items():
+    for id, kind in {call["id"]: call["kind"] for call in made}.items():
         if reader.find(id):
             call = reader.call(id)
             if kind == "model":

@@ -94,7 +94,7 @@ class StepReader:
             "creative": record.creative,
             "reads": record.reads,
             "flow_reads": _texts(record.meta.get("flow_reads")),
-            "calls": [_call(call) for call in record.calls],
+            "calls": list(map(call_summary, record.calls)),
             "tokens": _tokens(record),
             "error": (self._error(step) or "")[:2000],
             "remarks": self._remarks(record),
@@ -265,7 +265,7 @@ def _texts(items: Any) -> list[str]:
     return list(map(str, items)) if type(items) is list else []
 
 
-def _call(summary: CallSummary) -> Document:
+def call_summary(summary: CallSummary) -> Document:
     call: Mapping[str, Any] = summary
     temperature = call.get("temperature")
     return {

@@ -35,6 +35,10 @@ export class DiagnosisView {
 
 function diagnosisOf(summary, found) {
   const run = summary.name;
+  if (!found.verdict && !["workflow", "command"].includes(summary.kind)) {
+    const advice = "`gitstate why` runs an agent again, so it needs a workflow or a run made by `gitstate record`.";
+    return empty("This run cannot be run again.", advice, "Compare it with a run that went well.");
+  }
   if (!found.verdict) {
     const check = ["--check", placeholder("checks.py:passed"), ...agentWords(summary)];
     const advice = "`gitstate why` runs the agent again from chosen steps, and names the one that lost the run.";

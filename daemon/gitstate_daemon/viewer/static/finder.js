@@ -10,6 +10,7 @@ const TAB_FOR_PART = { call: "calls", file: "changes", state: "changes", step: "
 const STOPS = { failure: (row) => row.failed, wait: (row) => row.kind === "wait" };
 
 export class Finder {
+  #committed = [];
   #stops = [];
   #asked = null;
   #typing = 0;
@@ -43,13 +44,15 @@ export class Finder {
   }
 
   /** The stops take a walk of the run, so the page never waits for them. */
-  async refresh() {
+  async refresh(summary) {
+    this.summary = summary;
     if (this.#counting) return void (this.isBehind = true);
     [this.#counting, this.isBehind] = [true, false];
-    this.#stops = (await source.ask("stops", { run: this.run }).catch(() => ({ rows: this.#stops }))).rows;
+    this.#committed = (await source.ask("stops", { run: this.run }).catch(() => ({ rows: this.#committed }))).rows;
+    this.#stops = [...this.#committed, ...this.summary.standings.flatMap(({ stop }) => stop ?? [])];
     this.#counting = false;
     this.#drawJumps();
-    if (this.isBehind) this.refresh();
+    if (this.isBehind) this.refresh(this.summary);
   }
 
   /** Go to the next match of what has been typed, even if its search has not begun. */
@@ -79,7 +82,7 @@ export class Finder {
       const options = { onclick: () => this.#ask(kind === chosen ? {} : jump), "aria-pressed": `${kind === chosen}` };
       return rows.length > 0 && h(`button.small.${kind}`, options, count(rows.length, kind));
     };
-    const key = [chosen, this.#stops.length];
+    const key = [chosen, this.#stops.length, this.#stops.at(-1)];
     redraw(this.jumps, key, () => lists.map(button));
     const rows = lists.find(([kind]) => kind === chosen)?.[1];
     const link = (row, index) => this.#result(row, index, "changes", row.note);

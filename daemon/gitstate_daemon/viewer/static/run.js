@@ -51,7 +51,7 @@ export class StepsView {
     if (isFirst) await this.#read();
     this.#showInFlight();
     await this.#showStep(true);
-    if (isFirst) this.finder.refresh();
+    if (isFirst) this.finder.refresh(summary);
   }
 
   async refresh(summary) {
@@ -59,7 +59,7 @@ export class StepsView {
     await this.#read();
     this.#showInFlight();
     await this.#showStep(!this.place.at);
-    this.finder.refresh();
+    this.finder.refresh(summary);
   }
 
   move(offset) {

@@ -1,7 +1,8 @@
 // Why a branch stands as it does, and the commands that let it go on.
 import { href } from "./address.js";
+import { callList } from "./calls.js";
 import { copyable, placeholder, runCommand } from "./commands.js";
-import { h, inParts } from "./dom.js";
+import { fill, h, inParts } from "./dom.js";
 import { badge, count, moment, pathName } from "./words.js";
 
 const EXPLAINERS = { failed: failureLines, waiting: waitingLines, cancelled: cancelledLines };
@@ -12,7 +13,15 @@ export function standingNotice(summary, standing) {
   const fork = branch !== "main" && h("a", { href: href({ run: summary.name, branch }) }, badge(branch, "branch"));
   const [first, ...rest] = EXPLAINERS[status](summary, standing).flat(Infinity).filter(Boolean);
   if (fork) first.prepend(fork, " ");
-  return h(`.why.${status}`, first, rest);
+  return h(`.why.${status}`, first, rest, unfinishedNodes(summary, standing));
+}
+
+/** A thread's next checkpoint would list these calls. Until it comes, they belong to no step. */
+function unfinishedNodes({ name: run, latest }, { calls = [] }) {
+  const list = h("div");
+  const ontoggle = () => list.hasChildNodes() || fill(list, callList(run, { id: latest, calls }));
+  const title = `${count(calls.length, "call")} since the last checkpoint`;
+  return calls.length > 0 && h("details.since", { ontoggle }, h("summary", title), list);
 }
 
 const onBranch = ({ branch }) => (branch === "main" ? [] : ["--branch", branch]);
@@ -37,6 +46,11 @@ function failureLines(summary, standing) {
 
 function waitingLines(summary, standing) {
   const { waits, ready } = standing;
+  if (summary.kind === "langgraph" && !waits.some(({ id, ask }) => id || ask)) {
+    const next = h("strong", waits.map(({ name }) => name).join(", "));
+    const causes = "The graph is at a breakpoint, is running now, or was killed; LangGraph does not say which.";
+    return [h("p", "Next to run: ", next, `. No question is open. ${causes}`)];
+  }
   const question = (wait) => {
     const { id, name, ask, answer, deadline } = wait;
     const until = deadline && `${deadline * 1000 < Date.now() ? "ended" : "ends"} ${moment(deadline)}`;
