@@ -120,6 +120,26 @@ def test_an_agent_is_recorded_replayed_compared_and_forked(bench, name):
     assert "--run-tools book" in stopped.err and "Traceback" not in stopped.err
 
 
+@pytest.mark.parametrize("name", ["adk-litellm", "crewai-sync"])
+def test_an_agent_with_files_runs_again_in_a_scratch_copy(bench, name):
+    agent = AGENTS[name]
+    command, turns = bench.program(*agent.program.split()), [*agent.turns, agent.last(ANSWER)]
+    bench.env["LEAVE_FILES"] = "1"
+    recorded = bench.gitstate("record", "--id", "trip", "--files", *command, turns=turns)
+
+    replayed = bench.gitstate("replay", "trip", *command)
+    assert (replayed.calls, replayed.tools) == (0, []) and "the same files" in replayed.err
+
+    fork = ["fork", "trip", "--at", "send_email", "--branch", "again", "--run-tools", "all"]
+    forked = bench.gitstate(*fork, *command)
+    assert forked.calls == 0 and "send_email" in forked.tools and "book" not in forked.tools
+    with gitstate.Store(bench.store) as store:
+        for tool in set(recorded.tools):
+            lines = "ran\n" * recorded.tools.count(tool)
+            assert (bench.folder / f"{tool}.txt").read_text() == lines
+            assert store.open("trip").head("again").read_file(f"{tool}.txt") == lines.encode()
+
+
 def test_langgraph_a_tool_that_interrupts_is_replayed_only_for_the_same_answer(bench):
     command, turns = bench.program("langgraph", "langgraph_interrupt.py"), [EMAIL, [("Outcome", {"sent": True})]]
     recorded = bench.gitstate("record", "--id", "trip", *command, turns=turns)

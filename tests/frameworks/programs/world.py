@@ -26,6 +26,9 @@ class SoldOut(Exception):
 def ran(name):
     with open(os.environ["TOOL_LOG"], "a") as log:
         log.write(f"{name}\n")
+    if os.environ.get("LEAVE_FILES"):
+        with open(f"{name}.txt", "a") as file:
+            file.write("ran\n")
 
 
 def forecast(city):
