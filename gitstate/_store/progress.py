@@ -81,7 +81,8 @@ def _shown_by(history: History, head: Commit) -> dict[str, Any]:
     if head.kind == "wait":
         return {"status": "waiting", "waits": [head.id.hex()]}
     origin = history.settings(head).origin
-    if "command" in origin and (head.kind in ("start", "fork") or head.trailer("Position")):
+    is_state_only = "copy_of" in origin and "keys" not in origin  # cleaned of its history, so no command ran on it
+    if "command" in origin and not is_state_only and (head.kind in ("start", "fork") or head.trailer("Position")):
         step = history.step(head)  # only its exit step has a position and no call
         is_done = step.position and not (step.calls or step.error or step.meta.get("incomplete"))
         return {"status": "done"} if is_done else {"status": "failed", "error": step.error}

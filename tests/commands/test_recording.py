@@ -197,6 +197,8 @@ def test_the_other_commands_work_on_a_recording(agent, store, tmp_path):
         assert "remain" not in cli(store, *words).err
     cli(store, "clean", "r", "cleaned", "--redact", "Ann")
     assert agent("replay", "cleaned", TASK="Tell [redacted] the stock.").asked == 0
+    cli(store, "clean", "r", "last", "--without-history")
+    assert store.open("last").status() == "done"
     git(tmp_path, "init", "--bare", "remote.git")
     cli(store, "push", "r", "remote.git")
     cli(store, "pull", "remote.git", "r", "--as", "pulled")
