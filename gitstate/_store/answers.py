@@ -22,6 +22,7 @@ from gitstate._store.authors import Author
 from gitstate._store.call_log import CallLog, LogEntry, slot_for
 from gitstate._store.history import CALLS_BRANCH, History
 from gitstate._store.lanes import execution_commits, lane_prefix, open_lanes, refuse_lane
+from gitstate._store.origins import refuse_thread_or_command
 from gitstate._store.questions import deadline_of, open_questions, refuse_cancelled
 from gitstate._values.paths import brief
 from gitstate._values.plain import answer_value
@@ -196,6 +197,7 @@ def send(
     request_id: str | None,
 ) -> Delivery:
     refuse_lane(history, branch, "nothing would read an answer sent there", "Send it to")
+    refuse_thread_or_command(history, "nothing would read an answer sent to it")
     name = history.plain(check_name(name, "an answer"))  # redacted, as the wait's name is
     slot, body = inbox(branch, name), {"value": history.plain(answer_value(value))}
     if to is not None and not (isinstance(to, str) and len(to) >= _SHORTEST_ID):

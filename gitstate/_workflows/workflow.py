@@ -15,6 +15,7 @@ from gitstate._recording.edits import Edit, edit_of
 from gitstate._store.authors import author
 from gitstate._store.history import MAIN
 from gitstate._store.interface import create_run, history_of
+from gitstate._store.origins import refuse_thread_or_command
 from gitstate._store.progress import last_report
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
@@ -134,7 +135,7 @@ class Workflow(Bindable[P]):
             allow_effects=allow_effects,
             files=FileOptions(folder=files, keep=keep),
         )
-        return drive(self, _local(store).open(name), branch, options, Bridge())
+        return drive(self, _own(_local(store).open(name)), branch, options, Bridge())
 
     async def aresume(
         self,
@@ -160,7 +161,7 @@ class Workflow(Bindable[P]):
             files=FileOptions(folder=files, keep=keep),
         )
         bridge = Bridge(asyncio.get_running_loop())
-        return await off_loop(lambda: drive(self, _local(store).open(name), branch, options, bridge), bridge.stop)
+        return await off_loop(lambda: drive(self, _own(_local(store).open(name)), branch, options, bridge), bridge.stop)
 
     def fork(
         self,
@@ -190,7 +191,7 @@ class Workflow(Bindable[P]):
         `answer` replaces what the model said in that step: text, or {"tool_calls": [{"name": ..., "arguments": ...}]}.
         `result` replaces what a tool returned. Each is for the step's first such call, or its `call`th call, from 1.
         """
-        run = _local(store).open(name)
+        run = _own(_local(store).open(name))
         options = Options(
             deps=deps,
             on_event=on_event,
@@ -249,7 +250,8 @@ class Workflow(Bindable[P]):
         self, run: Run, branch: str, deps: Any, on_event: Listener | None, files: FileOptions | None = None
     ) -> Replay:
         options = Options(deps=deps, on_event=on_event, replaying=True, files=files or FileOptions())
-        check_file_options(history_of(run), history_of(run).head(branch), options.files)
+        history = history_of(_own(run))
+        check_file_options(history, history.head(branch), options.files)
         driver = Driver(run, branch, options, Bridge(), self._declared)
         try:
             execute(self, driver)
@@ -301,6 +303,11 @@ def _local(store: object) -> Store:
             "Give gitstate.Store(path); a daemon on the same folder sees every step.",
         )
     return store
+
+
+def _own(run: Run) -> Run:
+    refuse_thread_or_command(history_of(run), "no workflow can run on it")
+    return run
 
 
 def _raised_in_replay(workflow: str, error: Exception) -> ReplayDivergence:

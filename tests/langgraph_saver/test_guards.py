@@ -10,7 +10,7 @@ import time
 import pytest
 from langchain_core.messages import AIMessage
 from langgraph.checkpoint.serde.jsonplus import JsonPlusSerializer
-from langgraph.types import Command, Send
+from langgraph.types import Command, Send, interrupt
 
 import gitstate
 from gitstate.integrations.langgraph import GitStateSaver
@@ -76,6 +76,25 @@ def test_a_cancelled_thread_reads_but_does_not_go_on(store):
     assert (run.status(), run.branches(), graph.get_state(thread())) == ("cancelled", heads, state)
     saver.copy_thread("t", "copy")
     assert graph.invoke(Command(resume="yes"), thread("copy"))["log"][-1] == "sent"
+
+
+@pytest.mark.parametrize("made_by", ["LangGraph thread", "recorded a command"])
+def test_only_a_workflows_run_takes_an_answer_or_a_workflow(store, made_by):
+    if made_by == "LangGraph thread":
+        graphs.chain(graphs.Log, ask=lambda s: interrupt("Go?")).compile(GitStateSaver(store)).invoke({}, thread())
+    else:
+        cli(store, "record", "--id", "t", "--", "true")
+    flow, run = gitstate.workflow(lambda flow: flow.wait("ask"), name="other"), store.open("t")
+    heads = run.branches()
+    for wrong in (
+        lambda: run.send("ask", True),
+        lambda: flow.resume(store, "t"),
+        lambda: flow.replay(store, "t"),
+        lambda: flow.fork(store, "t", at="v2", branch="b"),
+    ):
+        with pytest.raises(gitstate.InvalidArgument, match=made_by):
+            wrong()
+    assert run.branches() == heads
 
 
 def test_a_graph_that_is_cancelled_while_it_runs_stops(store):
