@@ -102,7 +102,7 @@ def rows() -> Iterator[Row]:
     cases: list[tuple[str, Any, int, int, float, float | None, float | None]] = [
         ("1,000 steps, a list of text", Texts, 1000, 3, 1.6, 0.01, 0.25),
         ("1,000 steps, add_messages", Messages, 1000, 1, 1.25, 0.01, None),
-        ("1,000 steps, DeltaChannel", Deltas, 1000, 1, 0.5, None, None),
+        ("1,000 steps, DeltaChannel", Deltas, 1000, 3, 0.5, None, None),
         ("20 steps, a list of text", Texts, 20, 9, 0.6, None, None),
     ]
     for name, schema, steps, rounds, speedup, share, reopening in cases:
