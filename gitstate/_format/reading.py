@@ -50,7 +50,11 @@ class TreeReader:
         self._by_hand = by_hand
         self._loading: Stored | None = None
         self._allowance = 0.0
-        self._buckets = wide.Buckets(objects, self._only_key)
+
+    @property
+    def _buckets(self) -> wide.Buckets:
+        """Not kept: it refers to this tree, whose objects would then wait for the garbage collector."""
+        return wide.Buckets(self.objects, self._only_key)
 
     def mark(self, node: Node) -> str | None:
         """What a folder's marker file says it is: "" for a narrow object, None if `node` is no folder."""

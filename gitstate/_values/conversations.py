@@ -6,6 +6,7 @@ The results are byte for byte those of `to_plain`, `dumps` and `fingerprint`. Th
 
 from __future__ import annotations
 
+import itertools
 import json
 import marshal
 import operator
@@ -28,16 +29,24 @@ They also depend on who else holds a value, so one message may have a few forms.
 """
 
 
-class _Message(NamedTuple):
-    value: Any
+class _Run(NamedTuple):
+    """One message, or several that follow each other."""
+
+    values: list[Any]
+    lines: list[bytes]
     line: bytes
+    """The `lines`, joined as in a list."""
     sorted_line: bytes
     is_json: bool
     """Whether `line` has no tag, and so is what a server should get."""
 
 
 _standard_json = json.JSONEncoder(allow_nan=False, separators=(",", ":")).encode
-_value, _line, _sorted_line, _is_json = map(operator.itemgetter, range(4))
+_values, _lines, _line, _sorted_line, _is_json = map(operator.itemgetter, range(5))
+
+
+def _flat(runs: list[_Run], part: Callable[[_Run], list[Any]]) -> list[Any]:
+    return list(itertools.chain.from_iterable(map(part, runs)))
 
 
 class _NotPlain(Exception):
@@ -48,18 +57,18 @@ class _Recent:
     """Runs of messages by their marshalled form. Those that no request has held for a generation are forgotten."""
 
     def __init__(self) -> None:
-        self._young: dict[bytes, list[_Message]] = {}
-        self._old: dict[bytes, list[_Message]] = {}
+        self._young: dict[bytes, _Run] = {}
+        self._old: dict[bytes, _Run] = {}
         self._bytes = 0
 
-    def messages(self, name: str, items: list[Any]) -> list[_Message]:
+    def runs(self, name: str, items: list[Any]) -> list[_Run]:
         try:
             return self._in_runs(name, items, 0, _RUN)
         except _NotPlain:  # some are models or other objects
             return self._in_runs(name, to_plain(items, (name,)), 0, _RUN)
 
-    def _in_runs(self, name: str, items: list[Any], first: int, size: int) -> list[_Message]:
-        found: list[_Message] = []
+    def _in_runs(self, name: str, items: list[Any], first: int, size: int) -> list[_Run]:
+        found: list[_Run] = []
         for start in range(0, len(items), size):
             run = items[start : start + size]
             if len(run) < size:  # the next turn will make it longer
@@ -68,26 +77,28 @@ class _Recent:
                 key = marshal.dumps(run, _EXACT)
             except ValueError:
                 raise _NotPlain from None
-            found += self._young.get(key) or self._add(key, name, run, first + start)
+            found.append(self._young.get(key) or self._add(key, name, run, first + start))
         return found
 
-    def _add(self, key: bytes, name: str, run: list[Any], first: int) -> list[_Message]:
-        messages = self._old.get(key)
-        if messages is None and len(run) > 1:
-            messages = self._in_runs(name, run, first, 1)
-        elif messages is None:
-            value = to_plain(run[0], (name, str(first)))
-            messages = [_Message(value, dumps(value), fingerprint(value).encode(), tag(value) == value)]
+    def _add(self, key: bytes, name: str, run: list[Any], first: int) -> _Run:
+        known = self._old.get(key)
+        if known is None and len(run) > 1:
+            each = self._in_runs(name, run, first, 1)
+            line, sorted_line = (b", ".join(map(part, each)) for part in (_line, _sorted_line))
+            known = _Run(_flat(each, _values), _flat(each, _lines), line, sorted_line, all(map(_is_json, each)))
+        elif known is None:
+            line = dumps(value := to_plain(run[0], (name, str(first))))
+            known = _Run([value], [line], line, fingerprint(value).encode(), tag(value) == value)
         if len(key) <= _LARGEST_MESSAGE:
             if self._bytes > _GENERATION_BYTES:
                 self._young, self._old, self._bytes = {}, self._young, 0
-            self._young[key] = messages
+            self._young[key] = known
             self._bytes += len(key) + 200
-        return messages
+        return known
 
 
 _recent = _Recent()
-_lists: dict[int, tuple[list[Any], list[Any], list[_Message]]] = {}
+_lists: dict[int, tuple[list[Any], list[Any], list[_Run]]] = {}
 """The lists lately given out, by id, with a copy that shows a change. Each is held, so its id is no other's."""
 
 
@@ -101,9 +112,10 @@ def _has_long_list(request: Any) -> bool:
     return all(type(key) is str and key.isascii() and not key.startswith("$") for key in request)
 
 
-def _given_out(items: Any) -> list[_Message] | None:
-    _, values, messages = _lists.get(id(items), (None, [], []))
-    return messages if len(items) == len(values) and all(map(operator.is_, items, values)) else None
+def _runs(name: str, items: list[Any]) -> list[_Run]:
+    _, values, runs = _lists.get(id(items), (None, [], []))
+    is_as_given = len(items) == len(values) and all(map(operator.is_, items, values))
+    return runs if is_as_given else _recent.runs(name, items)
 
 
 def plain_request(request: Any, redact: Callable[[str], str] | None = None) -> Any:
@@ -115,23 +127,23 @@ def plain_request(request: Any, redact: Callable[[str], str] | None = None) -> A
     plain = to_plain({key: None if _is_long(value) else value for key, value in request.items()})
     for key, items in request.items():
         if _is_long(items):
-            messages = _given_out(items) or _recent.messages(key, items)
-            values = plain[key] = list(map(_value, messages))
+            runs = _runs(key, items)
+            values = plain[key] = _flat(runs, _values)
             if len(_lists) >= _MOST_LISTS:
                 _lists.clear()
-            _lists[id(values)] = values, values[:], messages
+            _lists[id(values)] = values, values[:], runs
     return plain
 
 
 def lines_of(request: Any) -> dict[str, list[bytes]]:
     """`dumps` of each item of each long list in a plain request."""
-    return {key: list(map(_line, messages)) for key, messages in _long_lists(request).items()}
+    return {key: _flat(runs, _lines) for key, runs in _long_lists(request).items()}
 
 
-def _long_lists(request: Any) -> dict[str, list[_Message]]:
+def _long_lists(request: Any) -> dict[str, list[_Run]]:
     if not _has_long_list(request):
         return {}
-    return {key: _given_out(items) or _recent.messages(key, items) for key, items in request.items() if _is_long(items)}
+    return {key: _runs(key, items) for key, items in request.items() if _is_long(items)}
 
 
 def request_line(request: Any) -> Iterator[bytes]:
@@ -151,16 +163,16 @@ def request_json(request: Any) -> bytes:
         return _standard_json(value).encode()
 
     long = _long_lists(request)
-    is_json = all(all(map(_is_json, messages)) for messages in long.values())
+    is_json = all(all(map(_is_json, runs)) for runs in long.values())
     return b"".join(_pieces(request, long, list, encode, _line)) if is_json else encode(request)
 
 
 def _pieces(
     request: Any,
-    long: dict[str, list[_Message]],
+    long: dict[str, list[_Run]],
     order: Callable[[Any], list[str]],
     encode: Callable[[Any], bytes],
-    line: Callable[[_Message], bytes],
+    line: Callable[[_Run], bytes],
 ) -> Iterator[bytes]:
     if not long:
         yield encode(request)

@@ -193,6 +193,7 @@ def _call(options: Options, body: dict[str, Any]) -> Call:
     return read_call(_endpoint(""), {DEFAULT_URL_KEY: address, **body} if address else body)
 
 
+@functools.lru_cache(maxsize=64)
 def _endpoint(base: str) -> Endpoint:
     with contextlib.suppress(ModelError):
         return read_endpoint("POST", _chat_url(base.strip()))
@@ -216,6 +217,7 @@ def _server(options: Options) -> tuple[str, dict[str, str]]:
     return _chat_url(url.strip()), headers
 
 
+@functools.lru_cache(maxsize=64)
 def _chat_url(base: str) -> str:
     try:
         parts = urlsplit(base)
