@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import codecs
 import contextlib
 import os
 import pathlib
@@ -44,6 +45,8 @@ def _assignments(path: pathlib.Path) -> dict[str, str]:
     """The last of each variable, unless that is empty."""
     with contextlib.suppress(OSError, GitStateError):
         if path.is_file() and path.stat().st_size <= _LARGEST:
-            found = dict(_ASSIGNMENT.findall(read_text(path.read_bytes(), path.name).replace("\r", "\n")))
+            # A URL is ASCII, so a comment in another encoding must not hide it.
+            text = read_text(path.read_bytes().removeprefix(codecs.BOM_UTF8), path.name, "latin-1")
+            found = dict(_ASSIGNMENT.findall(text.replace("\r", "\n")))
             return {name: value for name, value in found.items() if value}
     return {}

@@ -23,14 +23,14 @@ def unset(store, model, tmp_path, monkeypatch):
     ("file", "content", "path"),
     [
         (".env", '\ufeffexport OPENAI_BASE_URL="{}/own/v1" # own\r\n', "/own"),
-        (".env", "OPENAI_API_BASE = {}/own/v1", "/own"),
+        (".env", "# caf\udce9 in Windows-1252\nOPENAI_API_BASE = {}/own/v1", "/own"),
         (".env", "OPENAI_BASE_URL={}/own/v1\nOPENAI_BASE_URL= # none\n", "/vendor"),
         (".env", "# OPENAI_BASE_URL={}/own/v1", "/vendor"),
         ("../.env", "OPENAI_BASE_URL={}/vendor/v1/", "/vendor"),
     ],
 )
 def test_the_working_folders_dotenv_counts_as_set(unset, model, tmp_path, file, content, path):
-    (tmp_path / "project" / file).write_text(content.format(model.origin))
+    (tmp_path / "project" / file).write_text(content.format(model.origin), errors="surrogateescape")
     with unset() as client:
         client.chat("Hi")
     assert model.requests[0].path == f"{path}/v1/chat/completions"
