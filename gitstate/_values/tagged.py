@@ -138,6 +138,11 @@ def loads(data: bytes) -> Any:
     """Read what `dumps` wrote. Text that a person wrote goes through `documents.read_json`."""
     if b"$" in data and b'"$' in data:  # a search for one byte is much the faster
         return _tagged(data.decode())
+    return _untagged(data.decode()) if len(data) < _WORTH_A_FASTER_PARSER else standard_loads(data)
+
+
+def standard_loads(data: bytes) -> Any:
+    """`json.loads`, and several times as fast on a long document."""
     if len(data) >= _WORTH_A_FASTER_PARSER:
         import jiter
 
@@ -145,7 +150,7 @@ def loads(data: bytes) -> Any:
             return jiter.from_json(data, cache_mode="keys")
         except ValueError:  # It refuses deep nesting too. The standard parser has the last word.
             pass
-    return _untagged(data.decode())
+    return json.loads(data)
 
 
 def fingerprint(value: Any) -> str:

@@ -19,6 +19,7 @@ from gitstate._recording.protocols.requests import read_call
 from gitstate._recording.protocols.sse import content_type, is_streamed
 from gitstate._recording.recorder import Recorder, Ticket
 from gitstate._values.records import Call
+from gitstate._values.tagged import standard_loads
 
 _BODY_HEADERS = ("content-type", "content-length", "content-encoding", "transfer-encoding")
 
@@ -130,7 +131,7 @@ def decoded_request(headers: Mapping[str, str], content: bytes) -> Any:
 def decoded(headers: Mapping[str, str], content: bytes) -> Any:
     """A JSON document as its value and text as text, so that they can be read and redacted; the rest as bytes."""
     with contextlib.suppress(ValueError, RecursionError):
-        if "json" in headers.get("content-type", "") and isinstance(value := json.loads(content), dict | list):
+        if "json" in headers.get("content-type", "") and isinstance(value := standard_loads(content), dict | list):
             return value
     try:
         return content.decode()
