@@ -18,6 +18,7 @@ from gitstate._values.tagged import dumps
 _CALL = '"(tool_?calls?|tool_?use|function_?call)"'
 _ASKS = re.compile(rf"""{_CALL}\s*(:\s*\[?\s*\{{|,\s*"(id|name)")|"type"\s*:\s*{_CALL}""", re.IGNORECASE)
 _NAME = re.compile(r'"name"\s*:\s*"([\w.-]{1,128})"')
+_REACH = "There is no sandbox: even in a scratch copy, a tool can reach the network and files outside the folder."
 _MCP_SERVERS = ("mcp_servers", "mcpServers")
 
 
@@ -49,7 +50,8 @@ class Coverage:
         raise EffectBlocked(
             f"The model asks for {listed}, which would really run: gitstate does not cover {them}.{stubbed} "
             "The command was stopped before it got that answer.",
-            f"Allow that with --run-tools {shlex.quote(','.join(names))}, or cover {them} with @gitstate.tool.",
+            f"Allow that with --run-tools {shlex.quote(','.join(names))}, or cover {them} with @gitstate.tool. "
+            + _REACH,
             call=names[0],
             tools=names,
         )
@@ -114,7 +116,7 @@ def needs_consent(name: str, reason: str, arguments: Any = MISSING, *, can_stub:
     stub = f", or answer for it with --stub-tool {shlex.quote(name)}[=JSON]" if can_stub else ""
     return EffectBlocked(
         f"The tool {name!r} would run{given}, and {reason}. The command was stopped before it.",
-        f"Allow that with --run-tools {shlex.quote(name)}{stub}.",
+        f"Allow that with --run-tools {shlex.quote(name)}{stub}. {_REACH}",
         call=name,
         tools=[name],
     )

@@ -6,14 +6,16 @@ import contextlib
 import functools
 import os
 from collections.abc import Callable, Sequence
+from dataclasses import replace
 
 from gitstate._commands.options import Options
 from gitstate._commands.records import Record
 from gitstate._commands.workspace import Workspace
 from gitstate._errors import InvalidArgument
 from gitstate._files.further_runs import start_run_like
-from gitstate._files.place import place_of
+from gitstate._files.place import place_of, read_binding
 from gitstate._files.scratch import Scratch
+from gitstate._files.surroundings import Isolation
 from gitstate._files.workdir import Workdir, folder_for_new_run
 from gitstate._format.commits import Commit
 from gitstate._format.file_trees import FileDifference
@@ -26,6 +28,13 @@ from gitstate._store.snapshot import Snapshot
 from gitstate._store.store import Store
 
 KEEP = "keep today's files"
+
+
+def from_the_top(options: Options, run: Run) -> Options:
+    """Within the folder whose files the run records, the user's folder is that one, and not this process's."""
+    binding = read_binding(history_of(run)) if options.folder is None else None
+    top = os.path.realpath(binding.folder) if binding else None
+    return replace(options, folder=top) if top and os.path.realpath(os.curdir).startswith(f"{top}/") else options
 
 
 class Folders:
@@ -87,6 +96,7 @@ class Folders:
             ending=source or run.head(),
             tells=not options.quiet,
             notify=self._notices.append,
+            isolation=Isolation(own_packages=bool(options.run_tools), warn=options.warn),
         )
         self._held.enter_context(scratch)
         files = CallFiles(scratch, call_log_of(run) if writes else None, history_of(source) if source else None)

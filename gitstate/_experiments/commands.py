@@ -10,6 +10,7 @@ from dataclasses import dataclass, field, replace
 
 from gitstate._analysis.steps import Step
 from gitstate._commands import running
+from gitstate._commands.folders import from_the_top
 from gitstate._commands.options import Options, Outcome
 from gitstate._commands.records import is_command, read_recording
 from gitstate._errors import ReplayDivergence
@@ -45,7 +46,7 @@ class _Subject:
         self._command, self._head = agent.command, head
         self._store = agent.store or Store(head.run.path.parent)
         self._steps = [step for step in steps if step.record.position]
-        self._options = replace(agent.options, quiet=True, agent=AUTHOR)
+        self._options = replace(from_the_top(agent.options, head.run), quiet=True, agent=AUTHOR)
         # Without recorded files there is no scratch copy, and tools that really run all work in the user's folder.
         shares_folder = agent.options.run_tools and history_of(head).files_id(commit_of(head)) is None
         self.turn: contextlib.AbstractContextManager[object] = (

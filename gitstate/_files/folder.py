@@ -82,15 +82,15 @@ class Folder:
         self._tell_left_out(restless)
         return self.tree
 
-    def fill(self, tree: bytes) -> list[str]:
-        """Write a tree into a new scratch copy. Gives the files whose text was mapped."""
+    def fill(self, tree: bytes) -> TreeWriter:
+        """Write a tree into a new scratch copy."""
         assert self._scratch
         writer = TreeWriter(self._trees, "new", self._scratch.inward.content)
         writer.write(self.path, None, tree, self._names)
         latest = max((status.st_ctime_ns for _, status in writer.written.values()), default=0)
         self._written = {path: (entry, _proof(status, latest)) for path, (entry, status) in writer.written.items()}
         self.tree = tree
-        return writer.converted
+        return writer
 
     def restore(self, tree: bytes) -> None:
         """Change the folder from its last snapshot to `tree`. In the user's folder, store that snapshot first."""

@@ -122,6 +122,7 @@ class Mirror:
     def __init__(self, source: Project, top: str, lead: str = "") -> None:
         """`lead` goes from `top` down to the recorded folder. Git is told to expect no file outside that."""
         self._source, self.top, self._lead, self._folder = source, top, lead, f"{top}/.git"
+        self._mapped_links: set[str] = set()
         os.mkdir(self._folder)
         os.mkdir(f"{self._folder}/info")
         self._bring_objects()
@@ -137,6 +138,7 @@ class Mirror:
 
     def unmap_for_git(self, prefix: str, paths: list[str]) -> None:
         """These files name the scratch copy in place of the folder. Git is to see them as they were."""
+        self._mapped_links = {self._lead + path for path in paths if os.path.islink(f"{self.top}/{self._lead}{path}")}
         lines = (re.sub(r"[^\w./-]", "?", self._lead + path, flags=re.ASCII) for path in paths)
         self._write("info/attributes", "".join(f"\n/{line} filter=gitstate" for line in lines) + "\n", "a")
         self._write("config", f"[filter \"gitstate\"]\n\tclean = sed -e 's|{prefix}/~|~|g' -e 's|{prefix}||g'\n", "a")
@@ -158,9 +160,10 @@ class Mirror:
         _git(self.top, "read-tree", head or "--empty")
         if state["staged"]:
             _git(self.top, "update-index", "-z", "--index-info", stdin="\0".join([*state["staged"], ""]))
-        if self._lead:
+        if self._lead or self._mapped_links:  # Git passes no link through a filter, so it must not look at those
             paths = (_git(self.top, "ls-files", "-z") or "").split("\0")
-            outside = "".join(f"{path}\0" for path in paths if path and not path.startswith(self._lead))
+            hidden = (path for path in paths if path in self._mapped_links or not path.startswith(self._lead))
+            outside = "".join(f"{path}\0" for path in hidden if path)
             _git(self.top, "update-index", "-z", "--skip-worktree", "--stdin", stdin=outside)
         return True
 

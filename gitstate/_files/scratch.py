@@ -14,7 +14,7 @@ from gitstate._files.folder import Folder, Notify, listed
 from gitstate._files.paths import PathMap, mirrored, replacing
 from gitstate._files.place import Place, recorded_place
 from gitstate._files.project import checked_state
-from gitstate._files.surroundings import Surroundings
+from gitstate._files.surroundings import Isolation, Surroundings
 from gitstate._files.today import Today
 from gitstate._files.unrecorded import editable_paths
 from gitstate._files.workdir import Workdir, select, store_folder
@@ -47,13 +47,14 @@ class Scratch(Workdir):
         ending: Snapshot | None = None,
         tells: bool = False,
         notify: Notify = lambda notice: None,
+        isolation: Isolation | None = None,
     ) -> None:
         self._history, self._commit, self._place = history, commit, recorded_place(history, commit)
         self._first_tree = self._tree = find_file(history, commit, "").id
         self._today_place = today = today if today and os.path.isdir(today.folder) else None
         if keep and not today:
             raise InvalidArgument("There is no folder to keep files from.", "Name it with files= or --files.")
-        self.trees, self.notify = trees_of(history), notify
+        self.trees, self.notify, self._isolation = trees_of(history), notify, isolation or Isolation()
         self._today = self._survey(keep, compare=tells) if keep or tells else None
         self._surroundings: Surroundings | None = None
         self._is_filled = self._is_closed = False
@@ -119,8 +120,9 @@ class Scratch(Workdir):
         today, here = self._today_place, replacing(self._names, self.path)
 
         def outside(word: str) -> str:
-            whole = os.path.normpath(os.path.join(today.folder, word)) if today and word.startswith("../") else ""
-            return whole if os.path.lexists(whole) else word
+            """It may have been typed in a subfolder, and the command starts at the top."""
+            starts = [today.folder, os.curdir] if today and word.startswith("../") else []
+            return next(filter(os.path.lexists, (os.path.abspath(f"{start}/{word}") for start in starts)), word)
 
         return [here.text(outside(word)) for word in words]
 
@@ -130,7 +132,8 @@ class Scratch(Workdir):
         mapped = {
             name: value if name.startswith("GITSTATE_") else here.text(value) for name, value in variables.items()
         }
-        linked = [f"{self.path}/{path}" for path in self._surroundings.shared] if self._surroundings else []
+        own = self._surroundings.packages if self._surroundings else []
+        linked = [f"{self.path}/{path}" for path in own]
         if first := editable_paths([*linked, *filter(None, [variables.get("VIRTUAL_ENV")])], self.path, here):
             mapped["PYTHONPATH"] = os.pathsep.join([*first, *filter(None, [mapped.get("PYTHONPATH")])])
         return mapped | {"PWD": self.path}
@@ -187,10 +190,11 @@ class Scratch(Workdir):
             selection = today.selection if today else select(real, None, store_folder(history), history.redact)
             in_files = mirrored(area, self._names)
             self._folder = Folder(real, self.trees, None, selection, self.notify, in_files)
-            mapped = self._folder.fill(self._tree)
+            written = self._folder.fill(self._tree)
             self._is_filled = True
             if today:
-                self._surroundings = Surroundings(today, area, real, in_files.inward.content, mapped, self.notify)
+                convert = in_files.inward.content
+                self._surroundings = Surroundings(today, area, real, convert, written, self.notify, self._isolation)
                 self._surround(self._surroundings)
 
     def _git_taken_over(self) -> Any:

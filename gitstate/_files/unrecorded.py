@@ -15,6 +15,7 @@ from gitstate._files.paths import Rewrite
 from gitstate._files.project import Mirror, find_project, is_within
 
 _MOST_PACKAGE_FILES, _MOST_PACKAGE_BYTES = 1000, 32 * MB
+_MOST_OWN_PACKAGE_FILES = 100_000
 _LARGEST_MAPPED = MB
 _SHARED = "GITSTATE_SHARE"
 
@@ -24,23 +25,43 @@ def holds_packages(path: str) -> bool:
     return os.path.basename(path) == "node_modules" or any(os.path.exists(f"{path}/{mark}") for mark in marks)
 
 
+def fits(path: str) -> bool:
+    """Whether a file or a folder is small enough to be copied for every scratch copy."""
+    if os.path.isdir(path):
+        return is_within(path, _MOST_PACKAGE_FILES, _MOST_PACKAGE_BYTES)
+    return os.path.getsize(path) <= _MOST_PACKAGE_BYTES
+
+
 class Copier:
     """Copies, so that a tool which writes to an ignored file changes only the copy.
 
-    Large folders of installed packages are linked, and so is what the user names in $GITSTATE_SHARE.
+    What the user names in $GITSTATE_SHARE is linked. So is a large folder of installed packages, unless the copy is
+    to have `own_packages` and there is room for them.
     """
 
-    def __init__(self, source: str, target: str, store: str, convert: Callable[[bytes], bytes]) -> None:
+    def __init__(
+        self, source: str, target: str, store: str, convert: Callable[[bytes], bytes], *, own_packages: bool
+    ) -> None:
         self._source, self._target, self._store, self._convert = source, target, os.path.realpath(store), convert
         self._named = {os.path.normpath(path) for path in os.environ.get(_SHARED, "").split(os.pathsep) if path}
         self._room = copy_limit()
+        self._package_room = self._room if own_packages else 0
         self.shared: list[str] = []
+        self.links: list[str] = []
+        self.packages: list[str] = []
+
+    def is_named(self, path: str) -> bool:
+        return path in self._named
 
     def bring(self, path: str) -> None:
         """The folder that holds `path` must be in the copy already, and be no link."""
-        source, target = f"{self._source}/{path}", f"{self._target}/{path}"
+        self.bring_from(f"{self._source}/{path}", f"{self._target}/{path}", path)
+
+    def bring_from(self, source: str, target: str, path: str, *, in_packages: bool = False) -> None:
         name = os.path.basename(path)
-        if name in ("__pycache__", ".gitstate") or source == self._store or os.path.lexists(target):
+        # Without their compiled files, packages would take longer to import than to copy.
+        is_cache = name == "__pycache__" and not in_packages
+        if is_cache or name == ".gitstate" or source == self._store or os.path.lexists(target):
             return
         with contextlib.suppress(FileNotFoundError, PermissionError):
             status = os.lstat(source)
@@ -49,34 +70,38 @@ class Copier:
                     Mirror(project, os.path.dirname(target)).set_state(project.read_state())
             elif stat.S_ISLNK(status.st_mode):
                 os.symlink(self._convert(os.readlink(os.fsencode(source))), target)
+                self.links.append(path)
             elif stat.S_ISDIR(status.st_mode):
-                self._bring_folder(path, source, target)
+                self._bring_folder(path, source, target, in_packages)
             elif path in self._named:
                 os.symlink(source, target)
                 self.shared.append(path)
             elif stat.S_ISREG(status.st_mode):
+                self._room -= 0 if in_packages else status.st_size
                 self._copy(path, source, target, status)
 
-    def _bring_folder(self, path: str, source: str, target: str) -> None:
+    def _bring_folder(self, path: str, source: str, target: str, in_packages: bool) -> None:
         if f"{self._target}/".startswith(f"{source}/"):
             return  # the folder for temporary files lies within the project
         os.mkdir(target)
-        names = os.listdir(source)
-        is_large = holds_packages(source) and not is_within(source, _MOST_PACKAGE_FILES, _MOST_PACKAGE_BYTES)
-        if not (is_large or path in self._named):
-            for name in names:
-                self.bring(f"{path}/{name}")
-            return
+        is_linked = path in self._named
+        if not in_packages and holds_packages(source):
+            self.packages.append(path)
+            in_packages, is_linked = True, is_linked or not (fits(source) or self._has_room_for(source))
         # The folder itself is real, since a pattern such as `.venv/` does not match a link.
-        self.shared.append(path)
-        for name in names:
-            if name == ".gitignore":
-                self.bring(f"{path}/{name}")
-            else:
+        self.shared += [path] if is_linked else []
+        for name in os.listdir(source):
+            if is_linked and name != ".gitignore":
                 os.symlink(f"{source}/{name}", f"{target}/{name}")
+            else:
+                self.bring_from(f"{source}/{name}", f"{target}/{name}", f"{path}/{name}", in_packages=in_packages)
+
+    def _has_room_for(self, packages: str) -> bool:
+        """Half of the disk's free space is left for the tools, and for other copies."""
+        room = min(self._package_room, shutil.disk_usage(self._target).free // 2)
+        return is_within(packages, _MOST_OWN_PACKAGE_FILES if room else 0, room)
 
     def _copy(self, path: str, source: str, target: str, status: os.stat_result) -> None:
-        self._room -= status.st_size
         if self._room < 0:
             raise InvalidArgument(
                 f"A scratch copy would need over {megabytes(copy_limit())} of files that are not recorded, "

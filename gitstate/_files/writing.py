@@ -43,6 +43,7 @@ class TreeWriter:
         self.written: dict[str, tuple[FileEntry, os.stat_result]] = {}
         self.changed: list[str] = []
         self.converted: list[str] = []
+        self.links: list[str] = []
         self.set_aside: dict[str, str] = {}
         self.spared: list[str] = []
         """Paths in the user's folder that were not removed, since the new tree's patterns ignore them."""
@@ -159,6 +160,7 @@ class TreeWriter:
             if not data or b"\0" in data:
                 raise bad_file(path, "is a link to no possible path")
             os.symlink(data, name, dir_fd=fd)
+            self.links.append(path)
             return
         file = os.open(name, _NEW_FILE, 0o777 if entry.mode == EXECUTABLE else 0o666, dir_fd=fd)
         try:

@@ -160,11 +160,45 @@ def test_ignored_files_are_reachable_and_stay_as_they_are(coder, project, monkey
     write(project, {".gitignore": "data/\nnode_modules/\nbuild/\n", **ignored})
     run = coder.record("ls; cat data/rows .env node_modules/a/x; mkdir build", "echo more >> build/log")
     assert run.head().files() == [".gitignore"]
-    coder.commands[1] = "echo more | tee -a data/rows .env; rm -r node_modules"
+    coder.commands[1] = "echo more | tee -a data/rows .env node_modules/a/x; rm -r node_modules"
     before = untouched(project)
     outcome = coder.fork("model#1", fresh=True, run_tools=["all"])
     assert results(run, "alt")[0] == results(run, "main")[0] == "data\nnode_modules\nrows\nKEY=1\npackage\n"
-    assert untouched(project) == before and "Linked, not copied: node_modules" in outcome.notices[0]
+    assert untouched(project) == before and outcome.notices == []
+
+
+def test_what_leads_out_of_the_copy_is_told_before_any_tool_runs(coder, project, tmp_path, monkeypatch):
+    for limit in ("_MOST_PACKAGE_FILES", "_MOST_OWN_PACKAGE_FILES"):
+        monkeypatch.setattr(f"gitstate._files.unrecorded.{limit}", 1)
+    write(project, {".gitignore": "node_modules/", "node_modules/a/x": ""})
+    write(tmp_path, {"large/one": "", "large/two": ""})
+    (project / "data").symlink_to(tmp_path / "large")
+    (project / "python").symlink_to(sys.executable)
+    coder.record("touch data/ran")
+    (tmp_path / "large/ran").unlink()
+    told = []
+    coder.fork("model#1", run_tools=["all"], warn=lambda text: told.append((text, (project / "data/ran").exists())))
+    assert [(text.partition(".")[0], has_run) for text, has_run in told] == [
+        ("Linked, not copied: node_modules", False),
+        ("Links lead out of the scratch copy: data", False),
+    ]
+
+
+@pytest.mark.parametrize("is_ignored", [False, True])
+def test_a_link_out_of_the_folder_leads_to_a_copy(coder, project, tmp_path, is_ignored):
+    outside = tmp_path / "outside"
+    write(outside, {"file": "1", "folder/file": "2", "beside/file": "3", "deeper": "4"})
+    (outside / "folder/inner").symlink_to(outside / "deeper")
+    for name, target in {"a": outside / "file", "b": outside / "folder", "c": "../outside/beside"}.items():
+        (project / name).symlink_to(target)
+    write(project, {".gitignore": "[abc]" * is_ignored})
+    make_repository(project)
+    run = coder.record("cat a b/file c/file b/inner; git status --short; readlink a", "true")
+    coder.commands[1] = "echo changed | tee a b/file c/file b/inner b/new; git checkout -q ."
+    before = untouched(outside)
+    outcome = coder.fork("model#1", fresh=True, run_tools=["all"])
+    assert results(run, "alt")[0] == results(run, "main")[0] == f"1234{outside}/file\n"
+    assert (untouched(outside), outcome.notices, run.diff_files("main", "alt")) == (before, [], [])
 
 
 def test_the_agents_own_code_is_taken_as_recorded_unless_kept(coder, project):

@@ -15,6 +15,7 @@ from gitstate._errors import InvalidArgument, RunBusy
 from gitstate._files.folder import Notify, listed
 from gitstate._files.place import Place, place_of, read_binding, recorded_place, write_binding
 from gitstate._files.scratch import Scratch
+from gitstate._files.surroundings import Isolation
 from gitstate._files.today import Kept
 from gitstate._files.workdir import OwnFolder, Workdir, store_folder
 from gitstate._format.commits import Commit
@@ -151,7 +152,11 @@ class BranchFolder:
         if self._workdir is None:
             folders.survey(at)
             keep = folders.options.keep if folders.replaying else ()
-            self._workdir = Scratch(self._history, at, folders.today, keep=keep, notify=folders.notify)
+            # A parallel branch of main is real work, and what it writes through a link must last.
+            isolation = Isolation(own_targets=folders.keeps_on_branches)
+            self._workdir = Scratch(
+                self._history, at, folders.today, keep=keep, notify=folders.notify, isolation=isolation
+            )
         return self._workdir
 
     def begin(self, at: Commit, step: str) -> Workdir:
