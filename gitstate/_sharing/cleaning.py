@@ -25,7 +25,7 @@ from gitstate._sharing.credentials import masked
 from gitstate._sharing.install import install
 from gitstate._sharing.local import require_local
 from gitstate._sharing.recommit import recommit, subject_of
-from gitstate._sharing.redacting import Redacting, redacted
+from gitstate._sharing.redacting import Redacting, redacted, through_json
 from gitstate._sharing.redacting_files import RedactingFiles
 from gitstate._sharing.retention import open_effects
 from gitstate._sharing.scan import named_credentials
@@ -108,7 +108,7 @@ def clean_copy(
 
 class _Copier:
     def __init__(self, run: Run, name: str, redact: Redactor | None) -> None:
-        self._run, self._history, self._name, self._given = run, history_of(run), name, redact
+        self._run, self._history, self._name, self._given = run, history_of(run), name, redact and through_json(redact)
         self._uuid = str(uuid.uuid4())
         self._states = Redacting(self._history.tree(), self._redact)
         self._calls = Redacting(Tree(self._history.repository.read, cut_text=True), self._redact)

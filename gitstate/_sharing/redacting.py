@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import json
+import re
 from collections.abc import Callable
 from typing import Any
 
@@ -10,8 +12,10 @@ from gitstate._format.nodes import FOLDER, KEY_ORDER, LIST_MARK, WIDE_MARK, Node
 from gitstate._format.tree import Tree
 from gitstate._values.plain import to_plain
 from gitstate._values.redaction import Redactor
-from gitstate._values.spelling import SPELLING_KEYS, redact_spelt
+from gitstate._values.spelling import JSON_STRING, SPELLING_KEYS, redact_spelt
 from gitstate._values.tagged import dumps
+
+_WIDE_TEXT = re.compile(rb"(?:[^\0]\0){3,}+(?:[^\0]\Z)?")
 
 
 def redacted(value: Any, redact: Redactor) -> Any:
@@ -22,10 +26,32 @@ def redacted(value: Any, redact: Redactor) -> Any:
 def _in_bytes(value: Any, redact: Redactor) -> Any:
     if type(value) is bytes:
         text = redact_spelt(redact(value.decode(errors="surrogateescape")), redact)
-        return text.encode(errors="surrogateescape")
+        data = text.encode(errors="surrogateescape")
+        return _WIDE_TEXT.sub(lambda found: _in_utf16(found[0], redact), data) if b"\0" in data else data
     if type(value) is dict:
         return {key: _in_bytes(item, redact) for key, item in value.items()}
     return [_in_bytes(item, redact) for item in value] if type(value) is list else value
+
+
+def _in_utf16(data: bytes, redact: Redactor) -> bytes:
+    """A run of Latin text. Big-endian text reads the same from its second byte, but may lack the last zero."""
+    text = data.ljust(len(data) + len(data) % 2, b"\0").decode("utf-16-le")
+    cleaned = redact(text)
+    return data if cleaned == text else cleaned.encode("utf-16-le", "surrogatepass")[: -(len(data) % 2) or None]
+
+
+def through_json(redact: Redactor) -> Redactor:
+    """Also within the JSON strings in a text, such as a tool call's arguments, whose escapes may disguise a secret."""
+
+    def in_string(found: re.Match[str]) -> str:
+        text = json.loads(found[0], strict=False) if "\\" in found[0] else ""
+        return found[0] if not text or (cleaned := both(text)) == text else json.dumps(cleaned)
+
+    def both(text: str) -> str:
+        text = redact(text)
+        return JSON_STRING.sub(in_string, text) if "\\" in text else text
+
+    return both
 
 
 class Redacting:

@@ -12,6 +12,8 @@ from gitstate._values.redaction import Redactor
 SPELLING_KEYS = frozenset({"logprobs", "logprobsResult", "logprobs_result", "event_stream"})
 """The members whose values must be read whole for that."""
 
+JSON_STRING = re.compile(r'(?<!\\)"(?:[^"\\\n]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{4})*+"')
+
 _PIECE_KEYS = (
     *("token", "tokens", "content", "text", "delta", "response", "refusal", "thinking", "reasoning"),
     *("reasoning_content", "arguments", "partial_json", "input", "stringValue"),
@@ -19,7 +21,7 @@ _PIECE_KEYS = (
 _OTHER_SPELLINGS = ("bytes", "top_logprobs", "topCandidates", "top_candidates")
 _TOKEN_IDS = ("tokenId", "token_id", "id")
 _SPACE_MARKS = str.maketrans("\u2581\u0120", "  ")
-_PIECE = re.compile(rf'"({"|".join(_PIECE_KEYS)})": ?("(?:[^"\\\n]|\\["\\/bfnrt]|\\u[0-9a-fA-F]{{4}})*+")')
+_PIECE = re.compile(rf'"({"|".join(_PIECE_KEYS)})": ?({JSON_STRING.pattern})')
 _RAW_STREAM = re.compile(r'^data:|"done": ?false', re.MULTILINE)
 _RAW_BYTES = re.compile(r'("bytes": ?)\[[0-9, ]*+\]')
 

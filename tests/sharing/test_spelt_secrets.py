@@ -77,3 +77,22 @@ def test_the_pieces_still_add_up_and_other_answers_keep_theirs(store):
     assert "".join(data["delta"] for data in events) == "It is [redacted]."
     assert "".join(data["logprobs"][0]["token"] for data in events) == "It is [redacted]."
     assert other == {"logprobs": clean}
+
+
+@pytest.mark.parametrize("depth", [1, 2])
+def test_clean_sees_through_the_escapes_of_a_tool_calls_arguments(store, depth):
+    def arguments(password):
+        text = json.dumps({"user": "Zoë", "password": password})
+        return json.dumps({"body": text}) if depth == 2 else text
+
+    asks.start(store, "a", deps={"arguments": arguments('Zqx"é\\')})
+    copy = gitstate.clean_copy(store, "a", "b", redact=['Zqx"é\\'])
+    assert (copy.head().get("outputs/answer/arguments"), traces(copy)) == (arguments("[redacted]"), [])
+
+
+@pytest.mark.parametrize("encoding", ["utf-16", "utf-16-le", "utf-16-be"])
+@pytest.mark.parametrize("ending", ["", "\r\n終"])
+def test_clean_takes_out_of_utf_16_what_the_scan_finds_there(store, encoding, ending):
+    store.create("a", {"file": f"鍵\r\nkey sk-{'a1' * 15}{ending}".encode(encoding)})
+    copy = gitstate.clean_copy(store, "a", "b", credentials=True)
+    assert copy.head().get("file").decode(encoding) == f"鍵\r\nkey [redacted]{ending}"
