@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import functools
 import os
 import re
 import shutil
@@ -11,8 +12,9 @@ from typing import TYPE_CHECKING, Any, NamedTuple, TypeVar
 import click
 
 from gitstate._cli.command import FLOW, has_separator
-from gitstate._cli.environment import Environment
+from gitstate._cli.environment import Environment, note
 from gitstate._cli.inputs import assignments
+from gitstate._cli.terminal import colour, line
 from gitstate._values.paths import MISSING
 
 if TYPE_CHECKING:
@@ -69,7 +71,7 @@ _ARGUMENTS = (
 )
 _OPTIONS = (
     click.option(
-        "--run-tools", metavar="NAME,...", multiple=True, help="Let these tools of COMMAND really run; or `all`."
+        "--run-tools", metavar="NAME,...", multiple=True, help="Let these tools really run, in no sandbox; or `all`."
     ),
     click.option(
         "--stub-tool",
@@ -151,6 +153,8 @@ def command_options(given: dict[str, Any]) -> Options:
         files=files is not None,
         keep=given.pop("keep"),
         agent=given.get("agent"),
+        # Experiments make many scratch copies, and each would say the same.
+        warn=functools.cache(lambda notice: note(f"{colour('warning:', 'yellow')} {line(notice)}")),
     )
 
 

@@ -18,7 +18,7 @@ from gitstate._commands.answers import Answers
 from gitstate._commands.child import Ended
 from gitstate._commands.consent import check_has_calls
 from gitstate._commands.dotenv import NO_DOTENV, read_dotenv
-from gitstate._commands.folders import KEEP, Folders
+from gitstate._commands.folders import KEEP, Folders, from_the_top
 from gitstate._commands.forking import plan_fork
 from gitstate._commands.keys import Keys, stand_in_keys, vendor_keys
 from gitstate._commands.masks import read_masks
@@ -131,6 +131,7 @@ def open_recording(
 ) -> Execution:
     """A new run. With a `source`, that recording's calls are reused as those past a fork point are."""
     launch, answers = read_launch(source.run) if source else None, None
+    options = from_the_top(options, source.run) if source else options
     upstreams = _upstreams(options, command, launch)
     if source and launch:
         records = read_recording(source.run, commit_of(source)).records
@@ -166,7 +167,7 @@ def open_recording(
 
 
 def open_replay(store: Store, run: Run, branch: str, command: Sequence[str], options: Options) -> Execution:
-    history, launch = history_of(run), read_launch(run)
+    history, launch, options = history_of(run), read_launch(run), from_the_top(options, run)
     records, ending = read_recording(run, history.head(branch))
     check_has_calls(run.name, records, command, options)
     tolerance = _tolerance(store, options, command, launch)
@@ -181,7 +182,7 @@ def open_replay(store: Store, run: Run, branch: str, command: Sequence[str], opt
 def open_fork(
     store: Store, run: Run, at: Snapshot | str, branch: str, command: Sequence[str], options: Options
 ) -> Execution:
-    history, launch = history_of(run), read_launch(run)
+    history, launch, options = history_of(run), read_launch(run), from_the_top(options, run)
     upstreams, tolerance = _upstreams(options, command, launch), _tolerance(store, options, command, launch)
     with contextlib.ExitStack() as held:
         try:

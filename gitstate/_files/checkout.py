@@ -18,6 +18,9 @@ from gitstate._store.interface import commit_of, history_of
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import brief
 
+_UNFINISHED = "GITSTATE-CHECKOUT-DID-NOT-FINISH"
+"""A file that is there while the others are written, and so stays if the process is killed."""
+
 
 def checkout(snapshot: Snapshot, folder: str | os.PathLike[str]) -> pathlib.Path:
     """Write a snapshot's files to a new or empty folder, and give its path. Nothing is written outside it."""
@@ -33,9 +36,12 @@ def checkout(snapshot: Snapshot, folder: str | os.PathLike[str]) -> pathlib.Path
     names.check(tree)
     with explained("write to", path):
         os.makedirs(path, exist_ok=True)
-        if os.listdir(path):
+        if _UNFINISHED in (present := os.listdir(path)):
+            raise InvalidArgument(f"{path} holds part of a checkout that did not finish.", "Remove it, and try again.")
+        if present:
             raise InvalidArgument(f"{path} is not empty.", "Name a new or empty folder: no file is ever overwritten.")
-        writer = TreeWriter(trees, "new")
+        writer, mark = TreeWriter(trees, "new"), pathlib.Path(path, _UNFINISHED)
+        mark.touch(exist_ok=False)
         try:
             writer.write(path, None, tree, names)
         except BaseException:  # half a checkout must not pass for a whole one
@@ -45,6 +51,8 @@ def checkout(snapshot: Snapshot, folder: str | os.PathLike[str]) -> pathlib.Path
                 else:
                     pathlib.Path(made).unlink(missing_ok=True)
             raise
+        finally:
+            mark.unlink()
     return pathlib.Path(path)
 
 

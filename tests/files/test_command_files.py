@@ -1,3 +1,4 @@
+import dataclasses
 import pathlib
 import shlex
 import signal
@@ -199,6 +200,15 @@ def test_a_link_out_of_the_folder_leads_to_a_copy(coder, project, tmp_path, is_i
     outcome = coder.fork("model#1", fresh=True, run_tools=["all"])
     assert results(run, "alt")[0] == results(run, "main")[0] == f"1234{outside}/file\n"
     assert (untouched(outside), outcome.notices, run.diff_files("main", "alt")) == (before, [], [])
+
+
+def test_a_replay_from_a_subfolder_finds_the_ignored_files(coder, project, monkeypatch):
+    write(project, {".gitignore": "data", "data": "rows", "src/app.py": "", "agent.py": SCRIPT.read_text()})
+    run = coder.record("cat data")
+    monkeypatch.chdir(project / "src")
+    options = dataclasses.replace(coder.options(run_tools=["all"]), folder=None, fresh=True)
+    outcome = running.fork(coder.store, run, [*AGENT[:2], "../agent.py"], options, at="model#1", branch="alt")
+    assert (outcome.error, outcome.notices, results(run, "alt")) == (None, [], ["rows"])
 
 
 def test_the_agents_own_code_is_taken_as_recorded_unless_kept(coder, project):
