@@ -115,7 +115,9 @@ def _remove_leftovers(root: str, packs: Packs) -> None:
     whole = set(packs.names())
     for name in disk.names(packs.folder):
         path = f"{packs.folder}/{name}"
-        if name.rpartition(".")[0] not in whole and (name.endswith(".idx") or is_stale(path)):
+        # A push may have brought a pack since `whole` was listed, and its index comes last.
+        is_orphan = name.endswith(".idx") and not os.path.exists(f"{path[:-4]}.pack")
+        if name.rpartition(".")[0] not in whole and (is_orphan or is_stale(path)):
             with suppress(IsADirectoryError):
                 disk.remove(path)
     for name in disk.names(root):

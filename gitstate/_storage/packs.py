@@ -28,6 +28,7 @@ _INDEX_BYTES_A_PAGE = 32 << 10
 _MOST_REMEMBERED = 20_000
 _SMALLEST_TIER = 64 << 10
 _DAMAGED = ".damaged"
+_GITS_SCRATCH = ".tmp-"
 _SHARED_INDEX = "multi-pack-index"
 # Files beside a pack that keep it out of merges. All but the first are Git's.
 _LEAVE_ALONE = (_DAMAGED, ".keep", ".promisor", ".mtimes")
@@ -104,7 +105,7 @@ class Packs:
     def holding(self, objects: Sequence[GitObject]) -> set[bytes]:
         """The ids of those objects of which a durable pack holds a copy that can be read."""
         held: set[bytes] = set()
-        for name in self.sync() if objects else ():
+        for name in filter(self._will_stay, self.sync()) if objects else ():
             with suppress(DamagedPack, FileNotFoundError, PermissionError):
                 index = self.index(name)
                 if listed := [id for id, _, _, _ in objects if id not in held and id in index]:
@@ -134,6 +135,7 @@ class Packs:
         self.reclaim()
         files = set(disk.names(self.folder))
         names = [name for name in self.names() if not any(name + end in files for end in _LEAVE_ALONE)]
+        names = [name for name in names if not name.startswith(_GITS_SCRATCH)]
         if len(names) >= MERGE_AT:
             with suppress(OSError):
                 self._merge(_choose_merge({name: self._weight(name) for name in names}))
@@ -233,6 +235,10 @@ class Packs:
             disk.remove(f"{path}.keep")
         reach(Point.PACK_INSTALLED)
         return name
+
+    def _will_stay(self, name: str) -> bool:
+        """Git deletes its temporary packs if it fails, and the old objects of a cruft pack whatever the pack's time."""
+        return not name.startswith(_GITS_SCRATCH) and not os.access(f"{self.folder}/{name}.mtimes", os.F_OK)
 
     def _weight(self, name: str) -> int:
         path = f"{self.folder}/{name}"

@@ -10,6 +10,8 @@ from contextlib import contextmanager
 import pytest
 
 import gitstate
+from gitstate._storage import collection
+from gitstate._storage.packs import Packs
 from support.crashes import Child, assert_recovers, step
 from support.git import assert_fsck_clean, git, try_git
 
@@ -137,3 +139,34 @@ print(head.state_id, head.state)
 
     assert output("hostile", hostile) == output("plain", {})
     assert git(tmp_path / "elsewhere.git", "cat-file", "--batch-all-objects", "--batch-check") == ""
+
+
+def test_a_checkpoint_does_not_rely_on_a_pack_that_git_has_not_finished(store, run, store_path):
+    """`git repack` writes its packs under these names, and deletes them if it then fails or is interrupted."""
+    run.commit("main", "note", set={"note": "A long note. " * 99})
+    command = ["git", "-C", run.path, "pack-objects", "--all", "objects/pack/.tmp-1-pack"]
+    subprocess.run(command, input=b"", capture_output=True, check=True)
+    store.close()
+    for file in (run.path / "objects/pack").glob(".tmp-*"):
+        file.unlink()
+    assert gitstate.Store(store_path).open("r").head().get("note") == "A long note. " * 99
+    assert_fsck_clean(run.path)
+
+
+def test_gc_leaves_the_index_of_a_pack_that_arrives_as_it_ends(run, monkeypatch):
+    names, remove_leftovers = Packs.names, collection._remove_leftovers
+
+    def then_a_pack_arrives(packs):
+        monkeypatch.setattr(Packs, "names", names)
+        listed = names(packs)
+        command = ["git", "-C", run.path, "pack-objects", "objects/pack/pack"]
+        subprocess.run(command, input=f"{run.head().id}\n".encode(), capture_output=True, check=True)
+        return listed
+
+    def at_the_end(*arguments):
+        monkeypatch.setattr(Packs, "names", then_a_pack_arrives)
+        remove_leftovers(*arguments)
+
+    monkeypatch.setattr(collection, "_remove_leftovers", at_the_end)
+    run.gc()
+    assert len(list(run.path.glob("objects/pack/*.idx"))) == 2
