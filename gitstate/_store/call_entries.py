@@ -56,12 +56,12 @@ def write_call(log: CallLog, call: Call, slot: str, **extra: Any) -> Call:
     if call.kind == "model":  # so that a run's cost can be summed without reading any body
         usage = token_usage(call.response)
         fields |= {name: count for name in _TOKEN_DETAILS if (count := getattr(usage, name))}
-    request = LongRequest(log, call.request)
-    bodies = {"request": request.body, "response": call.response}
     fields |= {**extra, "salt": salt}
-    log.append(
-        CALL, f"{call.kind} {call.name}", slot, fields, bodies, id=id, version=version_for_response(call.response)
-    )
+    subject, version = f"{call.kind} {call.name}", version_for_response(call.response)
+    with log.batch():  # or `drop-calls` could erase the earlier request whose pages this one shares
+        request = LongRequest(log, call.request)
+        bodies = {"request": request.body, "response": call.response}
+        log.append(CALL, subject, slot, fields, bodies, id=id, version=version)
     request.written(id)
     return replace(call, id=id)
 

@@ -75,6 +75,10 @@ class CallLog:
                 self._ask(lambda index: None)
         return id
 
+    def batch(self) -> contextlib.AbstractContextManager[None]:
+        """For a `with` block in which no other writer changes the log. What it appends is durable when it ends."""
+        return self._history.batch()
+
     def find(self, id: str) -> LogEntry | None:
         # Every call with one id is the same call, so the newest will do.
         entry = self._peek("Id", id)

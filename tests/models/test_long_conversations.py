@@ -4,11 +4,14 @@ import copy
 import hashlib
 import json
 import random
+import threading
 
 import pytest
 
 import gitstate
 from gitstate._format.tree import Tree
+from gitstate._store.call_entries import write_call
+from gitstate._store.call_log import CallLog
 from gitstate._store.interface import call_log_of, history_of
 from gitstate._values import conversations
 from gitstate._values.conversations import plain_request, request_json
@@ -119,3 +122,19 @@ def test_a_conversation_goes_on_after_its_calls_were_dropped(store, model):
     run.send("go", True)
     assert chat.resume(store, "r").head().calls()[0].request["messages"] == conversation(101)
     assert_fsck_clean(run.path)
+
+
+def test_calls_that_are_dropped_while_the_next_is_written_leave_that_one_whole(store, monkeypatch):
+    run, append = store.create("r"), CallLog.append
+    write_call(call_log_of(run), gitstate.Call(name="llm", request={"messages": conversation(200)}), "slot")
+    dropping = threading.Thread(target=lambda: gitstate.drop_calls(gitstate.Store(store.path).open("r")))
+
+    def append_late(*arguments, **options):
+        dropping.start()
+        dropping.join(0.5)
+        return append(*arguments, **options)
+
+    monkeypatch.setattr(CallLog, "append", append_late)
+    write_call(call_log_of(run), gitstate.Call(name="llm", request={"messages": conversation(201)}), "slot")
+    dropping.join()
+    assert run.verify().problems == ()
