@@ -75,6 +75,7 @@ def summary(run: Run, discretion: Discretion = Discretion()) -> Document:  # noq
     return {
         "name": run.name,
         "kind": kind,
+        "is_copy_without_steps": "copy_of" in origin and not run.head().parents,
         "goal": goal_of(run),
         "labels": list(labels_in(origin).items()),
         "standings": [_standing(run, name, discretion) for name in names],

@@ -95,6 +95,7 @@ class StepReader:
             "reads": record.reads,
             "flow_reads": _texts(record.meta.get("flow_reads")),
             "calls": list(map(call_summary, record.calls)),
+            "lacks_calls": not all(self.find(call["id"]) for call in record.calls),
             "tokens": _tokens(record),
             "error": (self._error(step) or "")[:2000],
             "remarks": self._remarks(record),
@@ -156,7 +157,8 @@ class StepReader:
         results: list[Document] = []
         for earlier in self._in_thread(step) if self.is_command else ():
             if calls := _model_calls(earlier):
-                return {"at": earlier.commit.id.hex(), "call": calls[-1], "results": results[::-1]}
+                found = {"at": earlier.commit.id.hex(), "call": calls[-1], "results": results[::-1]}
+                return found if self.find(calls[-1]) else None
             results += [
                 {"at": earlier.commit.id.hex(), "call": call["id"], "name": call["name"]}
                 for call in earlier.record.calls

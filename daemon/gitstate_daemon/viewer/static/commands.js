@@ -28,12 +28,12 @@ export function agentWords({ kind }) {
   return kind === "command" ? ["--", placeholder("python"), placeholder("agent.py")] : [placeholder("workflow.py")];
 }
 
-/** Only a runner's own steps can be run again. From any other snapshot, a branch can start. */
+/** Only a runner's own steps can be run again, and a command's only with its calls. Elsewhere a branch can start. */
 export function stepCommands(summary, step) {
   const { store = DEFAULT_STORE, repository, kind, branches } = summary;
   const hash = step.id.slice(0, 10);
   const [before, after] = kind === "command" ? [[], ["--fresh", ...agentWords(summary)]] : [agentWords(summary), []];
-  const first = step.position && (kind !== "command" || step.calls)
+  const first = step.position && (kind !== "command" || (step.calls && !step.lacks_calls))
     ? copyable("fork", runCommand(summary, "fork", before, ["--at", hash, ...after]))
     : copyable("branch", runCommand(summary, "branch", [freeName(branches, step)], ["--base", hash]));
   const options = step.parents.length > 1 ? ["--first-parent"] : [];

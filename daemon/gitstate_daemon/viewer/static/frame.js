@@ -57,6 +57,8 @@ export class RunPage {
     const fail = (error) => {
       if (this.#summary && document.body.dataset.connection === "offline") return; // what is shown is still true
       this.#summary = this.#viewName = null;
+      redraw(this.heading, null, () => h(".first", h("h1", this.run)));
+      redraw(this.notices, null, () => null);
       fill(this.content, problem(error)).removeAttribute("aria-busy");
     };
     return (this.#turn = this.#turn.then(work).catch(fail));

@@ -33,6 +33,9 @@ function resume(summary, standing) {
 
 function failureLines(summary, standing) {
   const { error, traceback, conflicts = [], effects = [], in_flight } = standing;
+  if (summary.is_copy_without_steps && !error && !in_flight.length) {
+    return [h("p", "This cleaned copy has no steps. A resume would run the workflow from the top, effects included.")];
+  }
   const during = in_flight.length ? ` during ${[...new Set(in_flight.map(({ name }) => name))].join(", ")}` : "";
   const unknown = `The outcome of ${count(effects.length, "effect")} is unknown: ${effects.join(", ")}.`;
   return [
