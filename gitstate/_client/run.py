@@ -12,8 +12,9 @@ from gitstate._client.connection import Connection, escaped
 from gitstate._client.snapshot import RemoteSnapshot
 from gitstate._client.wire import conflict, error_from, record
 from gitstate._errors import DaemonUnavailable, InvalidArgument, StaleSnapshot
-from gitstate._store.history import MAIN, check_branch, dated_request
+from gitstate._store.history import MAIN, check_branch
 from gitstate._store.marks import mark_name
+from gitstate._store.request_ids import dated_request
 from gitstate._store.schemas import check_schema
 from gitstate._store.snapshot import Snapshot
 from gitstate._store.summary import RunSummary

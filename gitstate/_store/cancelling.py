@@ -40,14 +40,14 @@ def cancel(history: History, log: CallLog, branch: str, reason: str, author: Aut
     # A runner reports under this lock too, so a run either finishes or is cancelled.
     with history.locked():
         head, report = history.head(branch), last_report(history, log, branch)
+        # A run that nothing drives says "done" all its life, and may be cancelled.
+        is_driven = "workflow" in history.settings(head).origin or log.latest(slot_for("status", branch))
         if (commit := cancellation(history.lineage(head, follow_adopted=True))) is None:
-            # A run that nothing drives says "done" all its life, and may be cancelled.
-            is_driven = "workflow" in history.settings(head).origin or log.latest(slot_for("status", branch))
             if is_driven and report.get("status") == "done":
                 raise InvalidArgument(f"Run {history.name!r} has finished, so there is nothing to cancel.")
-            meta: StepMeta = {"reason": history.plain(reason), **author.meta}
+            meta: StepMeta = history.plain({"reason": reason, **author.meta})
             step = StepRecord(name="cancel", kind="cancel", branch=branch, agent=author.name, meta=meta)
             commit = history.write(history.tree(), [head], history.readable_state(head), step)
-        if report.get("status") != "cancelled":
+        if is_driven and report.get("status") != "cancelled":
             said = history.step(commit).meta.get("reason", "")
             record_status(log, branch, "cancelled", reason=said, head=history.head(branch).id.hex())

@@ -5,15 +5,13 @@ from __future__ import annotations
 import difflib
 import heapq
 import itertools
-import re
-import secrets
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager
 from dataclasses import replace
 from typing import Any
 
 from gitstate._errors import CorruptRun, InvalidArgument, InvalidState, RevisionNotFound, StaleSnapshot
-from gitstate._format.commits import Commit, make_commit, parse_commit, place_after, printable
+from gitstate._format.commits import Commit, make_commit, parse_commit, place_after
 from gitstate._format.diff import differences
 from gitstate._format.file_trees import NewFiles
 from gitstate._format.merging import MergeFunction
@@ -33,6 +31,7 @@ from gitstate._format.reading import TreeReader
 from gitstate._format.tree import Tree
 from gitstate._format.versions import FILES_VERSION, version_for
 from gitstate._storage.repository import Repository
+from gitstate._store.request_ids import Requests
 from gitstate._store.schemas import check_schema, check_state
 from gitstate._values.paths import Path, format_path
 from gitstate._values.plain import to_plain
@@ -44,7 +43,6 @@ MAIN = "main"
 CALLS_BRANCH = "gitstate-calls"
 
 _ROOT_FILES = {"run": JSON, "step": JSON, "state": FOLDER}
-_DATED_REQUEST = re.compile(r"after-v([0-9]{1,15})-[0-9a-f]{32}")
 
 
 def check_branch(name: object) -> str:
@@ -52,11 +50,6 @@ def check_branch(name: object) -> str:
     if branch.lower() == CALLS_BRANCH:
         raise InvalidArgument(f"The branch {CALLS_BRANCH!r} holds recorded calls, not states.", "Use another name.")
     return branch
-
-
-def dated_request(base_number: int) -> str:
-    """A new request id that says which snapshot it came after, so that no older commit is searched for it."""
-    return f"after-v{base_number}-{secrets.token_hex(16)}"
 
 
 def nearest(name: str, names: Iterable[str]) -> str:
@@ -112,7 +105,7 @@ class History:
         self._counted: dict[bytes, Commit] = {}
         self._last_by_hand: tuple[bytes, Any] = (b"", None)
         self._last_files: tuple[bytes, Mapping[str, Stored]] = (b"", {})
-        self._requests: dict[str, tuple[bytes, dict[str, bytes]]] = {}
+        self._requests = Requests()
 
     def tree(self) -> Tree:
         """A workspace for one operation. Nodes made in it mean nothing in another until they are committed."""
@@ -313,22 +306,7 @@ class History:
         """The commit on this branch that already answered `request_id`."""
         if not request_id or head is None:
             return None
-        own = printable(branch)
-        if dated := _DATED_REQUEST.fullmatch(request_id):
-            since = itertools.takewhile(lambda commit: commit.number > int(dated[1]), self.lineage(self.commit(head)))
-            return next((c for c in since if (c.trailer("Request-Id"), c.trailer("Branch")) == (request_id, own)), None)
-        indexed, requests = self._requests.get(branch, (b"", {}))
-        found: dict[str, bytes] = {}
-        for commit in self.lineage(self.commit(head)):
-            if commit.id == indexed:
-                requests.update(found)
-                break
-            if commit.trailer("Branch") == own and (request := commit.trailer("Request-Id")):
-                found[request] = commit.id
-        else:
-            requests = found
-        self._requests[branch] = head, requests
-        id = requests.get(printable(request_id))
+        id = self._requests.find(request_id, branch, head, self.lineage(self.commit(head)))
         return self.commit(id) if id else None
 
     def write(

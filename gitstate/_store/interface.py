@@ -10,9 +10,9 @@ from collections.abc import Mapping
 from gitstate._format.commits import Commit
 from gitstate._format.merging import MergeFunction
 from gitstate._format.nodes import FILES
+from gitstate._store import settings
 from gitstate._store.call_log import CallLog, HiddenCalls
 from gitstate._store.history import MAIN, History
-from gitstate._store.meter import Spend, total
 from gitstate._store.progress import Standing, standing
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
@@ -23,7 +23,8 @@ from gitstate._values.redaction import Redactor
 create_run, prepare_store, pack_oldest = Store._create, Store._prepare, Store._pack_oldest
 folder_of, files_for_run = Store._folder, Store._run_files
 select_runs, scan_runs = Store._select, Store._scan
-change_settings, replace_rules, replace_schema = Run._change_settings, Run._set_rules, Run._set_schema
+change_settings = settings.change_settings
+replace_rules, replace_schema = settings.replace_rules, settings.replace_schema
 
 
 def history_of(source: Run | Snapshot) -> History:
@@ -37,10 +38,6 @@ def call_log_of(run: Run) -> CallLog:
 def standing_of(run: Run, branch: str = MAIN) -> Standing:
     """The part of a summary that takes no counting."""
     return standing(run._history, run._log, branch)
-
-
-def spend_of(run: Run) -> Spend:
-    return total(item.spend for item in run._meter.read(run._history.head(MAIN)).items)
 
 
 def commit_of(snapshot: Snapshot) -> Commit:

@@ -13,7 +13,7 @@ from gitstate._format.entries import STATUS
 from gitstate._store.answers import describe_waits
 from gitstate._store.call_log import CallLog, slot_for
 from gitstate._store.history import History
-from gitstate._store.questions import open_questions
+from gitstate._store.questions import final_cancellation, open_questions
 from gitstate._store.thread_status import is_thread, thread_report
 from gitstate._values.positions import is_lane
 from gitstate._values.records import ErrorRecord, Status, Wait
@@ -137,7 +137,7 @@ def _status(history: History, log: CallLog, branch: str) -> tuple[Status, dict[s
 
 def _report(history: History, log: CallLog, branch: str) -> dict[str, Any]:
     head = history.head(branch)
-    if head.kind == "cancel":
+    if final_cancellation(history, head):
         return {"status": "cancelled"}
     if is_thread(history, head):
         return thread_report(history, log, branch)

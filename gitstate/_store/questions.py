@@ -55,15 +55,27 @@ def cancellation(lineage: Iterable[Commit]) -> Commit | None:
     return turn if turn and turn.kind == "cancel" else None
 
 
+def final_cancellation(history: History, head: Commit) -> Commit | None:
+    """As `cancellation`, at a cost that history does not raise: only an adoption or an edit with git can follow one."""
+    for commit in history.lineage(head, follow_adopted=True):
+        if (kind := commit.kind) not in ("adopt", "manual"):
+            return commit if kind == "cancel" else None
+    return None
+
+
+def refuse_commit_on(history: History, branch: str, base: Commit) -> None:
+    if commit := final_cancellation(history, base):
+        raise _cancelled(history, branch, commit, "To go on, start a branch at an earlier snapshot, or adopt one.")
+
+
 def refuse_cancelled(history: History, branch: str, lineage: Iterable[Commit]) -> None:
     if commit := cancellation(lineage):
-        step = history.step(commit)
-        reason = str(step.meta.get("reason", ""))
-        by = "" if step.agent == "gitstate" else f" by {step.agent}"
-        raise RunCancelled(
-            f"Run {history.name!r} was cancelled{by}" + (f": {reason.rstrip('.')}." if reason else "."),
-            "To go on from one of its steps, fork it there.",
-            run=history.name,
-            branch=branch,
-            reason=reason,
-        )
+        raise _cancelled(history, branch, commit, "To go on from one of its steps, fork it there.")
+
+
+def _cancelled(history: History, branch: str, commit: Commit, hint: str) -> RunCancelled:
+    step = history.step(commit)
+    reason = str(step.meta.get("reason", ""))
+    by = "" if step.agent == "gitstate" else f" by {step.agent}"
+    message = f"Run {history.name!r} was cancelled{by}" + (f": {reason.rstrip('.')}." if reason else ".")
+    return RunCancelled(message, hint, run=history.name, branch=branch, reason=reason)

@@ -12,15 +12,14 @@ from typing import Any, Literal
 from gitstate._errors import BranchExists, InvalidArgument, StaleSnapshot
 from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
-from gitstate._format.file_trees import NewFiles
-from gitstate._format.metadata import Settings
 from gitstate._format.names import check_name
 from gitstate._store import answers, progress
+from gitstate._store.adoption import adopt
 from gitstate._store.authors import author
 from gitstate._store.call_entries import reported_call, summarise, write_call
 from gitstate._store.call_log import CallLog, slot_for
 from gitstate._store.cancelling import cancel
-from gitstate._store.edits import apply_edits, check_rules
+from gitstate._store.edits import apply_edits
 from gitstate._store.files import file_changes, trees_of
 from gitstate._store.history import MAIN, History, check_branch, stale
 from gitstate._store.id_changes import without_id_changes
@@ -28,8 +27,9 @@ from gitstate._store.lanes import take_over_lanes
 from gitstate._store.marks import mark, mark_name
 from gitstate._store.merge import Merge
 from gitstate._store.meter import Meter
+from gitstate._store.questions import refuse_commit_on
 from gitstate._store.revisions import resolve
-from gitstate._store.schemas import check_schema
+from gitstate._store.settings import replace_rules, replace_schema
 from gitstate._store.snapshot import Snapshot, changes_between
 from gitstate._store.summary import RunSummary, summarise_run
 from gitstate._store.thread_messages import ListedMessages, in_thread
@@ -47,7 +47,6 @@ from gitstate._values.records import (
     Delivery,
     MergePreview,
     Status,
-    StepMeta,
     StepRecord,
     Wait,
 )
@@ -160,6 +159,7 @@ class Run:
         record = self._record(step, base.branch if branch is None else branch, agent, request_id)
         if earlier := self._answered(record):
             return earlier
+        refuse_commit_on(history, record.branch, base._commit)
         draft = Draft(history.tree(), history.state(base._commit), history.redact)
         writes = apply_edits(draft, set=set, append=append, extend=extend, delete=delete, patch=patch, state=state)
         read = history.plain([format_path(path) for path in parse_paths(reads, "reads")]) if reads != () else []
@@ -167,7 +167,11 @@ class Run:
             summaries = self._record_calls(base._commit, record, calls, creative) if calls != () else []
             # Nobody else has seen the record yet, and `replace` is slow.
             vars(record).update(reads=read, writes=writes, calls=summaries, creative=bool(creative))
-            return Snapshot(self, history.write(draft.tree, [base._commit], draft.root, record), record.branch)
+            try:
+                return Snapshot(self, history.write(draft.tree, [base._commit], draft.root, record), record.branch)
+            except StaleSnapshot:  # which tells the agent to try again
+                refuse_commit_on(history, record.branch, history.head(record.branch))
+                raise
 
     def branch(self, name: str, base: Snapshot | str = MAIN) -> Snapshot:
         """Start a branch at `base`. Raises `BranchExists` if the name is taken."""
@@ -231,25 +235,8 @@ class Run:
         """Give `into` exactly the state of `branch`, with no rules applied. Resume and blame then follow it."""
         history, [(name, chosen)] = self._history, self._sides([branch])
         who = author(agent)
-        record = self._record("adopt", into, who.name, request_id)
-
-        def write(head: Commit) -> Commit:
-            tree, state = history.tree(), history.state(chosen)
-            writes = history.changed_paths(tree, history.readable_state(head), state)
-            meta: StepMeta = history.plain(who.meta)
-            if (
-                name != into
-                and history.heads().get(name) == chosen.id
-                and (queued := answers.Inbox(history, self._log, name).unaddressed())
-            ):
-                meta["answers"] = queued
-            step = replace(record, kind="adopt", merge={"branches": [name]}, writes=writes, meta=meta)
-            parents = [head] if head.id == chosen.id else [head, chosen]
-            return history.write(
-                tree, parents, state, step, history.settings(chosen), files=NewFiles(history.files_id(chosen))
-            )
-
-        adoption = self._on_head(record, base, write)
+        record = replace(self._record("adopt", into, who.name, request_id), kind="adopt", meta=who.meta)
+        adoption = self._on_head(record, base, lambda head: adopt(history, self._log, head, record, name, chosen))
         if adoption._commit.kind == "adopt" and any(map(is_lane, history.heads())):
             # At once, or the questions that those lanes have asked could not be answered here until a resume.
             take_over_lanes(history, into, list(history.lineage(adoption._commit, follow_adopted=True)))
@@ -257,7 +244,7 @@ class Run:
 
     def set_rules(self, rules: Mapping[Any, str], *, branch: str = MAIN) -> Snapshot:
         """Replace the branch's merge rules, in a commit."""
-        return self._set_rules(rules, branch)
+        return replace_rules(self, rules, branch)
 
     def set_schema(
         self, schema: Any, *, migrate: Callable[[dict[str, Any]], Any] | None = None, branch: str = MAIN
@@ -266,7 +253,7 @@ class Run:
 
         `migrate` takes the old state and returns one that fits.
         """
-        return self._set_schema(schema, migrate, branch)
+        return replace_schema(self, schema, migrate, branch)
 
     def status(self, branch: str = MAIN) -> Status:
         """`running` while a runner holds the branch, else `waiting`, `failed`, `cancelled` or `done`."""
@@ -320,7 +307,7 @@ class Run:
         return answers.send(self._history, self._log, branch, name, value, to=to, author=who, request_id=request_id)
 
     def cancel(self, reason: str = "", *, branch: str = MAIN, agent: str | None = None) -> None:
-        """End the run for good. Its runner, in any process, commits no further step and raises `RunCancelled`."""
+        """End the run. Its runner or agent, in any process, commits no further step and gets `RunCancelled`."""
         cancel(self._history, self._log, branch, reason, author(agent))
 
     def verify(self, *, repair: bool = False) -> Verification:
@@ -382,49 +369,11 @@ class Run:
             head = self._history.head(record.branch)
             if earlier := self._answered(record):
                 return earlier
+            if record.kind != "adopt":
+                refuse_commit_on(self._history, record.branch, head)
             if expected and expected.id != head.id:
                 raise stale(record.branch, expected.id, head.id)
             try:
                 return Snapshot(self, write(head), record.branch)
             except StaleSnapshot:
                 continue
-
-    def _set_rules(self, rules: Mapping[Any, str], branch: str, request_id: str | None = None) -> Snapshot:
-        checked = check_rules(rules, self._history.functions)
-        record = self._record("set rules", branch, None, request_id)
-        return self._change_settings(record, lambda settings: replace(settings, rules=checked))
-
-    def _set_schema(
-        self,
-        schema: Any,
-        migrate: Callable[[dict[str, Any]], Any] | None,
-        branch: str,
-        base: str | None = None,
-        request_id: str | None = None,
-    ) -> Snapshot:
-        checked = check_schema(schema)
-
-        def change(settings: Settings) -> Settings:
-            return replace(settings, schema=checked, schema_version=settings.schema_version + 1)
-
-        record = self._record("migrate" if migrate else "set schema", branch, None, request_id)
-        return self._change_settings(record, change, migrate, base)
-
-    def _change_settings(
-        self,
-        record: StepRecord,
-        change: Callable[[Settings], Settings],
-        migrate: Callable[[dict[str, Any]], Any] | None = None,
-        base: str | None = None,
-    ) -> Snapshot:
-        history, record = self._history, replace(record, kind="settings")
-
-        def write(head: Commit) -> Commit:
-            draft = Draft(history.tree(), history.state(head), history.redact)
-            if migrate:
-                draft.set((), migrate(draft.get(())))
-            writes = history.changed_paths(draft.tree, history.state(head), draft.root)
-            step = replace(record, writes=writes)
-            return history.write(draft.tree, [head], draft.root, step, change(history.settings(head)))
-
-        return self._on_head(record, base, write)

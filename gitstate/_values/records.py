@@ -92,7 +92,6 @@ class StepMeta(_ForkedFrom, total=False):
     langgraph: dict[str, Any]
     git: RepositoryState
     left_out: list[str]
-    keep: list[str]
 
 
 @dataclass(frozen=True)

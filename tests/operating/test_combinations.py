@@ -114,12 +114,16 @@ def test_a_cancellation_below_the_head_travels_without_calls(store, tmp_path, ho
     run = refund.start(store, "r")
     if how == "edited":
         run.cancel()
-        run.commit("main", "note", set={"note": "why"})
+        git(tmp_path, "clone", "-q", str(run.path), "clone")
+        git(tmp_path / "clone", "commit", "-q", "--allow-empty", "-m", "note")
+        git(tmp_path / "clone", "push", "-q")
     else:
         refund.fork(store, "r", at="v2", branch="other")
         run.cancel(branch="other")
         run.adopt("other")
     assert run.status() == without_calls(run, tmp_path).status() == "cancelled"
+    with pytest.raises(gitstate.RunCancelled):
+        run.commit("main", "more")
 
 
 def test_a_branch_that_git_pushed_without_its_calls_has_the_status_of_its_head(store, tmp_path):

@@ -29,7 +29,6 @@ def test_a_cancelled_run_refuses_to_go_on_but_replays_and_forks(store):
     assert [snapshot.step.kind for snapshot in run.log()] == ["cancel", "wait", "step", "start"]
     assert "cancelled: withdrawn" in cli(store, "log", "r").out
     assert '"format": 2' in git(run.path, "show", "main:run.json")
-    run.commit("main", "by hand", set={"outputs/x": 1})
     gitstate.drop_calls(run)
     assert (run.status(), run.waits(), run.summary().ready) == ("cancelled", [], False)
     for refused in (lambda: asking.resume(store, "r"), lambda: run.send("go", 2)):
@@ -113,3 +112,36 @@ def test_a_recorded_command_is_stopped_from_another_process(store, model):
             recording.kill()
     assert (recording.returncode, "too slow" in said, "Traceback" in said) == (1, True, False)
     assert (store.open("r").status(), store.open("r").head().step.kind) == ("cancelled", "cancel")
+
+
+def test_an_agent_that_makes_its_own_commits_is_stopped_too(store):
+    run = store.create("r")
+    before = run.commit("main", "one", set={"n": 1}, request_id="one")
+    run.commit(before, "aside", branch="side", set={"m": 1})
+    run.cancel("withdrawn")
+    head = run.head()
+    for refused in (
+        lambda: run.commit(before, "two", calls=[{"name": "tool"}]),
+        lambda: run.commit("main", "two"),
+        lambda: run.merge("side"),
+        lambda: run.set_rules({}),
+        lambda: run.set_schema(None),
+    ):
+        with pytest.raises(gitstate.RunCancelled, match="withdrawn"):
+            refused()
+    assert (run.head(), run.status()) == (head, "cancelled")
+    assert run.commit("v1", "one", request_id="one") == before
+    assert run.commit("side", "more").branch == "side"
+    run.adopt(before)
+    assert (run.commit("main", "two").number, run.status()) == (5, "done")
+    run.set_status("failed")
+    assert run.status() == "failed"
+
+
+def test_the_address_of_whoever_cancels_is_redacted(tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_AUTHOR_NAME", "Kim")
+    monkeypatch.setenv("GIT_AUTHOR_EMAIL", "kim@example.com")
+    with gitstate.Store(tmp_path, redact=["kim@example.com"]) as store:
+        (run := store.create("r")).cancel()
+        shown = git(run.path, "show", "main")
+    assert "Kim" in shown and "example.com" not in shown
