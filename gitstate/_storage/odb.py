@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import operator
 import os
 import resource
 import sys
@@ -102,7 +103,7 @@ class OpenPacks:
     def _make_room(self, needed: int) -> None:
         allowed = resource.getrlimit(resource.RLIMIT_NOFILE)[0]
         budget = min(_MAX_DESCRIPTORS, allowed // 3) if allowed > 0 else _MAX_DESCRIPTORS
-        used = sum(handle.descriptors for handle in list(self._handles.values()))
+        used = sum(map(operator.attrgetter("descriptors"), list(self._handles.values())))
         while self._handles and used + needed > budget:
             used -= self._handles.popitem(last=False)[1].descriptors
 

@@ -105,6 +105,7 @@ class History:
         self._counted: dict[bytes, Commit] = {}
         self._last_by_hand: tuple[bytes, Any] = (b"", None)
         self._last_files: tuple[bytes, Mapping[str, Stored]] = (b"", {})
+        self._last_settings: tuple[bytes, Settings | None] = (b"", None)
         self._requests = Requests()
 
     def tree(self) -> Tree:
@@ -180,10 +181,14 @@ class History:
         tree, files = self._last_files
         if tree == commit.tree:
             return decode_settings(self.repository.read(files["run"].id, BLOB))
-        entry = decode_tree(self.repository.read(commit.tree, TREE)).get("run.json")
-        if entry is None or entry.is_folder:
-            raise malformed("run.json", f"is missing from commit {commit.id.hex()[:12]}")
-        return decode_settings(self.repository.read(entry.id, BLOB))
+        tree, settings = self._last_settings
+        if settings is None or tree != commit.tree:
+            entry = decode_tree(self.repository.read(commit.tree, TREE)).get("run.json")
+            if entry is None or entry.is_folder:
+                raise malformed("run.json", f"is missing from commit {commit.id.hex()[:12]}")
+            settings = decode_settings(self.repository.read(entry.id, BLOB))
+            self._last_settings = commit.tree, settings
+        return settings
 
     def state(self, commit: Commit) -> Node:
         """The state's folder; or, as a hand-edited tree may be in any shape, its checked plain value."""
