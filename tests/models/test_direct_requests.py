@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import gzip
+import random
 import shutil
 import socket
 import ssl
@@ -114,6 +115,7 @@ def test_each_framing_is_read_and_an_open_connection_is_used_again(serve, drive,
         b"",
         b"nonsense\r\n\r\n",
         HELLO[:-1],
+        OK + b"content-len",
         OK + b"transfer-encoding: chunked\r\n\r\n5\r\nhe",
         OK + b"transfer-encoding: chunked\r\n\r\nzz\r\n",
         OK + b"content-encoding: gzip\r\ncontent-length: 5\r\n\r\nhello",
@@ -122,6 +124,27 @@ def test_each_framing_is_read_and_an_open_connection_is_used_again(serve, drive,
 def test_a_broken_answer_is_a_lost_connection(serve, drive, answer):
     with pytest.raises(ModelError, match="connection to the model server failed"):
         fetch(drive, serve(answer, leave=True))
+
+
+def test_a_mangled_answer_is_read_or_is_a_lost_connection(serve):
+    chance, sent = random.Random(1), []
+    server = serve(lambda connection: connection.sendall(sent[-1]) or True)
+    framings = [HELLO, STREAM + b"0\r\n\r\n", OK + b"content-encoding: gzip\r\n\r\n" + ZIPPED]
+    for _ in range(100):
+        answer = bytearray(chance.choice(framings))
+        at = chance.randrange(len(answer))
+        answer[at : at + chance.choice([0, 1, 1000])] = chance.choice([b"", b"\r\n", b"-", b"9" * 30, b"\xff", b":"])
+        sent.append(answer)
+        wire = wire_to(server)
+        try:
+            wait(wire.send(PATIENCE))
+            while wire.streaming and wait(wire.read()):
+                pass
+            assert b"\n\n" in answer.replace(b"\r", b"")
+        except ModelError as error:
+            assert error.details["reason"] == "connection"
+        wire.close()
+        background.direct_pool().close()
 
 
 def test_a_blocking_caller_does_not_use_the_loop_and_notices_that_a_server_has_left(serve, monkeypatch):

@@ -1,11 +1,14 @@
 """Whatever a server sends, reading it never fails, and its record gives back what came."""
 
+import contextlib
 import json
 
 from hypothesis import example, given
 from hypothesis import strategies as st
 
+from gitstate import ModelError
 from gitstate._commands.consent import may_ask_for
+from gitstate._recording.chat.reply import read_reply
 from gitstate._recording.protocols import asks_for_tool, is_whole, read_answer, read_request, streamed_response
 from gitstate._recording.protocols.sse import STREAM_KEY, ArrayParser, Event, EventParser, unpack
 from gitstate._values.tokens import token_usage
@@ -68,6 +71,8 @@ noise = st.lists(st.lists(st.sampled_from(_PIECES), min_size=1, max_size=5).map(
 
 
 @example([{"choices": [{"delta": {"content": piece}}]} for piece in ("It is ", 42, ".", "")])
+@example([{"index": index, "delta": {"text": "a"}} for index in (1.0, 1, True)])
+@example([{"choices": [{"delta": {"content": "a", "refusal": False}}]}])
 @given(st.lists(chunks, max_size=4))
 def test_any_chunks_are_assembled_and_kept_exactly(stream):
     sent = json.dumps(stream)
@@ -76,6 +81,8 @@ def test_any_chunks_are_assembled_and_kept_exactly(stream):
     assert [event.data for event in unpack(response[STREAM_KEY])] == stream and json.dumps(stream) == sent
     for read in (read_answer, token_usage, lambda body: is_whole(events, body)):
         read(response)
+    with contextlib.suppress(ModelError):
+        read_reply(response, None, None)
     may_ask_for(response, is_model=True)
     assert all(type(asks_for_tool(event)) is bool for event in events)
 

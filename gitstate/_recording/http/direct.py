@@ -105,7 +105,7 @@ class DirectRequest(io.RawIOBase):
         self._deadline = math.inf
         self._chunks: Iterator[bytes] = iter(())
         self._socket: socket.socket | None = None
-        self._has_hung_up = False
+        self._has_hung_up = self._has_head = False
         self._owning = threading.RLock()
         """Held to shut the socket down or give it away, so that a late hang-up never cuts another request."""
         self._using = threading.RLock()
@@ -124,6 +124,7 @@ class DirectRequest(io.RawIOBase):
             while response.status < 200:  # such as 103 Early Hints
                 response.headers = None  # type: ignore[assignment]
                 response.begin()
+        self._has_head = True
         headers: dict[str, str] = {}
         for name, value in response.getheaders():
             name = name.lower()
@@ -207,4 +208,7 @@ class DirectRequest(io.RawIOBase):
         return True
 
     def readinto(self, buffer: Any) -> int:
-        return self._ready("read").recv_into(buffer)
+        size = self._ready("read").recv_into(buffer)
+        if not (size or self._has_head):  # `http.client` would take what it has for a whole response
+            raise ConnectionResetError("the server hung up before it had answered")
+        return size

@@ -53,7 +53,7 @@ def read_message(item: Any, role: str) -> Message:
     if item.get("role") in ("tool", "function"):
         return result_message(item.get("tool_call_id"), item.get("name"), content)
     calls = objects(item, "tool_calls") or objects({"calls": [item.get("function_call")]}, "calls")
-    text, refusal = text_of(content), text_of(item.get("refusal"))
+    text, refusal = text_of(content), text_of(item.get("refusal") or None)
     return Message(
         str(item.get("role") or role),
         text or refusal,

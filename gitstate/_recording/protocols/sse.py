@@ -11,6 +11,7 @@ from typing import Any, NamedTuple
 
 from gitstate._recording.protocols.credentials import without_echoed_credentials
 from gitstate._recording.protocols.messages import as_object, objects
+from gitstate._values.tagged import fingerprint
 
 _TEXT_FIELDS = ("content", "text", "refusal", "reasoning", "reasoning_content", "thinking", "partial_json")
 _NESTED_TEXT_FIELDS = ("text", "thinking", "summary", "transcript", "arguments")
@@ -175,7 +176,7 @@ def pack(events: list[Event]) -> dict[str, Any]:
             texts[channel].append(parent[key])
             lengths.append(len(parent[key]))
             parent[key] = 0
-        if len(places) == 1 and previous is not None and (event.name, data) == (previous.name, _next(previous.data)):
+        if len(places) == 1 and previous is not None and _follows(Event(event.name, data), previous):
             chunks.append(lengths[0])
             previous = Event(event.name, data)
             continue
@@ -207,6 +208,11 @@ def unpack(packed: dict[str, Any]) -> list[Event]:
         parent, key, _ = cuts[channel][-1]
         parent[key] = text[start:]  # all the rest, since redaction may have changed the length
     return events
+
+
+def _follows(event: Event, previous: Event) -> bool:
+    """Compared as text, since 1 equals 1.0 and True."""
+    return event.name == previous.name and fingerprint(event.data) == fingerprint(_next(previous.data))
 
 
 def _next(data: Any) -> Any:
