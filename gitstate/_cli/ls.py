@@ -158,6 +158,8 @@ def _remark(run: RunSummary) -> str:
 
 
 def _wait(wait: Wait, last_step: str) -> str:
+    if not (wait.id or wait.deadline) and wait.ask is None:  # a LangGraph node that has yet to run
+        return f"next is {line(wait.name, 40)} (no question is open)"
     words = [] if wait.name == last_step else [line(wait.name, 40)]
     if wait.answered:
         return " ".join([*words, f"(answer queued: {preview(wait.answer, 40)})"])

@@ -12,6 +12,7 @@ from langgraph.types import Command, Send, interrupt
 import gitstate
 from gitstate import Wait
 from gitstate.integrations.langgraph import GitStateSaver
+from support.cli import cli
 
 CONFIG = {"configurable": {"thread_id": "t"}}
 
@@ -102,6 +103,7 @@ def test_a_breakpoint_before_sent_tasks_waits_and_a_join_that_never_fills_does_n
     app = built.compile(checkpointer=GitStateSaver(store), interrupt_before=["a"])
     app.invoke({"notes": []}, CONFIG)
     assert standing(store) == ("waiting", [Wait("a", None)])
+    assert "next is a (no question is open)" in cli(store, "ls").out
     app.invoke(None, CONFIG)
     assert standing(store) == ("done", [])
 
