@@ -144,10 +144,18 @@ def said_lines(title: str, value: Any, tint: str) -> Iterator[str]:
         yield f"{'':12}{dim('…')}"
 
 
+def _asks_for_tools(value: Any) -> bool:
+    """A tool's result may have the same two keys, and anything under them."""
+    calls = value["tool_calls"] if type(value) is dict and value.keys() == {"text", "tool_calls"} else None
+    if not calls or type(calls) is not list:
+        return False
+    return all(type(call) is dict and type(call.get("name")) is str and "arguments" in call for call in calls)
+
+
 def _rows(value: Any) -> Iterator[str]:
     if type(value) is str and value.strip():
         yield from text(value[:20_000].strip("\n")).split("\n")
-    elif type(value) is dict and value.keys() == {"text", "tool_calls"} and type(value["tool_calls"]) is list:
+    elif _asks_for_tools(value):
         yield from _rows(value["text"]) if value["text"] else ()
         for call in value["tool_calls"]:
             given = call["arguments"]

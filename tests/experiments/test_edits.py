@@ -125,6 +125,11 @@ def test_files_read_alike_however_they_were_saved(store, run, tmp_path, saved):
     assert "Cause: an edit. The model's answer was replaced in b." in cli(store, "compare", "r", "r@b", status=1).out
 
 
+def test_a_result_that_looks_like_an_answer_is_shown_as_it_is(store, run):
+    result = '{"text": "x", "tool_calls": [{"id": 1}]}'
+    assert f"given     {result}" in cli(store, "fork", "r", FLOW, "--at", "look_up", "--result", result).err
+
+
 def test_text_that_looks_like_json_or_a_file_stays_text(store, run, tmp_path):
     (tmp_path / "paid.json").write_text("7")
     for branch, text in enumerate(["@@ann", json.dumps({"name": "Ann"}), ""]):

@@ -11,10 +11,11 @@ from openai.lib.streaming.chat import ChatCompletionStreamState
 
 import gitstate
 from gitstate._cli.transcript import call_lines
-from gitstate._recording.protocols import asks_for_tool, read_answer, tool_results
+from gitstate._recording.protocols import asks_for_tool, read_answer
 from gitstate._recording.protocols.sse import STREAM_KEY, is_streamed, unpack
 from gitstate._values.tokens import token_usage
 from support import exchanges
+from support.exchanges import tool_results
 from support.one_step import calls, record
 
 

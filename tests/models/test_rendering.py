@@ -14,12 +14,12 @@ from gitstate import ToolCall
 from gitstate._cli.transcript import call_lines
 from gitstate._recording.http.background import wait
 from gitstate._recording.http.sdk_requests import recorded_outcome
-from gitstate._recording.protocols import read_answer, render_response, tool_results
+from gitstate._recording.protocols import read_answer, render_response
 from gitstate._recording.protocols.endpoints import read_endpoint
 from gitstate._recording.protocols.messages import Message, ToolResult
 from gitstate._recording.protocols.requests import read_call
 from gitstate._recording.protocols.sse import ArrayParser
-from support.exchanges import streamed
+from support.exchanges import streamed, tool_results
 from support.model import Answer
 from support.one_step import calls, stored_text, workflow_of
 

@@ -5,6 +5,7 @@ import pathlib
 
 import pytest
 
+from gitstate._recording.protocols import read_request
 from support.model import Answer
 
 FOLDER = pathlib.Path(__file__).parents[3] / "shared" / "data" / "exchanges"
@@ -15,6 +16,10 @@ def load(name):
     if not FOLDER.is_dir():
         pytest.skip("the recorded exchanges are not beside this checkout")
     return [json.loads(line) for line in (FOLDER / f"{name}.jsonl").read_text().splitlines()]
+
+
+def tool_results(request):
+    return [message.result for message in read_request(request) if message.result]
 
 
 def answer(exchange):

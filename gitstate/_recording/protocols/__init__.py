@@ -11,7 +11,7 @@ from typing import Any, Protocol
 from gitstate._errors import InvalidArgument
 from gitstate._recording.protocols import anthropic, gemini, openai_chat, openai_responses
 from gitstate._recording.protocols.endpoints import URL_KEY, streams_array
-from gitstate._recording.protocols.messages import Exchange, Message, ToolResult, as_object, objects
+from gitstate._recording.protocols.messages import Exchange, Message, as_object, objects
 from gitstate._recording.protocols.sse import STREAM_KEY, Event, as_array, is_streamed, pack
 from gitstate._values.records import Call
 
@@ -56,11 +56,6 @@ def read_request(request: Any) -> list[Message]:
         if (result := message.result) and not result.name and result.id in names:
             messages[index] = replace(message, result=replace(result, name=names[result.id]))
     return messages
-
-
-def tool_results(request: Any) -> list[ToolResult]:
-    """All that the conversation holds, oldest first."""
-    return [message.result for message in read_request(request) if message.result]
 
 
 def settings_of(request: dict[str, Any]) -> dict[str, Any]:
