@@ -12,7 +12,9 @@ from langgraph.types import Overwrite
 import gitstate
 from gitstate._store.interface import commit_of, history_of
 from gitstate._store.thread_messages import ListedMessages
+from gitstate._values import delta_messages
 from gitstate.integrations.langgraph import GitStateSaver
+from gitstate_daemon.viewer.report import make_report
 from support import graphs
 from support.cli import cli
 from support.graphs import thread
@@ -90,6 +92,15 @@ def test_diff_compare_and_grep_speak_of_the_list(store):
     found = gitstate.compare(store.open("a"), store.open("b")).first
     assert found.paths == ["messages"] and "yes" in found.diff
     assert "$writes" not in found.diff and "final" not in found.diff
+
+
+def test_a_report_reads_each_write_once(store, monkeypatch):
+    more = {f"say{n}": lambda s, n=n: {"messages": [AIMessage(f"line {n}")]} for n in range(15)}
+    _, run = talk(store, 1000, **more)
+    read, as_message = [], delta_messages._as_message
+    monkeypatch.setattr(delta_messages, "_as_message", lambda item: read.append(item) or as_message(item))
+    assert b"line 14" in make_report(run)
+    assert [item["content"] for item in read if type(item) is dict].count("line 0") == 1
 
 
 def test_an_overwrite_replaces_the_list(store):
