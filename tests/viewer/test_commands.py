@@ -7,6 +7,7 @@ import time
 import httpx
 import pytest
 
+import gitstate
 from gitstate_daemon.viewer.changes import line_diff
 from support.browser import Viewer
 from support.cli import cli
@@ -105,6 +106,17 @@ def test_without_calls_no_prompt_is_left_even_in_a_comparison(store):
     without = report_of(store, "trip", "--without-calls")
     assert "first prompt" not in without and "second prompt" not in without
     assert str(store.path.parent) not in without
+
+
+def test_without_calls_a_few_words_in_quotation_marks_are_left_out(store):
+    def parse(ctx):
+        words = ctx.call("read", lambda: "It weighs okapi zebra tons, they say.").split()
+        raise ValueError(f"'weight' isn't a number: {' '.join(words[2:4])!r}")
+
+    with pytest.raises(ValueError, match="okapi"):
+        gitstate.workflow(lambda flow: flow.run(gitstate.step(name="parse")(parse)), name="w").start(store, "trip")
+    without = report_of(store, "trip", "--without-calls")
+    assert "okapi" not in without and "'weight' isn't a number: '[left out]'" in without
 
 
 def test_a_report_that_cannot_be_written_says_why(store, tmp_path):

@@ -15,6 +15,7 @@ _UNSPACED = r"\u0e00-\u0eff\u2e80-\u9fff"
 _WORD = re.compile(rf"\\(?:[nrt]|x[0-9a-f]{{2}}|u[0-9a-f]{{4}})|([{_UNSPACED}]|[^\W{_UNSPACED}]+)")
 # Such as pydantic's input_value='Sure! Here is th...orty"}', whose two ends may each be shorter than a run of words.
 _ABRIDGED = re.compile(r"""(['"])(?:(?!\1)[^\n]){4,80}\.\.\.(?:(?!\1)[^\n]){4,80}\1""")
+_IN_QUOTES = re.compile(r"""(?<!\w)(['"`])((?:(?!\1)[^\n]){1,200})\1(?!\w)""")
 
 
 def texts_in(value: Any) -> Iterator[str]:
@@ -39,10 +40,16 @@ class Quotations:
     def __init__(self, records: Iterable[Any]) -> None:
         texts = {text for record in records for text in texts_in(record)}
         self._sought = {run for words in map(_words, texts) for n in range(_RUN) for run in _runs(words, n + 1)}
+        quoted = {tuple(_words(found[2])) for text in texts for found in _IN_QUOTES.finditer(text)}
+        self._short = {words for words in quoted if 0 < len(words) < _RUN}
+        """Fewer words count too where they stand in quotation marks, as a value in an error message does."""
         self._found: set[tuple[str, ...]] = set()
+        self._found_short: set[tuple[str, ...]] = set()
 
     def learn(self, text: str, *, is_message: bool) -> None:
         words = _words(text)
+        for size in {len(short) for short in self._short}:
+            self._found_short |= self._short.intersection(_runs(words, size))
         if len(words) >= _RUN:
             self._found |= self._sought.intersection(_runs(words, _RUN))
         elif is_message and tuple(words) in self._sought:
@@ -55,8 +62,12 @@ class Quotations:
             return list(map(self.without, value))
         return self._censored(value) if type(value) is str else value
 
+    def _unquoted(self, found: re.Match[str]) -> str:
+        return found[1] + LEFT_OUT + found[1] if tuple(_words(found[2])) in self._found_short else found[0]
+
     def _censored(self, text: str) -> str:
         text = _ABRIDGED.sub(LEFT_OUT, text)
+        text = _IN_QUOTES.sub(self._unquoted, text)
         places = [place for place in _WORD.finditer(text) if place[1]]
         words, quoted = [place[1] for place in places], set[int]()
         for size in range(1, _RUN + 1):
