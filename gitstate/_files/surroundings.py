@@ -47,7 +47,7 @@ class Surroundings:
         self._today, self._area, self._folder, self._notify = today, area, folder, notify
         self._written, self._isolation = written, isolation
         source, store = today.place.folder, today.selection.store
-        self._copier = Copier(source, folder, store, convert, own_packages=isolation.own_packages)
+        self._copier = Copier(source, folder, store, convert, own_packages=isolation.own_packages, warn=isolation.warn)
         self._outside = OutsideLinks(source, area, folder, self._copier)
         self._waiting = [path for path, why in today.left_out.items() if why != GITSTATE and path != ".git"]
         self._mirror: Mirror | None = None

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import glob
 import os
+import re
 import shutil
 import stat
 from collections.abc import Callable
@@ -17,6 +18,8 @@ from gitstate._files.project import Mirror, find_project, is_within
 _MOST_PACKAGE_FILES, _MOST_PACKAGE_BYTES = 1000, 32 * MB
 _MOST_OWN_PACKAGE_FILES = 100_000
 _LARGEST_MAPPED = MB
+_NAMES_ITS_FOLDER = re.compile(r"/(?:\.?bin/|__editable__)[^/]*\Z|\.(?:pth|cfg|egg-link)\Z")
+"""Among installed packages, the files whose paths are mapped: scripts, and what points to an editable install."""
 _SHARED = "GITSTATE_SHARE"
 
 
@@ -40,8 +43,16 @@ class Copier:
     """
 
     def __init__(
-        self, source: str, target: str, store: str, convert: Callable[[bytes], bytes], *, own_packages: bool
+        self,
+        source: str,
+        target: str,
+        store: str,
+        convert: Callable[[bytes], bytes],
+        *,
+        own_packages: bool,
+        warn: Callable[[str], None] | None,
     ) -> None:
+        self._warn = warn
         self._source, self._target, self._store, self._convert = source, target, os.path.realpath(store), convert
         self._named = {os.path.normpath(path) for path in os.environ.get(_SHARED, "").split(os.pathsep) if path}
         self._room = copy_limit()
@@ -78,7 +89,7 @@ class Copier:
                 self.shared.append(path)
             elif stat.S_ISREG(status.st_mode):
                 self._room -= 0 if in_packages else status.st_size
-                self._copy(path, source, target, status)
+                self._copy(path, source, target, status, maps=not in_packages or bool(_NAMES_ITS_FOLDER.search(path)))
 
     def _bring_folder(self, path: str, source: str, target: str, in_packages: bool) -> None:
         if f"{self._target}/".startswith(f"{source}/"):
@@ -87,7 +98,7 @@ class Copier:
         is_linked = path in self._named
         if not in_packages and holds_packages(source):
             self.packages.append(path)
-            in_packages, is_linked = True, is_linked or not (fits(source) or self._has_room_for(source))
+            in_packages, is_linked = True, is_linked or not (fits(source) or self._takes_large(path, source))
         # The folder itself is real, since a pattern such as `.venv/` does not match a link.
         self.shared += [path] if is_linked else []
         for name in os.listdir(source):
@@ -96,12 +107,16 @@ class Copier:
             else:
                 self.bring_from(f"{source}/{name}", f"{target}/{name}", f"{path}/{name}", in_packages=in_packages)
 
-    def _has_room_for(self, packages: str) -> bool:
+    def _takes_large(self, path: str, packages: str) -> bool:
         """Half of the disk's free space is left for the tools, and for other copies."""
         room = min(self._package_room, shutil.disk_usage(self._target).free // 2)
-        return is_within(packages, _MOST_OWN_PACKAGE_FILES if room else 0, room)
+        if not (room and is_within(packages, _MOST_OWN_PACKAGE_FILES, room)):
+            return False
+        if self._warn:
+            self._warn(f"Copying {path} so that no tool can change it. If none would, {_SHARED}={path} is quicker.")
+        return True
 
-    def _copy(self, path: str, source: str, target: str, status: os.stat_result) -> None:
+    def _copy(self, path: str, source: str, target: str, status: os.stat_result, *, maps: bool) -> None:
         if self._room < 0:
             raise InvalidArgument(
                 f"A scratch copy would need over {megabytes(copy_limit())} of files that are not recorded, "
@@ -109,7 +124,7 @@ class Copier:
                 f"If no tool writes there, set {_SHARED}={path.partition('/')[0]} to have it linked. "
                 "Or raise $GITSTATE_MAX_COPY_MB.",
             )
-        if status.st_size > _LARGEST_MAPPED:
+        if status.st_size > _LARGEST_MAPPED or not maps:
             shutil.copyfile(source, target)
         else:
             with open(source, "rb") as original, open(target, "xb") as copy:

@@ -10,7 +10,7 @@ import gitstate
 from gitstate._files import project as projects
 from gitstate._files.checkout import scratch_copy
 from support.cli import cli
-from support.folders import make_repository, untouched, write
+from support.folders import contents, make_repository, untouched, write
 from support.git import git
 
 idle = gitstate.workflow(lambda flow: None, name="idle")
@@ -46,6 +46,14 @@ def test_a_package_installed_as_editable_comes_from_the_copy(store, project, tmp
     with scratch_copy(run.head()) as copy:
         variables = copy.environment({**os.environ, "VIRTUAL_ENV": str(tmp_path / "env")})
         assert subprocess.check_output([sys.executable, "-Sc", "import shop"], env=variables) == b"recorded\n"
+
+
+def test_a_copied_environment_installs_into_itself(store, project):
+    script, pointer = ".venv/bin/pip", ".venv/lib/python3/site-packages/shop.pth"
+    texts = {script: "#!{}/.venv/bin/python\n", pointer: "{}/src\n"}
+    write(project, {".gitignore": ".venv", ".venv/pyvenv.cfg": "", **{p: t.format(project) for p, t in texts.items()}})
+    with scratch_copy(idle.start(store, "r", files=project).head()) as copy:
+        assert {path: contents(copy.path)[path] for path in texts} == {p: t.format(copy.path) for p, t in texts.items()}
 
 
 def test_too_much_to_copy_is_refused_unless_it_may_be_shared(store, project, monkeypatch):
