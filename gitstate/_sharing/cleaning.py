@@ -106,6 +106,14 @@ def clean_copy(
         return install(store, name, workspace, heads)
 
 
+def steps_with_unknown_arguments(copy: Run) -> set[str]:
+    """The names of a workflow's steps that any arguments now match."""
+    history = history_of(copy)
+    steps = (history.step(commit) for commit in history.walk(history.heads().values()))
+    unknown = {step.name for step in steps if step.args_digest == UNKNOWN_ARGUMENTS}
+    return unknown if "workflow" in history.settings(history.head(MAIN)).origin else set()
+
+
 class _Copier:
     def __init__(self, run: Run, name: str, redact: Redactor | None) -> None:
         self._run, self._history, self._name, self._given = run, history_of(run), name, redact and through_json(redact)

@@ -7,6 +7,7 @@ import pytest
 
 import gitstate
 from gitstate._values.identity import arguments_digest, request_key
+from support.cli import cli
 from support.sharing import every_object
 
 
@@ -58,6 +59,11 @@ def test_no_digest_confirms_a_guess_at_what_was_taken_out(store, deps):
     if deps == "timeout":
         with pytest.raises(gitstate.EffectBlocked, match="unknown"):
             shop.resume(store, "b", deps=[])
+
+
+def test_clean_names_the_steps_whose_arguments_it_can_no_longer_check(store):
+    shop.start(store, "a", {"card": "4711"}, deps=[])
+    assert "other arguments for charge." in cli(store, "clean", "a", "b", "--redact", "4711").err
 
 
 def test_a_timer_and_an_answer_that_an_adoption_brought_along_survive(store):
