@@ -133,9 +133,8 @@ class DirectRequest(io.RawIOBase):
         if encoding := headers.get("content-encoding"):
             import httpx
 
-            self._chunks = httpx.Response(
-                200, headers={"content-encoding": encoding}, content=self._chunks
-            ).iter_bytes()
+            encoded = {b"content-encoding": encoding.encode()}
+            self._chunks = httpx.Response(200, headers=encoded, content=self._chunks).iter_bytes()
         return response.status, headers
 
     def lift_deadline(self) -> None:
