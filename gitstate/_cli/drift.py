@@ -19,6 +19,8 @@ from gitstate._cli.explanations import MOST_ROWS, cause_name, left_out
 from gitstate._cli.running import initial_state, input_option
 from gitstate._cli.terminal import bold, colour, count, dim, line, preview, table
 from gitstate._errors import GitStateError, InvalidArgument
+from gitstate._experiments.drift import MOST_RUNS, run_series
+from gitstate._experiments.drift import drift as drift_workflow
 from gitstate._values.paths import parse_path
 
 _VERDICT_COLOURS = {"stable": "green", "source": "red", "downstream": "yellow"}
@@ -31,7 +33,9 @@ _VERDICT_COLOURS = {"stable": "green", "source": "red", "downstream": "yellow"}
     "gitstate drift monday tuesday wednesday --outcome outputs/action",
 )
 @click.option("--outcome", metavar="PATH", help="Group the runs by this value, and rank the steps that separate them.")
-@click.option("-n", "times", metavar="N", type=click.IntRange(min=2), default=5, help="How many runs. Default: 5.")
+@click.option(
+    "-n", "times", metavar="N", type=click.IntRange(2, MOST_RUNS), default=5, help="How many runs. Default: 5."
+)
 @click.option("--goal", metavar="TEXT", help="Start from this goal.")
 @input_option
 @click.option("--model", metavar="NAME", help="The model to use. Default for ctx.llm: $GITSTATE_MODEL.")
@@ -92,8 +96,6 @@ def _run(
 ) -> Drift:
     from gitstate._commands.streams import whole_input
     from gitstate._experiments.commands import CommandAgent
-    from gitstate._experiments.drift import drift as drift_workflow
-    from gitstate._experiments.drift import run_series
 
     agent = take_agent(options, goal=goal, input=input_file, allow_effects=options["allow_effects"])
     if agent.keep:

@@ -71,7 +71,7 @@ class Child:
         self._process: subprocess.Popen[bytes] | None = None
         self._watchdog: subprocess.Popen[bytes] | None = None
         self._stopping = threading.Lock()
-        self._interrupted = False
+        self.interrupted = False
 
     def __enter__(self) -> Self:
         with contextlib.ExitStack() as closing:
@@ -105,7 +105,7 @@ class Child:
             self._output.finish(),
             self._errors.finish() if self._errors else "",
             self._input.finish(),
-            self._interrupted,
+            self.interrupted,
         )
 
     def stop(self) -> None:
@@ -141,7 +141,7 @@ class Child:
         for stream in (self._input, self._output, self._errors):
             if stream:
                 stream.start()
-        if self._interrupted:
+        if self.interrupted:
             self._process.terminate()
 
     def _start_watchdog(self) -> None:
@@ -157,7 +157,7 @@ class Child:
 
     def _forward(self, number: int, frame: object) -> None:
         """A signal to the whole group, such as Ctrl-C, has reached the command already, and has ended the watchdog."""
-        self._interrupted |= number not in (signal.SIGUSR1, signal.SIGUSR2)
+        self.interrupted |= number not in (signal.SIGUSR1, signal.SIGUSR2)
         if not (self._process and (watchdog := self._watchdog)):
             return
         try:

@@ -5,6 +5,7 @@ from __future__ import annotations
 import contextlib
 import threading
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import replace
 
 from gitstate._commands.child import Child, CommandNotStarted, check_command
 from gitstate._commands.executions import Execution, environ_of, open_fork, open_recording, open_replay
@@ -80,7 +81,9 @@ def _run(execution: Execution, command: Sequence[str]) -> Outcome:
         with child, _stopped_if_cancelled(session):
             if session.steps and not execution.has_local_upstream:
                 threading.Thread(target=_prepare_network, name="gitstate-prepare", daemon=True).start()
-            return execution.finish(child.wait())
+            outcome = execution.finish(child.wait())
+        # A signal may come while the ending is written. If that one were lost, a series of runs would go on.
+        return replace(outcome, interrupted=child.interrupted)
 
 
 @contextlib.contextmanager
