@@ -38,9 +38,9 @@ class Forgery:
 
     def commit(self, files, change=bytes, branch="main", trailers=(("Branch", "main"),)):
         tree = self.entry({**self.root, **files}).id
-        sound = commits.make_commit(tree, [self.base], "forged", "forger", trailers).data
-        self.heads[branch] = self.add(COMMIT, change(sound))
-        self.base = commits.parse_commit(self.heads[branch], sound)
+        sound = commits.make_commit(tree, [self.base], "forged", "forger", trailers)
+        self.heads[branch] = self.add(COMMIT, change(sound.data))
+        self.base = commits.parse_commit(sound.id, sound.data)._replace(id=self.heads[branch])
 
     def buried(self, state):
         """A state that a later, sound commit hides."""
