@@ -17,12 +17,10 @@ from gitstate._errors import GitStateError, RunNotFound
 from gitstate._storage import cache
 from gitstate._store.interface import pack_oldest
 from gitstate._store.run import Run
-from gitstate._store.store import MOST_RUNS_UNPACKED, Store
+from gitstate._store.store import Store
 from gitstate_daemon import operations
 
 LENGTH = struct.Struct("!Q")
-_MOST_RUNS_UNPACKED = MOST_RUNS_UNPACKED - 1
-"""So that a run is packed after an answer has been sent, and not inside the next write."""
 _CACHE_BYTES = 10 << 20
 """Less than a lone process keeps, since every worker has a cache of its own."""
 
@@ -72,7 +70,7 @@ def main(path: str) -> None:
             answers.write(answer)
             answers.flush()
             del answer
-            pack_oldest(store, _MOST_RUNS_UNPACKED)
+            pack_oldest(store)  # after an answer has been sent, and not inside the next write
 
 
 if __name__ == "__main__":

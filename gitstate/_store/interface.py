@@ -20,11 +20,16 @@ from gitstate._store.store import Store
 from gitstate._values.paths import MISSING, Path
 from gitstate._values.redaction import Redactor
 
-create_run, prepare_store, pack_oldest = Store._create, Store._prepare, Store._pack_oldest
+create_run, prepare_store = Store._create, Store._prepare
 folder_of, files_for_run = Store._folder, Store._run_files
 select_runs, scan_runs = Store._select, Store._scan
 change_settings = settings.change_settings
 replace_rules, replace_schema = settings.replace_rules, settings.replace_schema
+
+
+def pack_oldest(store: Store) -> None:
+    """Close now the run that the store's next write to another one would have to."""
+    store._unpacked.close_oldest(room=1)
 
 
 def history_of(source: Run | Snapshot) -> History:

@@ -35,6 +35,7 @@ from gitstate._store.removal import remove
 from gitstate._store.run import Run
 from gitstate._store.schemas import check_schema, check_state
 from gitstate._store.summary import RunSummary, Summarised, summarise_run
+from gitstate._store.unpacked import UnpackedRuns
 from gitstate._store.verify import Verification, verify
 from gitstate._values.labels import check_labels
 from gitstate._values.paths import brief
@@ -47,8 +48,6 @@ from gitstate_hooks.guard import RUN_HOOKS
 
 _NAME_FILE = "gitstate-name"
 _RUNS_KEPT_OPEN = 128
-MOST_RUNS_UNPACKED = 200
-"""A run that is written to holds a journal and live packs until it is closed. Past this many, the oldest is."""
 
 
 class Store:
@@ -80,7 +79,7 @@ class Store:
         self._redact = make_redactor([*([given] if given else []), *store_redactions(self._path)])
         self._lock = ThreadLock()
         self._open: OrderedDict[str, Run] = OrderedDict()
-        self._written: OrderedDict[pathlib.Path, Repository] = OrderedDict()
+        self._unpacked = UnpackedRuns()
         self._index = Index(str(self._path))
 
     @property
@@ -150,11 +149,8 @@ class Store:
     def close(self) -> None:
         """Pack what was written. Every commit is durable without this, and the store stays usable."""
         with self._lock:
-            written, self._written = self._written, OrderedDict()
             self._open.clear()
-        with contextlib.ExitStack() as closing:  # one damaged run must not keep the others from closing
-            for repository in written.values():
-                closing.callback(repository.close)
+        self._unpacked.close_all()
 
     def __contains__(self, name: str) -> bool:
         return self._folder(name).is_dir()
@@ -194,7 +190,9 @@ class Store:
         return self._history_in(repository, name)
 
     def _history_in(self, repository: Repository, name: str) -> History:
-        return History(repository, name, functions=self._functions, redact=self._redact, on_write=self._wrote)
+        return History(
+            repository, name, functions=self._functions, redact=self._redact, on_write=self._unpacked.note_write
+        )
 
     def _handle(self, name: str) -> Run:
         with self._lock:
@@ -219,22 +217,6 @@ class Store:
             return summarise_run(run._history, run._log, run._meter, MAIN)
 
         return self._index.scan(query, Source(self._name_of, read))
-
-    def _wrote(self, repository: Repository) -> None:
-        with self._lock:
-            self._written[repository.path] = repository
-            self._written.move_to_end(repository.path)
-        if len(self._written) > MOST_RUNS_UNPACKED:
-            self._pack_oldest(MOST_RUNS_UNPACKED)
-
-    def _pack_oldest(self, keep: int) -> None:
-        """Waits for no other writer, since this thread may hold a lock that the other one wants."""
-        with self._lock:
-            oldest = [self._written.popitem(last=False) for _ in range(len(self._written) - keep)]
-        for path, repository in oldest:
-            if not repository.close(wait=False):
-                with self._lock:
-                    self._written.setdefault(path, repository)
 
     def _create(
         self,
@@ -281,7 +263,7 @@ class Store:
                 "Open or resume it, or choose another name.",
                 run=name,
             ) from None
-        self._wrote(repository)
+        self._unpacked.note_write(repository)
         return self._keep_open(Run(self._history_in(repository, name)))
 
     def _run_files(self, name: str) -> dict[str, bytes]:

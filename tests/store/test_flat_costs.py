@@ -4,7 +4,7 @@ import pytest
 
 import gitstate
 from gitstate._storage import journal
-from gitstate._store import store as store_module
+from gitstate._store import unpacked
 from gitstate._store.history import History
 from gitstate._store.interface import history_of
 from support.git import git
@@ -54,7 +54,7 @@ def test_names_saved_for_a_main_that_git_has_dropped_do_no_harm(run):
 
 
 def test_a_store_that_is_never_closed_packs_the_runs_that_it_wrote_longest_ago(tmp_path, monkeypatch):
-    monkeypatch.setattr(store_module, "MOST_RUNS_UNPACKED", 3)
+    monkeypatch.setattr(unpacked, "USUAL_LIMIT", 3)
     store = gitstate.Store(tmp_path)
     busy = store.create("busy")
     for number in range(8):
@@ -65,3 +65,18 @@ def test_a_store_that_is_never_closed_packs_the_runs_that_it_wrote_longest_ago(t
         store.create("new")
     store.close()
     assert not list(tmp_path.glob(f"*/{journal.NAME}"))
+
+
+@pytest.mark.parametrize(("runs", "kept"), [(5, 5), (6, 6), (7, 3)])
+def test_runs_that_take_turns_stay_open_up_to_a_limit_and_until_they_go_quiet(tmp_path, monkeypatch, runs, kept):
+    monkeypatch.setattr(unpacked, "USUAL_LIMIT", 3)
+    monkeypatch.setattr(unpacked, "HIGHEST_LIMIT", 6)
+    with gitstate.Store(tmp_path) as store:
+        taking_turns = [store.create(f"r{number}") for number in range(runs)]
+        for run in taking_turns * 2:
+            run.commit("main", "turn")
+        assert len(list(tmp_path.glob(f"*/{journal.NAME}"))) == kept
+        monkeypatch.setattr(unpacked, "_QUIET_SECONDS", 0)
+        for _ in range(5):
+            run.commit("main", "alone")
+        assert len(list(tmp_path.glob(f"*/{journal.NAME}"))) == 3
