@@ -111,7 +111,7 @@ class ToolCalls:
         """A request has carried the results of a turn. Tools that never asked have run, and get their steps."""
         session = self._session
         for ask, result in arrival.results:
-            if ask.has_begun or ask.may_have_begun:
+            if session.turns.was_claimed(ask):
                 continue
             ask.has_begun, name = True, ask.call.name
             if name not in session.coverage.internal and not session.coverage.covers(name):

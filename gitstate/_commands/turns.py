@@ -28,8 +28,6 @@ class Ask:
     was_reported: bool
     """Whether an adapter had named the tool by then."""
     has_begun: bool = False
-    may_have_begun: bool = False
-    """Whether a tool began that was as like this ask as the one, in another turn, that it was taken for."""
     commit: Callable[[], None] | None = None
     """Set once the tool has finished."""
 
@@ -63,6 +61,7 @@ class Turns:
         self._open: list[Turn] = []
         self._numbers: dict[object, int] = {}
         self._count = 0
+        self._claimed: set[int] = set()
 
     def receive(self, request: Any) -> Arrival:
         """A conversation is known by its opening, by the results that it carries, or by the answer that it names."""
@@ -106,9 +105,13 @@ class Turns:
         alike = [ask for ask in waiting if ask.call.name == name or _is_alias(ask.call, name, arguments, call_id)]
         if ask := max(alike, key=likeness, default=None):
             ask.has_begun = True
-            for other in alike:
-                other.may_have_begun |= other.turn is not ask.turn and likeness(other) == likeness(ask)
+            self._claimed.add(_identity(ask.call.name, ask.call.arguments))
+        self._claimed.add(_identity(name, arguments))
         return ask
+
+    def was_claimed(self, ask: Ask) -> bool:
+        """Conversations that ask for the same call cannot be told apart, so the tool of one stands for them all."""
+        return ask.has_begun or _identity(ask.call.name, ask.call.arguments) in self._claimed
 
     def not_begun(self, name: str) -> int:
         """How many calls of this tool were asked for, and are yet to begin."""
@@ -153,6 +156,10 @@ def both_ends(request: Any) -> Any:
             return {**fields, key: items[:_OPENING] + items[-last:]}
         last *= 2
     return request
+
+
+def _identity(name: str, arguments: Any) -> int:
+    return hash((name, repr(arguments)))
 
 
 def _is_alias(asked: ToolCall, name: str, arguments: Any, call_id: str | None) -> bool:

@@ -254,14 +254,21 @@ def test_a_tool_asked_for_in_an_unknown_protocol_needs_consent_too(recording, re
             assert client.post("/api/chat", {"model": "m", "messages": []})[0] == status
 
 
-def test_a_tool_is_one_step_when_two_conversations_ask_for_the_same_call(recording, replaying, model, store):
+@pytest.mark.parametrize("tasks", [("Sort.", "Count."), ("Sort.", "Sort.")])
+@pytest.mark.parametrize("order", [(0, 1, 1, 1, 0, 0), (0, 0, 1, 0, 1, 1)])
+def test_a_tool_is_one_step_when_two_conversations_ask_for_it_alike(recording, replaying, model, store, tasks, order):
+    def converse(client, task):
+        yield (asking := client.chat(task))
+        assert client.tool("list_files", {}, ["a.txt"]) == ["a.txt"]
+        yield
+        yield client.chat(task, asking, *results(asking, ["a.txt"]))
+
     model.respond = lambda body: "Done." if body["messages"][1:] else Answer(tool_calls=[("list_files", {})])
     for execution in (recording, replaying):
         with execution() as client:
-            asking = {topic: client.chat(topic) for topic in "ab"}
-            for topic in "ba":
-                assert client.tool("list_files", {}, "a.txt") == "a.txt"
-                client.chat(topic, asking[topic], *results(asking[topic], "a.txt"))
+            conversations = [converse(client, task) for task in tasks]
+            for index in order:
+                next(conversations[index])
         assert (client.outcome.error, client.outcome.uncovered) == (None, [])
     assert step_names(store.open("r")).count("list_files") == 2
 
