@@ -60,8 +60,8 @@ class Answers:
         self._around_fork_point = self._enclosing(fork_point)
         self.unused_edit = edit_to_apply(options.edit, fork_point, records) if options.edit else None
 
-    def for_request(self, call: Call, key: str) -> Found:
-        """For a request through the proxy."""
+    def for_request(self, call: Call, key: str, *, is_past: bool = False) -> Found:
+        """For a request through the proxy. `is_past` says that its conversation has passed the fork point."""
         with self._lock:
             failure, attempts = self._failing.get(key, (None, 0))
             record = None if attempts else self._matcher.take(call, key)
@@ -74,7 +74,7 @@ class Answers:
                 if record.step.kind == "failure":
                     self._failing[key] = found, record.step.meta.get("attempts", 1) - 1
                 return found
-            if not record:
+            if not (record or is_past):
                 self._check_past_fork_point(call)
             if edited := self._edited(call, record):
                 return edited
@@ -163,7 +163,7 @@ class Answers:
         if self._options.may_run(call.name) and not (self._options.prefers_records and is_sound):
             return Found(record=record)
         if record and record in self._around_fork_point:
-            raise needs_consent(call.name, "the fork point lies inside it")
+            raise needs_consent(call.name, "the step of the fork point was made while it ran")
         if record and is_sound:
             return self._found(record)
         reason = "its record has no result" if record else "no record has these arguments"

@@ -46,6 +46,8 @@ class ModelCalls:
         self._failures: list[_Failure] = []
         self._places: dict[int, dict[str, Any]] = {}
         """By conversation: the tools that were running when it began."""
+        self._past_fork_point: set[int] = set()
+        """The conversations that have made a call which the branch did not keep."""
         self._open = 0
         self._has_overlapped = False
 
@@ -121,14 +123,17 @@ class ModelCalls:
                 meta = {"conversation": arrival.conversation, **(meta or self._places[arrival.conversation])}
             else:
                 meta = meta or self._tools.place(None, guess=True)
+        find = functools.partial(Answers.for_request, is_past=meta.get("conversation") in self._past_fork_point)
         try:
-            call = OpenCall(session, asked, Answers.for_request, reads, exchange.content)
+            call = OpenCall(session, asked, find, reads, exchange.content)
         except InvalidState:  # too large or too deep to store, and its digest still lets it match
             session.notice("A request was too large or too deeply nested to store, so only its digest is recorded.")
             digest = {"sha256": hashlib.sha256(exchange.content).hexdigest(), "bytes": len(exchange.content)}
-            call = OpenCall(session, replace(asked, request=digest), Answers.for_request, reads)
+            call = OpenCall(session, replace(asked, request=digest), find, reads)
         call.meta = meta
         with session.lock:
+            if call.found.how != "kept" and "conversation" in meta:
+                self._past_fork_point.add(meta["conversation"])
             self._follow_failures(call)
         return call
 

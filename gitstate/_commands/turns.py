@@ -41,6 +41,7 @@ class Turn:
     """Those without a step yet."""
     size: int = 0
     is_over: bool = False
+    """Whether its steps have stopped waiting for each other."""
 
 
 class Arrival(NamedTuple):
@@ -62,6 +63,7 @@ class Turns:
         self._numbers: dict[object, int] = {}
         self._count = 0
         self._claimed: set[int] = set()
+        self._random_ids: set[str] = set()
 
     def receive(self, request: Any) -> Arrival:
         """A conversation is known by its opening, by the results that it carries, or by the answer that it names."""
@@ -74,7 +76,9 @@ class Turns:
         if known is None and any(message.role == "assistant" for message in messages):
             known = self._numbers.get(hash(task))
         turns = sorted(self._open, key=lambda turn: turn.conversation != known) if pairs else []
-        fitting = ((turn, list(_carried(turn, pairs, turn.conversation == known))) for turn in turns)
+        # Conversations with one opening share a number, so where a result's id names its turn, no other is tried.
+        own = known if self._random_ids.isdisjoint(result.id for _, result in pairs) else None
+        fitting = ((turn, list(_carried(turn, pairs, turn.conversation == own))) for turn in turns)
         turn, results = next(((turn, results) for turn, results in fitting if results), (None, []))
         number = turn.conversation if turn else known or self._count + 1
         is_new, self._count = number > self._count, max(self._count, number)
@@ -91,6 +95,7 @@ class Turns:
             turn = Turn(conversation, place, size=len(asked))
             turn.asks.extend(Ask(call, turn, call.name in reported) for call in asked)
             self._open.append(turn)
+            self._random_ids.update(call.id for call in asked if len(call.id) > _LONGEST_COUNTED_ID)
         if len(self._open) > _MOST_OPEN:
             self.end(self._open[0])
 
@@ -101,8 +106,7 @@ class Turns:
             call = ask.call
             return call.name == name, bool(call_id) and call.id == call_id, call.arguments == arguments
 
-        waiting = [ask for turn in self._open for ask in turn.asks if not ask.has_begun]
-        alike = [ask for ask in waiting if ask.call.name == name or _is_alias(ask.call, name, arguments, call_id)]
+        alike = [ask for ask in self._due() if ask.call.name == name or _is_alias(ask.call, name, arguments, call_id)]
         if ask := max(alike, key=likeness, default=None):
             ask.has_begun = True
             self._claimed.add(_identity(ask.call.name, ask.call.arguments))
@@ -115,7 +119,7 @@ class Turns:
 
     def not_begun(self, name: str) -> int:
         """How many calls of this tool were asked for, and are yet to begin."""
-        return sum(ask.call.name == name and not ask.has_begun for turn in self._open for ask in turn.asks)
+        return sum(ask.call.name == name for ask in self._due())
 
     def finish(self, ask: Ask | None, commit: Callable[[], None]) -> None:
         if ask is None or ask.turn.is_over:
@@ -130,19 +134,29 @@ class Turns:
 
     def end(self, turn: Turn) -> None:
         """The conversation has moved on, so no finished tool waits for an earlier one any longer."""
+        if turn in self._open:
+            self._open.remove(turn)
+        self._stop_waiting(turn)
+
+    def release(self, conversation: int | None = None) -> None:
+        """Commit the finished tools that wait only for tools that never began: of a conversation, or all.
+
+        Their turns stay open, since a request may yet carry the result of one that is uncovered.
+        """
+        for turn in [turn for turn in self._open if conversation in (None, turn.conversation)]:
+            is_running = any(ask.has_begun and not ask.commit for ask in turn.asks)
+            if conversation is None or (not is_running and any(ask.commit for ask in turn.asks)):
+                self._stop_waiting(turn)
+
+    def _stop_waiting(self, turn: Turn) -> None:
         if not turn.is_over:
             turn.is_over = True
-            self._open.remove(turn)
             for ask in turn.asks:
                 if ask.commit:
                     ask.commit()
 
-    def release(self, conversation: int | None = None) -> None:
-        """End the turns in which finished tools wait only for tools that never began: of a conversation, or all."""
-        for turn in [turn for turn in self._open if conversation in (None, turn.conversation)]:
-            is_running = any(ask.has_begun and not ask.commit for ask in turn.asks)
-            if conversation is None or (not is_running and any(ask.commit for ask in turn.asks)):
-                self.end(turn)
+    def _due(self) -> Iterator[Ask]:
+        return (ask for turn in self._open if not turn.is_over for ask in turn.asks if not ask.has_begun)
 
 
 def both_ends(request: Any) -> Any:

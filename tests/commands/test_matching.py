@@ -288,3 +288,33 @@ def test_ctrl_c_is_no_result_of_a_tool_but_an_error_that_the_command_got_past_is
         with forking(at, branch) as client:
             client.chat("Start.")
             assert client.begin("slow", {})["action"] == ("raise" if got_past else "stop")
+
+
+def test_conversations_with_one_opening_each_get_the_step_of_an_uncovered_tool(recording, model, store):
+    def asks(number):
+        calls = [{"name": name, "arguments": "{}"} for name in ("plain", "covered")]
+        calls = [{"id": f"call_{uuid.uuid4().hex}", "type": "function", "function": call} for call in calls]
+        message = {"role": "assistant", "content": str(number), "tool_calls": calls}
+        return Answer(body=json.dumps({"choices": [{"message": message}]}).encode())
+
+    model.script(asks(1), asks(2), "Done.", "Done.")
+    with recording() as client:
+        askings = [client.chat("Sample.") for _ in range(2)]
+        for _ in askings:
+            client.tool("covered", {}, "same")
+        for asking in reversed(askings):
+            client.chat("Sample.", asking, *results(asking, asking["content"], "same"))
+    found = [s.calls()[0].response for s in store.open("r").log() if s.step.name == "plain"]
+    assert sorted(found) == ['"1"', '"2"']
+
+
+def test_a_conversation_past_the_fork_point_may_outrun_one_before_it(recording, forking, model):
+    with recording() as client:
+        client.chat("Study the tides.")
+        client.chat("Count the moons.")
+    model.script(Answer(status=500))
+    with forking("model#2", fresh=True) as client:
+        client.chat("Count the moons.", status=500)
+        client.chat("Count the moons.", client.chat("Count the moons."), "Count again.")
+        client.chat("Study the tides.")
+    assert (client.outcome.error, client.outcome.calls("made"), client.outcome.calls("kept")) == (None, 2, 1)
