@@ -194,6 +194,10 @@ class Recorder:
             if (call := ticket.recorded or ticket.written)
         ]
 
+    def forget_calls(self) -> None:
+        """Tickets refer back to their recorder, so their requests would otherwise wait for the garbage collector."""
+        self._tickets = []
+
     def plain(self, value: Any) -> Any:
         return to_plain(value, redact=self.policy.redact)
 

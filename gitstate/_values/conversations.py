@@ -6,7 +6,7 @@ The results are byte for byte those of `to_plain`, `dumps` and `fingerprint`. Th
 
 from __future__ import annotations
 
-import itertools
+import functools
 import json
 import marshal
 import operator
@@ -46,7 +46,7 @@ _values, _lines, _line, _sorted_line, _is_json = map(operator.itemgetter, range(
 
 
 def _flat(runs: list[_Run], part: Callable[[_Run], list[Any]]) -> list[Any]:
-    return list(itertools.chain.from_iterable(map(part, runs)))
+    return functools.reduce(operator.iadd, map(part, runs), [])
 
 
 class _NotPlain(Exception):

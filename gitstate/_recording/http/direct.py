@@ -23,7 +23,7 @@ from typing import Any, NamedTuple
 
 MOST_IDLE, IDLE_SECONDS, DRAIN_SECONDS = 64, 5.0, 1.0
 
-_CHUNK = 64 * 1024
+_CHUNK, _SENT_AT_ONCE = 64 * 1024, 1024 * 1024
 _PLAIN_URL = re.compile(
     r"(https?)://(([a-z0-9_.-]+)(?::([0-9]{1,5}))?)((?:/(?!\.\.?(?:[/?]|\Z))[\w.~:@%+,=-]*)+(?:\?[\w.~:%+,=&-]+)?)",
     re.ASCII,
@@ -70,7 +70,8 @@ class Pool:
         if not (is_framed and origin.port < 1 << 16 and all(map(_PLAIN_HEADER.fullmatch, lines))):
             return None
         head = "\r\n".join([f"{method} {target} HTTP/1.1", *lines, "", ""]).encode()
-        return DirectRequest(self, origin, method, [head + content] if len(content) < _CHUNK else [head, content])
+        unsent = [head + content] if len(content) < _SENT_AT_ONCE else [head, content]
+        return DirectRequest(self, origin, method, unsent)
 
     def take(self, origin: _Origin) -> socket.socket | None:
         with self._lock:

@@ -126,6 +126,7 @@ def attempt_step(
         result.reads = to_plain([format_path(path) for path in ctx._reads], redact=task.policy.redact)
         result.edits, result.calls = list(ctx._edits), recorder.summaries()
         result.finish_order = recorder.finish_order()
+    recorder.forget_calls()
     return result
 
 
