@@ -83,10 +83,15 @@ class _Search:
                 raise
             self.unreadable = error
             return None
-        if inspect.iscoroutine(verdict):
-            verdict.close()
-            raise InvalidArgument("The check is an async function.", "Give a plain one.")
-        if verdict is None:
-            # A function that only asserts gives None for good, and re.search gives it for bad.
-            raise InvalidArgument("The check returned None.", "Return True for a good snapshot, False for a bad one.")
-        return bool(verdict)
+        return verdict_of(verdict)
+
+
+def verdict_of(returned: object) -> bool:
+    """What a user's check says by the value that it returned."""
+    if inspect.iscoroutine(returned):
+        returned.close()
+        raise InvalidArgument("The check is an async function.", "Give a plain one.")
+    if returned is None:
+        # A function that only asserts gives None for good, and re.search gives it for bad.
+        raise InvalidArgument("The check returned None.", "Return True for a good snapshot, False for a bad one.")
+    return bool(returned)

@@ -134,7 +134,7 @@ class Pair:
 
     def _failure(self, call: Finding | None) -> Finding:
         side, failed = ("a", self.a) if self.a.record.error else ("b", self.b)
-        detail = f"It failed in {side} only, with {describe_error(failed)}."
+        detail = _sentence(f"It failed in {side} only, with {describe_error(failed)}")
         found = Finding("failure", f"{detail} {call.detail}", call.diff) if call else Finding("failure", detail)
         return self._with_code(found)
 
@@ -217,13 +217,19 @@ def explain_alone(step: Step, side: str) -> Finding:
     if files and not (step.record.position or step.writes or step.is_merge):
         return Finding("edit", f"The files were edited{_at(files)}, in {side} only.", diff)
     if step.record.error:
-        return Finding("failure", f"It ran in {side} only, and failed with {describe_error(step)}.")
+        return Finding("failure", _sentence(f"It ran in {side} only, and failed with {describe_error(step)}"))
     return Finding("missing_step" if side == "a" else "extra_step", f"Only {side} has this step.", diff)
 
 
 def describe_error(step: Step) -> str:
     error = step.record.error or {}
-    return f"{error.get('type', 'an error')}: {brief(error.get('message', ''), 200)}"
+    name, message = error.get("type", "an error"), error.get("message")
+    return f"{name}: {brief(message, 200)}" if message else f"{name}"
+
+
+def _sentence(text: str) -> str:
+    """A quoted message that ends a sentence itself gets no second full stop."""
+    return text if text.rstrip("'\"").endswith((".", "!", "?", "…")) else f"{text}."
 
 
 def _decided(entry: Any) -> Any:

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 from gitstate._analysis.causes import describe_error
-from gitstate._analysis.files import end_with_same_files
+from gitstate._analysis.files import end_with_same_files, values_at
 from gitstate._analysis.likeness import Likeness, MeaningfulIds, pruned
 from gitstate._analysis.reach import reaching
 from gitstate._analysis.results import Comparison
@@ -16,7 +16,6 @@ from gitstate._analysis.steps import Step, last_snapshot
 from gitstate._analysis.timeline import Paired, attempts, branch_order, labels, paired, without_retries
 from gitstate._analysis.tracing import Tracer
 from gitstate._errors import InvalidArgument
-from gitstate._store.interface import names_file
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import MISSING, Path, PathLike, brief, parse_path, parse_paths
@@ -51,8 +50,8 @@ class AlignedComparison(NamedTuple):
 def aligned_comparison(
     a: Snapshot, b: Snapshot, ignore: Sequence[Path] = (), path: Path | None = None
 ) -> AlignedComparison:
-    if path is not None and a.get(path, MISSING) is MISSING:
-        b.get(path)  # raises PathNotFound if neither has it
+    if path is not None:
+        values_at([a, b], path)  # refuses a path that neither has
     left, retried_a = without_retries(attempts(a))
     right, retried_b = without_retries(attempts(b, branch_order(left)))
     rows = paired(left, right)
@@ -61,7 +60,7 @@ def aligned_comparison(
     for one, other in rows:
         tracer.take(one, other)
     wanted = tracer.wanted
-    if path is not None and not names_file(a, path):
+    if path is not None:
         bearing = {step.ref.snapshot for steps in (left, right) for step in reaching(steps, [path], as_run=True)}
         refs = ([ref.snapshot for ref in (found.a, found.b) if ref] for found in tracer.differences)
         wanted = [is_wanted and not bearing.isdisjoint(ids) for is_wanted, ids in zip(wanted, refs, strict=True)]

@@ -3,17 +3,18 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from typing import Any
 
 from gitstate._analysis.evidence import value_diff
 from gitstate._analysis.steps import Step
 from gitstate._errors import CorruptRun
 from gitstate._format.file_trees import EXECUTABLE, LINK, FileTrees
 from gitstate._format.nodes import FILES
-from gitstate._store.files import file_value
+from gitstate._store.files import file_value, trees_of
 from gitstate._store.history import History
-from gitstate._store.interface import commit_of, history_of
+from gitstate._store.interface import commit_of, history_of, names_file
 from gitstate._store.snapshot import Snapshot
-from gitstate._values.paths import Path, covers, format_path
+from gitstate._values.paths import MISSING, Path, covers, format_path
 
 ANY_FILE: Path = ("\0files",)
 """What a difference in files reaches. Reads of files are not recorded, so every later step may have read them."""
@@ -21,6 +22,22 @@ ANY_FILE: Path = ("\0files",)
 
 def file_path(path: str) -> Path:
     return (FILES, *path.split("/"))
+
+
+def values_at(snapshots: Sequence[Snapshot], path: Path) -> list[Any]:
+    """What each holds at a path of its state or its files, or MISSING. Raises `PathNotFound` if none holds anything."""
+    inner = "/".join(path[1:])
+
+    def value(snapshot: Snapshot) -> Any:
+        if not names_file(snapshot, path):
+            return snapshot.get(path, MISSING)
+        trees = trees_of(history := history_of(snapshot))
+        return file_value(trees, trees.find(history.files_id(commit_of(snapshot)), inner))
+
+    values = list(map(value, snapshots))
+    if all(each is MISSING for each in values):  # both errors name the nearest paths
+        snapshots[0].read_file(inner) if names_file(snapshots[0], path) else snapshots[0].get(path)
+    return values
 
 
 def end_with_same_files(a: Snapshot, b: Snapshot, ignored: Sequence[Path], within: Path | None) -> bool:

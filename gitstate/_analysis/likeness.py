@@ -5,12 +5,14 @@ from __future__ import annotations
 import functools
 from collections import Counter, deque
 from collections.abc import Iterable, Iterator, Sequence
+from decimal import Decimal
 from typing import TYPE_CHECKING, Any
 
-from gitstate._analysis.substance import substance, without_statistics, without_texts
+from gitstate._analysis.amounts import amount_changed, numbers_in
+from gitstate._analysis.substance import Prose, substance, without_statistics, without_texts
 from gitstate._values.ids import Renaming, is_uuid, split_ids, supplied_ids
 from gitstate._values.paths import MISSING, Path
-from gitstate._values.tagged import fingerprint
+from gitstate._values.tagged import dumps, fingerprint
 
 if TYPE_CHECKING:
     from gitstate._analysis.steps import Step
@@ -26,6 +28,7 @@ class MeaningfulIds:
 
     def __init__(self, timelines: Sequence[Sequence[Step]]) -> None:
         self._timelines = timelines
+        self.numbers = _GivenNumbers(timelines)
 
     def __contains__(self, name: object) -> bool:
         return type(name) is str and is_uuid(name) and name in self._names
@@ -39,15 +42,34 @@ class MeaningfulIds:
         return given | {name for name, runs in held.items() if runs > 1}
 
 
+class _GivenNumbers:
+    """The numbers that the runs got from people, tools and their first prompts. They are read when first asked for."""
+
+    def __init__(self, timelines: Sequence[Sequence[Step]]) -> None:
+        self._timelines = timelines
+
+    def __contains__(self, number: object) -> bool:
+        return number in self._numbers
+
+    @functools.cached_property
+    def _numbers(self) -> set[Decimal]:
+        given = [step.given for steps in self._timelines for step in steps if step.is_given]
+        given += [body for steps in self._timelines for body in _call_bodies(steps)]
+        return numbers_in(dumps(given).decode().replace("\\n", " "))
+
+
 def _values(steps: Sequence[Step]) -> Iterator[Any]:
+    yield from ([step.record.args, step.record.returned, *map(step.written, step.writes)] for step in steps)
+    yield from _call_bodies(steps)
+
+
+def _call_bodies(steps: Sequence[Step]) -> Iterator[Any]:
     """Later prompts mostly repeat the first one and the tools' results, so they are not read."""
     prompted = False
-    for step in steps:
-        yield [step.record.args, step.record.returned, *map(step.written, step.writes)]
-        for call in step.calls:
-            if not (call.is_model and prompted):
-                yield call.load("request" if call.is_model else "response")
-            prompted |= call.is_model
+    for call in (call for step in steps for call in step.calls if call.entry):
+        if not (call.is_model and prompted):
+            yield call.load("request" if call.is_model else "response")
+        prompted |= call.is_model
 
 
 class Likeness:
@@ -55,7 +77,7 @@ class Likeness:
 
     def __init__(self, meaningful: MeaningfulIds, ignored: Sequence[Path] = ()) -> None:
         self.ignored = ignored
-        self._renaming = Renaming(meaningful)
+        self._renaming, self._given = Renaming(meaningful), meaningful.numbers
         self._known = set[str]()
         self._wording = deque[str](maxlen=_TEXTS_REMEMBERED)
 
@@ -86,9 +108,11 @@ class Likeness:
         if exact:
             quoted = sorted(set(self._wording), key=len, reverse=True)
             a, b = without_texts(a, quoted), without_texts(b, quoted)
-        wording = list[str]()
-        a, b = (substance(side, exact=exact, blank=False, wording=wording) for side in (a, b))
-        self._wording.extend(wording)
+        ours, theirs = Prose([], []), Prose([], [])
+        a, b = (substance(side, exact=exact, blank=False, prose=prose) for side, prose in ((a, ours), (b, theirs)))
+        if amount_changed(ours.said, theirs.said, self._given):
+            return False
+        self._wording.extend([*ours.remarks, *theirs.remarks, *ours.said, *theirs.said])
         return self.same(a, b)
 
 

@@ -7,9 +7,12 @@ from collections import Counter
 from collections.abc import Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
+from gitstate._analysis.amounts import amounts_in
+from gitstate._analysis.files import file_path, values_at
 from gitstate._analysis.reach import reaching
 from gitstate._analysis.results import Outcome, Suspect
 from gitstate._analysis.steps import Step
+from gitstate._analysis.substance import Prose, substance
 from gitstate._analysis.timeline import Row, labels, paired, steps_of
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import MISSING, Path, format_path
@@ -18,6 +21,7 @@ from gitstate._values.tagged import fingerprint
 _MOST_FACTS = 200
 _LONGEST_LABEL = 40
 _RAN: Path = ("ran",)
+_STATED = "stated amounts in"
 
 Facts: TypeAlias = dict[Path, Any]
 """What a step did, as small values by name. One that always varies then hides none of the others."""
@@ -28,10 +32,20 @@ def facts(step: Step | None) -> Facts:
         return {_RAN: False}
     done = {
         "wrote": {format_path(path): value for path, value in step.substance.items()},
-        "returned": step.outcome_substance,
+        _STATED: {format_path(path): _amounts(step.written(path)) for path in step.substance},
+        "returned": [*step.outcome_substance, _amounts(step.record.returned)],
         "called": [call.substance for call in step.calls],
+        "changed": {
+            format_path(file_path(path)): entry.id.hex() if entry else "deleted"
+            for path, entry in itertools.islice(step.file_changes.items(), _MOST_FACTS)
+        },
     }
     return {**dict(itertools.islice(_leaves(done, ()), _MOST_FACTS)), _RAN: True}
+
+
+def _amounts(value: Any) -> str | None:
+    substance(value, prose=(prose := Prose([], [])))
+    return amounts_in(prose.said) or None
 
 
 def _leaves(value: Any, path: Path) -> Iterator[tuple[Path, Any]]:
@@ -49,12 +63,9 @@ def _key(value: Any) -> Hashable:
 def grouped(heads: Sequence[Snapshot], names: Sequence[str], path: Path) -> list[Outcome]:
     """The runs by the value that they ended with at `path`, the commonest first."""
     groups: dict[Hashable, Outcome] = {}
-    for head, name in zip(heads, names, strict=True):
-        value = head.get(path, MISSING)
+    for value, name in zip(values_at(heads, path), names, strict=True):
         group = Outcome(value=None if value is MISSING else value, missing=value is MISSING, runs=[])
         groups.setdefault(_key(value), group).runs.append(name)
-    if all(group.missing for group in groups.values()):
-        heads[0].get(path)  # raises PathNotFound, with the nearest keys
     return sorted(groups.values(), key=lambda group: -len(group.runs))
 
 
@@ -92,7 +103,7 @@ def suspects(
 
 
 def _describe(name: Path) -> str:
-    return f"{name[0]} {'/'.join(name[1:] if name[0] == 'wrote' else name[2:])}".strip()
+    return f"{name[0]} {'/'.join(name[2:] if name[0] in ('returned', 'called') else name[1:])}".strip()
 
 
 def _score(groups: list[Counter[Hashable]]) -> float:

@@ -4,7 +4,9 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from gitstate._analysis.files import file_path
 from gitstate._analysis.steps import Step
+from gitstate._format.nodes import FILES
 from gitstate._values.paths import Path, is_within, overlap
 
 
@@ -12,16 +14,19 @@ def reaching(steps: Sequence[Step], paths: Sequence[Path], *, as_run: bool = Fal
     """The steps of a timeline whose results can reach `paths` at its end, oldest first.
 
     Whatever the workflow function saw may have decided what ran, or did not. `as_run` leaves out what it saw only
-    after the last step that bears on the paths. A command keeps its own memory, so all of its steps count.
+    after the last step that bears on the paths. A command keeps its own memory, so all of its steps up to that one
+    count. Reads of files are not recorded, so a step may have read any file.
     """
     if steps and steps[0].in_command:
-        return list(steps)
-    wanted, through_flow, found = set(paths), not as_run, []
+        changing = (n for n in range(len(steps), 0, -1) if _changes(steps[n - 1], paths))
+        return list(steps[: next(changing, 0)] if as_run else steps)
+    wanted, through_flow, files, found = set(paths), not as_run, [path for path in paths if path[:1] == (FILES,)], []
     for step in reversed(steps):
         record = step.record
         met = [path for path in step.writes if any(overlap(path, other) for other in wanted)]
         told_flow = record.returned is not None or record.error is not None
-        if met or (through_flow and told_flow):
+        if met or (through_flow and told_flow) or _changes_files(step, files):
+            files = files if step.is_merge or step.is_given else [(FILES,)]
             found.append(step)
             through_flow |= bool(record.position)
             if not (step.lane or step.is_merge):
@@ -34,3 +39,14 @@ def reaching(steps: Sequence[Step], paths: Sequence[Path], *, as_run: bool = Fal
         if through_flow:
             wanted.update(step.flow_reads)
     return found[::-1]
+
+
+def _changes(step: Step, paths: Sequence[Path]) -> bool:
+    return any(overlap(written, path) for written in step.writes for path in paths) or _changes_files(step, paths)
+
+
+def _changes_files(step: Step, paths: Sequence[Path]) -> bool:
+    if not (paths and step.files_after):
+        return False
+    changed = map(file_path, step.file_changes) if step.commit.parents else [(FILES,)]
+    return any(overlap(file, path) for file in changed for path in paths)

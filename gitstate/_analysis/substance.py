@@ -1,14 +1,14 @@
 """Telling substance from wording, by the form of a value alone.
 
 Substance is what a run did: numbers, labels, code, decisions, and the arguments and results of tools. Wording is
-prose, which a model never repeats. Generated ids and readings of a clock are neither.
+prose, which a model never repeats; `amounts.py` looks inside it. Generated ids and readings of a clock are neither.
 """
 
 from __future__ import annotations
 
 import json
 import re
-from typing import Any
+from typing import Any, NamedTuple
 
 from gitstate._values.ids import blank_ids
 
@@ -26,6 +26,14 @@ _UNSPACED_PROSE = re.compile("[\u3001\u3002\uff01\uff0c\uff1f]")
 _CLOCK = re.compile(r"\d{4}-\d\d-\d\d[T ]\d\d:\d\d:\d\d[.,]\d+|\bin \d+\.\d+ ?m?s\b")
 
 
+class Prose(NamedTuple):
+    """The texts that `substance` has taken out of a value."""
+
+    said: list[str]
+    remarks: list[str]
+    """What a model said beside a tool call."""
+
+
 def is_prose(text: str) -> bool:
     words = text.split(None, _WORDS_SAMPLED)[:_WORDS_SAMPLED]
     if len(words) <= _MOST_LABEL_WORDS:
@@ -33,35 +41,33 @@ def is_prose(text: str) -> bool:
     return 4 * sum(bool(_CODE_WORD.search(word)) for word in words) <= len(words)
 
 
-def substance(value: Any, *, exact: bool = False, blank: bool = True, wording: list[str] | None = None) -> Any:
-    """`value` with its prose replaced by `WORDING`, and added to `wording`.
+def substance(value: Any, *, exact: bool = False, blank: bool = True, prose: Prose | None = None) -> Any:
+    """`value` with its prose replaced by `WORDING`, and added to `prose`.
 
     `exact` keeps prose, as for a tool. With `blank`, all generated ids read alike.
     """
     if type(value) not in (str, list, dict):
         return value
     value = without_statistics(value)
-    return _reduced(blank_ids(value) if blank else value, exact, [] if wording is None else wording)
+    return _reduced(blank_ids(value) if blank else value, exact, prose or Prose([], []))
 
 
-def _reduced(value: Any, exact: bool, wording: list[str]) -> Any:
+def _reduced(value: Any, exact: bool, prose: Prose) -> Any:
     if type(value) is str:
-        return _CLOCK.sub("", value) if exact else _reduced_text(value, wording)
+        return _CLOCK.sub("", value) if exact else _reduced_text(value, prose)
     if type(value) is list:
-        return [_reduced(item, exact, wording) for item in value]
+        return [_reduced(item, exact, prose) for item in value]
     if type(value) is not dict:
         return value
     if exact:
-        return {key: _reduced(item, True, wording) for key, item in value.items()}
-    done = _exact_keys(value)
+        return {key: _reduced(item, True, prose) for key, item in value.items()}
+    done, remarks = _exact_keys(value), ("text", "content") if value.get("tool_calls") else ()
     reduced = {
-        key: _reduced(item, key in done, wording)
+        key: _reduced(item, key in done, Prose(prose.remarks, prose.remarks) if key in remarks else prose)
         for key, item in value.items()
         if not (key in _REASONS and type(item) is str)
     }
-    if reduced.get("tool_calls"):  # what a model says beside a call, if anything, is only a remark
-        return {key: item for key, item in reduced.items() if key not in ("text", "content")}
-    return reduced
+    return {key: item for key, item in reduced.items() if key not in remarks} if remarks else reduced
 
 
 def _exact_keys(data: dict[str, Any]) -> tuple[str, ...]:
@@ -72,17 +78,17 @@ def _exact_keys(data: dict[str, Any]) -> tuple[str, ...]:
     return ("args", "arguments", "input") if type(name) is str and name not in ANSWER_TOOLS else ()
 
 
-def _reduced_text(text: str, wording: list[str]) -> Any:
+def _reduced_text(text: str, prose: Prose) -> Any:
     if text.lstrip()[:1] in ("{", "["):
         try:
-            return _reduced(json.loads(text), False, wording)
+            return _reduced(json.loads(text), False, prose)
         except (ValueError, RecursionError):
             pass
     if blocks := _FENCED.findall(text) if "```" in text else None:
-        return [_reduced(block, block.lstrip()[:1] not in ("{", "["), wording) for block in blocks]
+        return [_reduced(block, block.lstrip()[:1] not in ("{", "["), prose) for block in blocks]
     if not is_prose(text):
         return _CLOCK.sub("", text)
-    wording.append(text.strip())
+    prose.said.append(text.strip())
     return WORDING
 
 

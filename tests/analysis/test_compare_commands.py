@@ -29,6 +29,7 @@ def test_the_answer_that_asked_for_another_item_is_decisive(store, model, tmp_pa
     found = gitstate.compare(good, bad)
     assert (found.first.label, found.decisive.label, found.decisive.cause) == ("model#1", "model#2", "model_answer")
     assert gitstate.drift([good, fine, bad], outcome="tools/send").suspects[0].label == "model#2"
+    assert [each.label for each in gitstate.compare(good, bad, path="tools/lookup").differences] == ["model#1"]
 
 
 CONVERSATIONS = """

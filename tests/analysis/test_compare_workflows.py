@@ -277,3 +277,47 @@ def test_a_loop_in_which_every_turn_varies_keeps_its_report_small(store):
     found = gitstate.compare(*start_both(loop, store, None, None)).differences
     assert Counter(difference.relation for difference in found) == {"first": 1, "follows": 19}
     assert (found[-1].cause, found[-1].follows) == ("tool_result", list(range(8)))
+
+
+@pytest.mark.parametrize(("message", "ending"), [("No key.", ": 'No key.'"), ("no key", ": 'no key'."), ("", "Error.")])
+def test_a_quoted_error_ends_its_sentence_once(store, message, ending):
+    @gitstate.step
+    def fail(ctx):
+        if ctx.deps:
+            raise ValueError(message)
+
+    flow = gitstate.workflow(lambda flow: flow.run(fail), name="failing")
+    with pytest.raises(ValueError, match=message or "^$"):
+        flow.start(store, "b", deps=True)
+    assert gitstate.compare(flow.start(store, "a"), store.open("b")).first.detail.endswith(ending)
+
+
+def test_differences_are_followed_through_files(store, tmp_path):
+    @gitstate.step
+    def write(ctx, name):
+        (ctx.files / name).write_text(ctx.call("text", lambda: ctx.deps))
+
+    @gitstate.step
+    def count(ctx):
+        ctx.set("outputs/size", len((ctx.files / "first").read_text()))
+
+    @gitstate.workflow
+    def writing(flow):
+        flow.run(write, "first")
+        flow.run(count)
+        flow.run(write, "second")
+
+    def start(name, text):
+        (tmp_path / name).mkdir()
+        return writing.start(store, name, deps=text, files=tmp_path / name)
+
+    def reaching(path):
+        return [each.label for each in gitstate.compare(a, b, path=path).differences]
+
+    a, b, c = start("a", "x"), start("b", "xx"), start("c", "x")
+    assert (reaching("files/first"), reaching("outputs/size")) == (["write#1"], ["write#1", "count"])
+    assert reaching("files/second") == reaching("files") == ["write#1", "write#2"]
+    with pytest.raises(gitstate.PathNotFound, match="first"):
+        reaching("files/frist")
+    for outcome in ("outputs/size", "files/first"):
+        assert gitstate.drift([a, b, c], outcome=outcome).suspects[0].label == "write#1"

@@ -93,6 +93,52 @@ def test_drift_suspects_the_bad_answer_in_new_and_in_stored_runs(store, model, d
     assert len(model.requests) == asked
 
 
+@pytest.mark.parametrize(
+    ("one", "other", "is_changed"),
+    [
+        ("We will gladly refund $40 to you.", "A refund of 400 dollars is on its way.", True),
+        ("Refund $40.", "Refund $41.", True),
+        ("You paid $400, so we return $40.", "You paid $400, so we return $400.", True),
+        ("After some thought, the answer is 42.", "I think the answer is **41**.", True),
+        ("That makes 3 × 12,390 = 37,170 in all.", "So 37,170 × 12,390 = 460,536,300 here.", True),
+        ("It ships within 3 business days.", "You will have it in 5 days.", True),
+        ("We can offer you 10% off.", "Take 15 percent off the price.", True),
+        ("I would refund 40 to the customer.", "Let us refund 400 to them.", True),
+        ("Your balance is now -5.", "Your balance is now 5.", True),
+        ("Your order 4471 has been sent.", "We have sent order #4417 to you.", True),
+        ("We will gladly refund $40.00 to you.", "A refund of 40 USD is on its way.", False),
+        ("It costs 1.234,50 € with the tax.", "With the tax it costs €1,234.5 today.", False),
+        ("They raised $2 million last spring.", "Last spring they raised $2,000,000.", False),
+        ("You paid $400, so we return $40.", "We return $40 to you today.", False),
+        ("We will refund $40 within 3 days.", "We will refund you soon enough.", False),
+        ("There are 3 reasons. 1. It leaks.", "There are 2 reasons. 2. It leaks.", False),
+        ("This is draft 5310 of the reply.", "This is draft 8127 of the reply.", False),
+        ("Noted under 12ab34 for the next shift.", "Noted under 99fe01 for the next shift.", False),
+    ],
+)
+def test_an_amount_in_prose_is_substance_if_it_gives_way_to_another(store, one, other, is_changed):
+    runs = [store.create(name, {"goal": "Where is order 4471?"}) for name in "ab"]
+    for run, text in zip(runs, (one, other), strict=True):
+        run.commit(run.head(), "reply", set={"reply": text})
+    assert bool(gitstate.compare(*runs).decisive) == bool(gitstate.compare(*runs[::-1]).decisive) == is_changed
+
+
+def test_compare_and_drift_name_the_answer_that_changed_an_amount(store, model):
+    amounts, numbers = iter([40, 40, 400, 40]), itertools.count()
+    model.respond = lambda body: (
+        f"In way {next(numbers)}, I would give them ${next(amounts)} back."
+        if body["messages"][-1]["content"].startswith("Classify")
+        else f"This is way number {next(numbers)} to put the same thing."
+    )
+    pay = gitstate.step(lambda ctx: ctx.set("outputs/is_much", "$400" in ctx.get("outputs/label")), name="pay")
+    flow = gitstate.workflow(lambda flow: [flow.run(step) for step in (summarise, classify, pay)], name="paying")
+    report = gitstate.drift(flow, {"goal": "It leaks"}, 4, store=store, outcome="outputs/is_much")
+    good, other, bad, _ = map(store.open, report.runs)
+    assert (report.suspects[0].name, report.suspects[0].values) == ("classify", [["40 $"], ["400 $"]])
+    decisive = gitstate.compare(good, bad).decisive
+    assert (decisive.step, decisive.cause, gitstate.compare(good, other).decisive) == ("classify", "model_answer", None)
+
+
 def test_a_busy_poll_is_the_cause_of_the_extra_turn(store):
     @gitstate.step
     def poll(ctx):
