@@ -53,4 +53,4 @@ def agent_of(agent: Runnable, options: AgentOptions) -> Agent:
     from gitstate._experiments.commands import CommandAgent
 
     folder = given.pop("files", None)
-    return CommandAgent(agent, Options(folder=folder and os.fspath(folder), **given))
+    return CommandAgent(agent, Options(folder=folder and os.fspath(folder), files=bool(folder), **given))

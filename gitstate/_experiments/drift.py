@@ -6,13 +6,14 @@ import contextlib
 import os
 import secrets
 import tempfile
-from collections.abc import Callable, Sequence
-from typing import Any
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, cast
 
 from gitstate._analysis.results import Drift
 from gitstate._analysis.variation import variation
 from gitstate._errors import InvalidArgument
 from gitstate._experiments.agents import Agent
+from gitstate._experiments.choosing import AgentOptions, Runnable, agent_of
 from gitstate._experiments.workflows import WorkflowAgent
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
@@ -24,7 +25,7 @@ MOST_RUNS = 1000
 
 
 def drift(
-    workflow: Workflow[...] | Sequence[Run | Snapshot],
+    workflow: Runnable | Sequence[Run | Snapshot],
     state: Any = None,
     n: int = 5,
     *,
@@ -35,6 +36,9 @@ def drift(
     allow_effects: bool = False,
     outcome: PathLike | None = None,
     files: str | os.PathLike[str] | None = None,
+    run_tools: Collection[str] | None = None,
+    stub_tools: Collection[str] | Mapping[str, Any] | None = None,
+    masks: Sequence[str] | None = None,
 ) -> Drift:
     """Run a workflow `n` times on one input, and report which steps are stable, sources of variation or downstream.
 
@@ -43,31 +47,49 @@ def drift(
     A run that fails is part of the report; if all fail, the last error is raised.
     With `files`, each run works in a scratch copy of that folder.
 
+    `workflow` may also be a command, as a list of words. After its first run, a tool runs only if `run_tools` names
+    it. `stub_tools` and `masks` are as for `why`.
+
     Given a list of stored runs in place of a workflow, it only reads them. `outcome` is a path: the runs are grouped
     by their last value there, and `suspects` ranks the steps that separate the groups.
     """
-    if isinstance(workflow, list | tuple):
-        if (state, n, store, deps, on_event, model, allow_effects, files) != (None, 5, *[None] * 4, False, None):
+    for_workflows = {"state": state, "deps": deps, "on_event": on_event, "allow_effects": allow_effects or None}
+    for_commands = {"run_tools": run_tools, "stub_tools": stub_tools, "masks": masks}
+    is_workflow = isinstance(workflow, Workflow)
+    if isinstance(workflow, list | tuple) and not (workflow and isinstance(workflow[0], str)):
+        if n != 5 or _first_given({**for_workflows, **for_commands, "store": store, "model": model, "files": files}):
             raise InvalidArgument("Stored runs are only read, so nothing is run.", "Give only the runs and outcome=.")
         return variation(workflow, outcome=outcome)
     outcome = None if outcome is None else parse_path(outcome)
-    if not isinstance(workflow, Workflow):
+    if not (is_workflow or isinstance(workflow, list | tuple)):
         raise InvalidArgument(f"{brief(workflow)} is not a workflow.", "Mark the function with @gitstate.workflow.")
     if type(n) is not int or not 2 <= n <= MOST_RUNS:
         raise InvalidArgument(f"n is {brief(n)}.", f"Give a number of runs from 2 to {MOST_RUNS:,}.")
-    agent = WorkflowAgent(
-        workflow=workflow,
-        state=state,
-        deps=deps,
-        on_event=on_event,
-        model=model,
-        allow_effects=allow_effects,
-        files=files,
-    )
+    if other := _first_given(for_commands if is_workflow else for_workflows):
+        raise InvalidArgument(f"{other}= is not for a {'workflow' if is_workflow else 'command'}.", "Leave it out.")
+    agent: Agent
+    if isinstance(workflow, Workflow):
+        agent = WorkflowAgent(
+            workflow=workflow,
+            state=state,
+            deps=deps,
+            on_event=on_event,
+            model=model,
+            allow_effects=allow_effects,
+            files=files,
+        )
+    else:
+        agent = agent_of(
+            cast(Sequence[str], workflow), cast(AgentOptions, for_commands | {"model": model, "files": files})
+        )
     with contextlib.ExitStack() as closing:
         if store is None:
             store = closing.enter_context(Store(closing.enter_context(tempfile.TemporaryDirectory())))
         return run_series(agent, store, n, outcome)
+
+
+def _first_given(arguments: dict[str, Any]) -> str | None:
+    return next((name for name, value in arguments.items() if value is not None), None)
 
 
 def run_series(

@@ -103,3 +103,11 @@ def test_a_long_argument_is_no_departure_from_a_single_passing_run(store, model)
     wordy, short, other = (store.open(name).head() for name in "abc")
     assert list(departures(wordy, [other])) == []
     assert next(departures(short, [other])).record.name == "model"
+
+
+def test_drift_takes_a_command_in_python_too(store):
+    report = gitstate.drift(AGENT, n=2, store=store, run_tools="lookup")
+    assert (list(report.runs.values()), report.final_states) == (["done", "done"], 1)
+    assert ran() == ["lookup", "send", "lookup"]
+    with pytest.raises(gitstate.InvalidArgument, match="state= is not for a command"):
+        gitstate.drift(AGENT, {"goal": "Go."})
