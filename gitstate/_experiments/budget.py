@@ -2,8 +2,10 @@
 
 from __future__ import annotations
 
+import contextlib
 import math
 import threading
+from collections.abc import Callable, Iterator
 
 from gitstate._errors import GitStateError, InvalidArgument
 from gitstate._values.paths import brief
@@ -23,7 +25,9 @@ class Budget:
             raise InvalidArgument(f"The budget is {brief(limit)}.", "Give a number of model calls.")
         self.limit = math.inf if limit is None else limit
         self.used = 0
+        self.is_closed = False
         self._lock = threading.Lock()
+        self._stops: list[Callable[[], object]] = []
 
     @property
     def left(self) -> float:
@@ -39,6 +43,22 @@ class Budget:
                 raise BudgetSpent(self.spent, "Raise it with --budget (budget=).")
             self.used += 1
 
+    @contextlib.contextmanager
+    def on_close(self, stop: Callable[[], object]) -> Iterator[None]:
+        """`stop` ends the work of the block, from any thread. It is called at once if the budget is closed already."""
+        with self._lock:
+            self._stops.append(stop)
+            if self.is_closed:
+                stop()
+        try:
+            yield
+        finally:
+            with self._lock:
+                self._stops.remove(stop)
+
     def close(self) -> None:
-        """Running trials end at their next model call."""
-        self.limit = 0
+        """The experiment is given up: no model call begins, and running trials and checks are stopped."""
+        with self._lock:
+            self.limit, self.is_closed = 0, True
+            for stop in self._stops:
+                stop()

@@ -4,17 +4,16 @@ from __future__ import annotations
 
 import bisect
 import itertools
-from collections.abc import Collection, Sequence
+from collections.abc import Collection
 
 from gitstate._analysis.outcomes import departures
 from gitstate._analysis.reach import reaching
 from gitstate._analysis.steps import Step
 from gitstate._analysis.timeline import labels, paired, steps_of
+from gitstate._experiments.checks import Judgement
 from gitstate._experiments.search import Search, Start
 from gitstate._experiments.wording import sources_of_new_words, words_of
-from gitstate._store.interface import commit_of, history_of
 from gitstate._store.snapshot import Snapshot
-from gitstate._values.paths import Path
 from gitstate._values.positions import position_numbers
 
 _MOST_PASSING_RUNS = 8
@@ -27,8 +26,8 @@ Place = tuple[int, ...]
 class Suspects:
     """Numbers the suspects in the order of their positions, as the `search` does."""
 
-    def __init__(self, head: Snapshot, steps: list[Step], tried: Collection[Step], reads: Sequence[Path]) -> None:
-        """Probes may start at the steps in `tried`. `reads` are the paths by which the check failed the run."""
+    def __init__(self, head: Snapshot, steps: list[Step], tried: Collection[Step], failure: Judgement) -> None:
+        """Probes may start at the steps in `tried`. `failure` is how the check failed the run."""
         self._head, self._steps, self._labels = head, steps, labels(steps)
         done = sorted((step for step in steps if step in tried), key=_place)
         self.suspects = [s for s in done if s.record.kind in ("step", "failure") and not s.is_merge]
@@ -38,11 +37,10 @@ class Suspects:
         costs = [0.0, *itertools.accumulate(map(_cost, self.suspects))]
         spans = map(self._fresh_from, map(_place, self.starts))
         starts = [Start(own, _PROBE_COST + sum(costs[s.stop] - costs[s.start] for s in own)) for own in spans]
-        self.search = Search(starts, len(self.suspects))
+        self.search = Search(starts, len(self.suspects), has_judge=failure.is_opinion)
         self._passing: list[Snapshot] = []
         self._words, self._known_words = list(map(words_of, self.suspects)), words_of(steps[0])
-        # Reads and writes of files are not traced.
-        self._reads = reads if history_of(head).files_id(commit_of(head)) is None and () not in reads else None
+        self._reads = None if () in failure.reads else failure.reads
         self._reaching = set(steps if self._reads is None else reaching(steps, self._reads))
         self._reaching.update(step for step in self.suspects if not step.writes)
         self._expect()

@@ -5,15 +5,16 @@ from __future__ import annotations
 import contextlib
 import itertools
 import shlex
+from collections import deque
 from collections.abc import Callable, Iterable, Iterator
-from concurrent.futures import Future, ThreadPoolExecutor, as_completed
+from concurrent.futures import Future, as_completed, wait
 from dataclasses import dataclass, field
 from typing import Any, Literal, TypeVar
 
 from gitstate._analysis.steps import Step
 from gitstate._analysis.timeline import steps_of
-from gitstate._errors import CallNotFound, InvalidArgument, RunBusy
-from gitstate._experiments.agents import Agent, Calls, Ending, Fork
+from gitstate._errors import CallNotFound, GitStateError, InvalidArgument, ModelError, RunBusy
+from gitstate._experiments.agents import AUTHOR, Agent, Calls, Ending, Fork
 from gitstate._experiments.budget import Budget, BudgetSpent
 from gitstate._experiments.checks import Check, Judgement
 from gitstate._experiments.copies import RunCopy
@@ -24,9 +25,11 @@ from gitstate._store.meter import Spend, spend_on, total
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
 from gitstate._values.paths import brief
+from gitstate._workflows.engine.bridge import Outcome, attempt, in_thread
 
 _Result = TypeVar("_Result")
 DEFAULT_JOBS = 4
+_SECONDS_TO_STOP = 2
 # A server refuses these for what the agent sent, such as too long a conversation. Any other error is an outage.
 _THE_AGENTS_FAULT = (400, 413, 422)
 
@@ -66,7 +69,8 @@ class Trials:
             )
         self.subject = agent.on(head, self.steps)
         if not any(step.record.position for step in self.steps):
-            raise InvalidArgument(f"Run {self.run.name!r} has no step to run again.", "Choose a run that got further.")
+            hint = "Choose a run that got further, and that was not copied without its history."
+            raise InvalidArgument(f"Run {self.run.name!r} has no step to run again.", hint)
 
     def last_edit(self) -> Step | None:
         """The last change that a person made to the state between two steps. A trial from before it would lose it."""
@@ -86,9 +90,17 @@ class Trials:
     def run_from(self, at: Snapshot | None, calls: Calls) -> Tried:
         with self.subject.turn, contextlib.ExitStack() as unless_returned:
             copy = unless_returned.enter_context(RunCopy(self.run))
-            tried = self._judged(copy, self.subject.fork(Fork(copy.run, self.branch, at, calls, self._budget.take)))
+            with self._budget.on_close(lambda: self._cancel(copy)):
+                ending = self.subject.fork(Fork(copy.run, self.branch, at, calls, self._budget.take))
+            if self._budget.is_closed:
+                raise BudgetSpent(self._budget.spent)
+            tried = self._judged(copy, ending)
             unless_returned.pop_all()
         return tried
+
+    def _cancel(self, copy: RunCopy) -> None:
+        with contextlib.suppress(GitStateError):  # it has no branch yet, or has finished
+            copy.run.cancel(branch=self.branch, agent=AUTHOR)
 
     def _judged(self, copy: RunCopy, ending: Ending) -> Tried:
         made = list(copy.new_calls())
@@ -107,8 +119,8 @@ class Trials:
         waits = copy.run.waits(self.branch)
         try:
             judgement = self._judgement(ending, is_waiting=bool(waits))
-        except BudgetSpent as spent:
-            tried.why = str(spent)
+        except (BudgetSpent, ModelError) as error:  # of a judge
+            tried.why, tried.may_recover = str(error), isinstance(error, ModelError)
             return tried
         tried.spend = total([tried.spend, judgement.spend])
         if judgement.passed:
@@ -162,17 +174,30 @@ def head_of(run: object) -> Snapshot:
 
 
 class Pool:
-    """Runs trials side by side. Leaving it by an exception ends those that are running at their next model call."""
+    """Runs trials side by side. Leaving it by an exception stops those that are running.
+
+    Nothing can end a thread that waits for a model or a tool, so Ctrl-C leaves such a trial behind. It is cancelled,
+    and removes its copy when it wakes.
+    """
 
     def __init__(self, jobs: int, budget: Budget) -> None:
         if type(jobs) is not int or jobs < 1:
             raise InvalidArgument(f"The number of jobs is {brief(jobs)}.", "Give 1 or more.")
-        self._threads, self._budget = ThreadPoolExecutor(jobs, "gitstate-trial"), budget
+        self._jobs, self._budget, self._workers = jobs, budget, list[Future[Outcome]]()
 
     def each(self, work: Iterable[Callable[[], _Result]]) -> Iterator[tuple[int, _Result]]:
         """Each result as it comes, with its place in `work`."""
-        futures: dict[Future[_Result], int] = {self._threads.submit(job): n for n, job in enumerate(work)}
-        return ((futures[future], future.result()) for future in as_completed(futures))
+        waiting = deque((Future[Outcome](), job) for job in work)
+        places = {future: place for place, (future, _) in enumerate(waiting)}
+
+        def serve() -> None:
+            with contextlib.suppress(IndexError):
+                while not self._budget.is_closed:
+                    future, job = waiting.popleft()
+                    future.set_result(attempt(job))
+
+        self._workers = [in_thread(serve) for _ in range(min(self._jobs, len(places)))]
+        return ((places[future], future.result().unwrap()) for future in as_completed(places))
 
     def __enter__(self) -> Pool:
         return self
@@ -180,4 +205,4 @@ class Pool:
     def __exit__(self, error_type: object, *_: object) -> None:
         if error_type:
             self._budget.close()
-        self._threads.shutdown(cancel_futures=True)
+        wait(self._workers, _SECONDS_TO_STOP if error_type is KeyboardInterrupt else None)

@@ -107,6 +107,8 @@ class _Inquiry:
         self._probes: list[Probe] = []
         self._spends: list[Spend] = []
         self._notes: dict[str, None] = {}
+        self._failure = ""
+        """Why the latest try failed. A mistake in the check shows there."""
         self._passes: dict[int, Tried] = {}
         """By start: a probe that passed from there."""
         self._edit = trials.last_edit()
@@ -135,10 +137,9 @@ class _Inquiry:
                 "depends on something that is not recorded."
             ] = None
         tried = {s for s in self._searched if s.is_merge or not is_exact or trials.subject.can_differ(s)}
-        suspects = Suspects(trials.head, trials.steps, tried, recorded.reads)
+        suspects = Suspects(trials.head, trials.steps, tried, recorded)
         if not suspects.suspects:
-            self._notes |= dict.fromkeys(trials.subject.caveats())
-            return self.verdict("always_fails", confidence=1.0, reason="It made no call that could go otherwise.")
+            return self._always_fails(1.0, "It made no call that could go otherwise.")
         suspects.learn(*passing)
         return self._verdict_of_search(suspects, self._search(suspects))
 
@@ -157,6 +158,12 @@ class _Inquiry:
             **fields,
         )
 
+    def _always_fails(self, confidence: float, reason: str) -> Diagnosis:
+        if self._failure:
+            self._notes[f"Why the last try failed: {self._failure}"] = None
+        self._notes |= dict.fromkeys(self._trials.subject.caveats())
+        return self.verdict("always_fails", confidence=confidence, reason=reason)
+
     def _passing(self, other: Snapshot) -> Snapshot:
         check, status = self._check, standing_of(other.run, other.branch).status
         if not (self._spent_on(check(other, other.run)).passed if check else status == "done"):
@@ -167,11 +174,11 @@ class _Inquiry:
         self._spends.append(judgement.spend)
         return judgement
 
-    def _control(self) -> Tried:
+    def _control(self, label: str = AS_RECORDED) -> Tried:
         """Run it again with every call as recorded, which must fail."""
         control = self._trials.run_from(next(iter(self._searched)).snapshot if self._edit else None, "exact")
         self._copies.enter_context(control.copy)
-        self._note(control, AS_RECORDED, None)
+        self._note(control, label, None)
         return control
 
     def _verdict_of_control(self, control: Tried) -> Diagnosis | None:
@@ -190,6 +197,7 @@ class _Inquiry:
         self._probes.append(probe)
         self._spends.append(spend)
         self._notes |= dict.fromkeys(tried.notices)
+        self._failure = tried.why if tried.outcome == "fail" else self._failure
         if self._on_probe:
             self._on_probe(probe)
 
@@ -229,20 +237,23 @@ class _Inquiry:
             reason = "Fresh calls rescue it in more than one parallel branch, so no single step lost it."
             return self._with_rescue(max(self._passes), "undecided", reason=reason)
         if belief.always_fails >= CONFIDENCE:
-            self._notes |= dict.fromkeys(self._trials.subject.caveats())
-            reason = f"None of {len(search.outcomes):,} tries with fresh calls passed. Look at its prompts, its code "
-            confidence = round(belief.always_fails, 3)
-            return self.verdict("always_fails", confidence=confidence, reason=reason + "and its input.")
+            tries, passes = len(search.outcomes), sum(passed for _, passed in search.outcomes)
+            if passes:
+                reason = f"Only {passes:,} of {tries:,} tries with fresh calls passed, which is too few to tell by."
+                return self._with_rescue(max(self._passes), "undecided", reason=reason)
+            reason = f"None of {tries:,} tries with fresh calls passed. Look at its prompts, its code and its input."
+            return self._always_fails(round(belief.always_fails, 3), reason)
         confidence = round(belief.chances[belief.best], 3)
         if culprit is None:
-            reason = stopped or f"{self._budget.spent} Raise it with --budget (budget=)."
+            spent = f"{self._budget.spent} Raise it with --budget (budget=)."
+            reason = stopped or (spent if search.next_starts(1) else "More probes would not settle it.")
             if self._passes:
                 reason += f" The likeliest step so far is {suspects.label(suspects.suspects[belief.best])}."
             latest = max(self._passes, key=lambda start: (start < len(suspects.suspects), start), default=None)
             return self._with_rescue(latest, "undecided", confidence=confidence, reason=reason)
         # A flaky check or environment lets a probe pass from anywhere, which would put the blame on the last step.
         for _ in range(_LAST_CONTROLS if culprit == len(suspects.suspects) - 1 else 0):
-            if verdict := self._verdict_of_control(self._control()):
+            if verdict := self._verdict_of_control(self._control(f"{AS_RECORDED}, rechecked")):
                 return verdict
         step = suspects.suspects[culprit]
         named = {"snapshot": step.commit.id.hex(), "step": suspects.label(step), "confidence": confidence}

@@ -1,11 +1,15 @@
 import itertools
 import os
+import signal
+import subprocess
+import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
 import gitstate
+from gitstate._experiments.checks import _verdict_in
 from gitstate._experiments.diagnoses import last_diagnosis
 from support import desk
 from support.cli import cli
@@ -274,3 +278,79 @@ def test_no_step_is_blamed_for_what_a_person_set(store, model):
     found = gitstate.why(desk.desk, run.head("b"), is_refunded)
     assert (found.verdict, found.branch) == ("always_fails", "b")
     assert any("edited by hand" in note for note in found.notes)
+
+
+def test_a_mistake_in_the_check_shows_in_the_verdict(lost):
+    found = gitstate.why(desk.desk, lost, lambda last: last.get("outputs/refnd"))
+    assert found.verdict == "always_fails"
+    assert "'outputs/refnd'" in found.notes[0] and "Did you mean" in found.notes[0]
+
+
+def test_an_adopted_branch_is_searched_as_the_run(store, model):
+    model.respond = Desk(classify=[False, True])
+    run = desk.desk.start(store, "r", {"goal": "Help."})
+    desk.desk.fork(store, "r", at="classify", branch="b", fresh=True, allow_effects=True)
+    cli(store, "adopt", "r", "b")
+    found = gitstate.why(desk.desk, run, is_refunded)
+    assert (found.step, found.snapshot) == ("classify", run.at("b:classify").id)
+    assert is_refunded(run.head(found.rescued))
+
+
+@pytest.mark.parametrize(
+    ("answer", "passes"),
+    [
+        ("It names its sources. PASS", True),
+        ("It would pass if it did.\n\n**FAIL**", False),
+        ("FAIL. It would PASS if it named them.", False),
+        ("PASS - nothing here would FAIL it.", True),
+        ("Verdict: Pass", True),
+        ("So my answer is FAIL", False),
+        ("It does not PASS.", None),
+        ("It does not pass.", None),
+        ("It may PASS or FAIL", None),
+    ],
+)
+def test_a_judge_is_understood_or_refused(answer, passes):
+    if passes is None:
+        with pytest.raises(gitstate.ModelError):
+            _verdict_in(answer)
+    else:
+        assert _verdict_in(answer) is passes
+
+
+def test_a_judge_that_fails_once_does_not_end_the_search(model, lost):
+    answer, turns = model.respond, itertools.count()
+
+    def respond(body):
+        prompt = body["messages"][-1]["content"]
+        if not prompt.startswith("Requirement"):
+            return answer(body)
+        return "Hard to say." if next(turns) == 2 else "PASS" if '"refund": 40' in prompt else "FAIL"
+
+    model.respond = respond
+    found = gitstate.why(desk.desk, lost, judge="they get their money")
+    assert (found.step, [probe.outcome for probe in found.tried].count("stopped")) == ("classify", 1)
+
+
+@pytest.mark.parametrize("waits_for", ["model", "check"])
+def test_ctrl_c_waits_for_neither_a_model_nor_a_check(store, model, lost, tmp_path, waits_for):
+    scratch, pipe, asked = tmp_path / "scratch", tmp_path / "pipe", threading.Event()
+    scratch.mkdir()
+    os.mkfifo(pipe)
+    check = f"grep -q '\"refund\": 40' && echo >{pipe} && sleep 600"
+    if waits_for == "model":
+        model.respond = lambda body: asked.set() or Answer("late", delay=600)
+    words = [sys.executable, "-m", "gitstate", "--store", store.path, "why", "lost", FLOW, "--check-command", check]
+    with subprocess.Popen(
+        words,
+        env=os.environ | {"TMPDIR": str(scratch)},
+        stderr=subprocess.PIPE,
+        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+    ) as child:
+        try:
+            assert asked.wait(60) if waits_for == "model" else pipe.read_text()
+            child.send_signal(signal.SIGINT)
+            assert b"Traceback" not in child.communicate(timeout=60)[1]
+        finally:
+            child.kill()
+    assert (child.returncode, list(scratch.iterdir()), list(lost.branches())) == (130, [], ["main"])
