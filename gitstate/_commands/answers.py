@@ -90,10 +90,11 @@ class Answers:
                 return self._found(record) if record and is_sound else Found(record=record)
             return self._run_or_reuse(call, record, is_sound)
 
-    def for_tool(self, call: Call, key: str) -> Found:
-        """For a covered tool that is about to run."""
+    def for_tool(self, call: Call, key: str, *, call_id: str | None = None) -> Found:
+        """For a covered tool that is about to run. Equal calls may have had different results, as a clock's do."""
         with self._lock:
-            record, stub = self._matcher.take(call, key), self._options.stubs.get(call.name, MISSING)
+            prefers = (lambda record: record.step.meta.get("call_id") == call_id) if call_id else None
+            record, stub = self._matcher.take(call, key, prefers), self._options.stubs.get(call.name, MISSING)
             if edited := self._edited(call, record):
                 return edited
             if call.name in self._options.stubs and not (record and record.kept and not self.replaying):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import functools
 import secrets
 from dataclasses import dataclass
 from typing import Any
@@ -12,7 +13,7 @@ from gitstate._commands.file_order import FileOrder
 from gitstate._commands.mismatch import divergence
 from gitstate._commands.session import OpenCall, Session
 from gitstate._commands.steps import ANSWER
-from gitstate._commands.turns import Arrival, Ask
+from gitstate._commands.turns import Arrival, Ask, is_random_id
 from gitstate._commands.workspace import Mark
 from gitstate._errors import EffectBlocked, GitStateError, InvalidArgument, InvalidState, ReplayDivergence
 from gitstate._format.names import check_name
@@ -20,6 +21,7 @@ from gitstate._recording.files import Begun
 from gitstate._values.plain import to_plain
 from gitstate._values.records import Call
 
+_LONGEST_ID = 100
 _BEGIN = 'Send {"name": TEXT, "arguments": JSON}.'
 _END = 'Send {"id": ID, "result": JSON} or {"id": ID, "error": {"type": TEXT, "message": TEXT}}.'
 
@@ -152,13 +154,14 @@ class ToolCalls:
         inside = self.place(body.get("parent"), guess=False)
         self._order.wait_for_turn(asked)
         asked = workspace.describe(asked, is_inner=is_inner)
+        own_id = session.keys.redact(call_id[:_LONGEST_ID]) if call_id and is_random_id(call_id) else None
         try:
-            call = OpenCall(session, asked, Answers.for_tool, [ANSWER])
+            call = OpenCall(session, asked, functools.partial(Answers.for_tool, call_id=own_id), [ANSWER])
         except (EffectBlocked, ReplayDivergence) as refusal:
             raise (refusal if refusal is session.error else workspace.explained(refusal, asked)) from None
         ask = session.turns.claim(name, session.workspace.to_record(arguments), call_id)
         call.meta = {"conversation": ask.turn.conversation, **ask.turn.place} if ask else {}
-        call.meta |= inside
+        call.meta |= inside | ({"call_id": own_id} if own_id else {})
         if ask and ask.call.name != name:
             call.fields["called"] = call.recorder.plain(ask.call.name)
         if ask.was_reported if ask else name in session.coverage.reported:

@@ -16,7 +16,7 @@ from gitstate._recording.protocols.messages import Message, ToolCall, ToolResult
 
 _CONVERSATIONS = ("messages", "input", "contents")
 _OPENING, _MOST_OPEN = 8, 1000
-_LONGEST_COUNTED_ID = 12  # "call_1" may come again in any turn; a longer id is random
+_LONGEST_COUNTED_ID = 12
 
 
 @dataclass(eq=False)
@@ -95,7 +95,7 @@ class Turns:
             turn = Turn(conversation, place, size=len(asked))
             turn.asks.extend(Ask(call, turn, call.name in reported) for call in asked)
             self._open.append(turn)
-            self._random_ids.update(call.id for call in asked if len(call.id) > _LONGEST_COUNTED_ID)
+            self._random_ids.update(call.id for call in asked if is_random_id(call.id))
         if len(self._open) > _MOST_OPEN:
             self.end(self._open[0])
 
@@ -172,6 +172,11 @@ def both_ends(request: Any) -> Any:
     return request
 
 
+def is_random_id(id: str) -> bool:
+    """A short one, such as "call_1", may come again in any turn."""
+    return len(id) > _LONGEST_COUNTED_ID
+
+
 def _identity(name: str, arguments: Any) -> int:
     return hash((name, repr(arguments)))
 
@@ -208,7 +213,7 @@ def _carried(
     def fits(asked: ToolCall, call: ToolCall | None, result: ToolResult) -> bool:
         is_equal = call is not None and (call.name, call.arguments) == (asked.name, asked.arguments)
         if asked.id and asked.id == result.id:
-            return is_equal or (call is None and is_own) or len(asked.id) > _LONGEST_COUNTED_ID
+            return is_equal or (call is None and is_own) or is_random_id(asked.id)
         return is_own and (is_equal or (call is None and not asked.id and result.name == asked.name))
 
     left = list(pairs)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import hashlib
 import re
 from collections import defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 from gitstate._recording.matching import Matcher
@@ -114,8 +114,10 @@ class TolerantMatcher(Generic[C]):
         self._scanned: dict[tuple[int | None, int], Any] = {}
         """The last request's messages, by execution and identity. Each is held, so no other gets its identity."""
 
-    def take(self, call: Call, key: str) -> C | None:
-        record = self._exact.take(key, lambda record: not record.used)
+    def take(self, call: Call, key: str, prefers: Callable[[C], bool] | None = None) -> C | None:
+        """Of several records with the call's key it takes the first that it `prefers`, or else the first."""
+        record = self._exact.take(key, lambda record: not record.used and prefers(record)) if prefers else None
+        record = record or self._exact.take(key, lambda record: not record.used)
         if record:
             self._keep_names(record, self._new_ids(call.request, record.execution))
         elif not (record := self._by_its_shape(call)):

@@ -85,6 +85,7 @@ class StepMeta(_ForkedFrom, total=False):
     conversation: int
     uncovered: bool
     attempts: int
+    call_id: str
     encloses: str
     inside: str
     during: list[str]

@@ -318,3 +318,12 @@ def test_a_conversation_past_the_fork_point_may_outrun_one_before_it(recording, 
         client.chat("Count the moons.", client.chat("Count the moons."), "Count again.")
         client.chat("Study the tides.")
     assert (client.outcome.error, client.outcome.calls("made"), client.outcome.calls("kept")) == (None, 2, 1)
+
+
+def test_equal_calls_get_their_own_results_in_any_order(recording, replaying):
+    rolls = {"call_Qm3xT8vLw2Zk": 4, "call_b7HdR1sPy9Nc": 6}
+    with recording() as client:
+        for id, roll in rolls.items():
+            client.tool("roll", {}, roll, call_id=id)
+    with replaying() as client:
+        assert {id: client.tool("roll", {}, None, call_id=id) for id in reversed(rolls)} == rolls
