@@ -62,13 +62,8 @@ def _cursor(driver: Driver) -> BranchCursor:
 
 def execute(workflow: Workflow[...], driver: Driver, cursor: BranchCursor | None = None) -> list[str] | None:
     """The commits at which the workflow waits, or None if it finished."""
-    driver.try_dry = functools.partial(_what_stops, workflow)
+    driver.passes = functools.partial(_passes, workflow)
     try:
-        if not driver.options.writes_nothing and driver.open_lanes:
-            # Otherwise one lane could act, and repeat a sibling's effect, before that sibling is found to differ.
-            stopped = driver.try_dry(driver.for_dry_run(None))
-            if isinstance(stopped, ReplayDivergence):
-                raise Halt(stopped)
         run_to_end(cursor or _cursor(driver), as_bound(workflow))
     except Suspend as suspended:
         return suspended.waits
@@ -139,12 +134,12 @@ def pass_over(workflow: Workflow[...], driver: Driver, *, may_raise: bool = True
             raise
 
 
-def _what_stops(workflow: Workflow[...], driver: Driver) -> Exception | None:
+def _passes(workflow: Workflow[...], driver: Driver) -> bool:
     try:
         pass_over(workflow, driver)
-    except Exception as error:
-        return error
-    return None
+    except Exception:
+        return False
+    return True
 
 
 def check_resumable(workflow: Workflow[...], run: Run, *, has_failed: bool) -> None:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import inspect
 import logging
@@ -105,8 +106,8 @@ class Driver:
         self.prefix = lane_prefix(branch, self.lineage)
         self.lock, self._deciding = threading.RLock(), threading.Lock()
         self._reads_as_released = options.reads_as_released
-        self.try_dry: Callable[[Driver], Exception | None] = lambda driver: None
-        """Passes over the record with another driver, and gives what stopped that. `execute` sets it."""
+        self.passes: Callable[[Driver], bool] = lambda driver: True
+        """Whether the workflow gets past all its record in another driver's dry run. `execute` sets it."""
         self.is_live = self.is_paused = self._has_warned = self._is_up_to_date = self._listener_failed = False
         self.replayed_steps = self.replayed_calls = 0
         self.last_model: str | None = None
@@ -130,18 +131,23 @@ class Driver:
             self._offer_reuse()
         self.begun = BegunEffects(self.log, self.reuse.series)
 
-    def for_dry_run(self, reads_as_released: bool | None) -> Driver:
-        options = Options(deps=self.options.deps, dry_run=True, reads_as_released=reads_as_released)
-        return Driver(self.run, self.branch, options, Bridge(), self.declared, self._heads)
+    def dry_twin(self) -> Driver:
+        """For cursors that pass over part of this execution's record ahead of its own, unseen."""
+        twin = copy.copy(self)
+        twin.options, twin.folders = replace(self.options, dry_run=True, on_event=None), None
+        return twin
 
     def reads_as_released(self) -> bool:
         """Release 1.0 lost some fields of a model. A run whose record depends on that goes on as it began."""
+
+        def passes(as_released: bool) -> bool:
+            options = Options(deps=self.options.deps, dry_run=True, reads_as_released=as_released)
+            return self.passes(Driver(self.run, self.branch, options, Bridge(), self.declared, self._heads))
+
         with self._deciding:
             if self._reads_as_released is None:
                 has_begun = self.open_lanes or any(commit.trailer("Position") for commit in self.lineage)
-                self._reads_as_released = bool(
-                    has_begun and self.try_dry(self.for_dry_run(False)) and not self.try_dry(self.for_dry_run(True))
-                )
+                self._reads_as_released = bool(has_begun) and not passes(False) and passes(True)
             return self._reads_as_released
 
     def lanes(self) -> dict[str, bytes]:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import copy
 import functools
 import itertools
 from collections import deque
@@ -9,7 +10,7 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 from typing import Any
 
-from gitstate._errors import BranchExists, InvalidArgument, InvalidState, MergeConflict, StaleRead
+from gitstate._errors import BranchExists, InvalidArgument, InvalidState, MergeConflict, ReplayDivergence, StaleRead
 from gitstate._format.commits import Commit
 from gitstate._format.draft import Draft
 from gitstate._recording.exceptions import rebuild
@@ -96,6 +97,8 @@ class FanOut:
 
     def _run_live(self, record: StepRecord) -> list[Any]:
         cursor = self._cursor
+        if not (cursor.position or cursor.driver.options.writes_nothing):
+            self._check_lanes(record)
         cursor.bring_up_to_date()
         with halting():
             branches = [self._open_branch(record, index) for index in range(len(self._items))]
@@ -122,6 +125,24 @@ class FanOut:
         # Unless the workflow catches this, the branch stays as it was and a resume reruns only the failures.
         cursor.if_caught = lambda: cursor.commit_failure(self._close(record, branches), error)
         raise error
+
+    def _check_lanes(self, record: StepRecord) -> None:
+        """No lane acts until all match their records: if the items have moved, it might repeat a sibling's effect."""
+        driver = self._cursor.driver
+        begun = {place.split(".")[1] for place in driver.open_lanes if is_within(place, record.position)}
+        dry = copy.copy(self._cursor)
+        dry.driver = driver.dry_twin()
+        for index, item in enumerate(self._items):
+            if str(index + 1) in begun:
+                with halting():
+                    lane = self._branch(record, index, driver.lane_head(self._name(record, index)), parent=dry)
+                try:
+                    self._run_item(lane, _unshared(item))
+                except Halt as halt:
+                    if isinstance(halt.error, ReplayDivergence):
+                        raise
+                except (Exception, Suspend):  # the real pass meets it again
+                    continue
 
     def _close(self, record: StepRecord, branches: list[BranchCursor]) -> StepRecord:
         """The fan-out has ended, which makes its branches' failures final."""
@@ -155,8 +176,16 @@ class FanOut:
     def _name(self, record: StepRecord, index: int) -> str:
         return f"{self._cursor.driver.prefix}.{record.position}.{index + 1}"
 
-    def _branch(self, record: StepRecord, index: int, head: Commit | None, *, is_closed: bool = False) -> BranchCursor:
-        cursor, position = self._cursor, f"{record.position}.{index + 1}"
+    def _branch(
+        self,
+        record: StepRecord,
+        index: int,
+        head: Commit | None,
+        *,
+        is_closed: bool = False,
+        parent: BranchCursor | None = None,
+    ) -> BranchCursor:
+        cursor, position = parent or self._cursor, f"{record.position}.{index + 1}"
         commits = lane_commits(self._history, head, position)
         start = self._history.commit(commits[0].parents[0]) if commits else cursor.at
         name = self._name(record, index)
