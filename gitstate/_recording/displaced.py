@@ -20,20 +20,30 @@ class BegunEffects:
         self._log, self._series = log, series
         self._passed: dict[str, StepRecord] = {}
         self._replaced: set[str] = set()
+        self._came_from: dict[str, Collection[str]] = {}
 
     def note(self, step: StepRecord) -> None:
         """An operation that the workflow has got past."""
         if step.kind != "settings":
             effects = [call for call in step.calls if call.get("effect")]
-            self._passed[step.position] = StepRecord(name=step.name, kind=step.kind, calls=effects[:1])
+            kept = StepRecord(name=step.name, kind=step.kind, args_digest=step.args_digest, calls=effects[:1])
+            self._passed[step.position] = kept
+
+    def note_moved(self, step: StepRecord, earlier: Collection[str]) -> None:
+        """Other lanes had recorded a step of this name and arguments at the `earlier` positions."""
+        kept = {p for p in earlier if p in self._passed and self._passed[p].args_digest == step.args_digest}
+        if left := set(earlier) - kept:
+            self._came_from[step.position] = left
 
     def any_within(self, position: str) -> bool:
         return any(is_within(known.position, position) for known in self._begun)
 
-    def displaced(self, name: str, scope: Scope) -> Known | None:
-        """An effect of that name which this step began at a position that something else now has."""
-        same = (known for known in self._begun if (known.name, known.step) == (name, scope.name))
-        return next((k for k in same if k.id not in self._replaced and self._is_taken(k, scope.position)), None)
+    def displaced(self, name: str, key: str, scope: Scope) -> Known | None:
+        """An effect of that name which this step began at a position that something else now has, or that it left."""
+        left = self._came_from.get(scope.position, ())
+        same = (k for k in self._begun if (k.name, k.step) == (name, scope.name) and k.id not in self._replaced)
+        moved = (k for k in same if (k.key == key and k.position in left) or self._is_taken(k, scope.position))
+        return next(moved, None)
 
     def replace(self, effect: Known) -> None:
         self._replaced.add(effect.id)

@@ -171,3 +171,25 @@ def test_no_lane_runs_when_another_has_parted_from_its_record(store, is_nested):
     with pytest.raises(gitstate.ReplayDivergence, match="other arguments"):
         paying("bob", "ann").resume(store, "r")
     assert (paid, store.open("r").branches()) == (["ann"], before)
+
+
+@pytest.mark.parametrize("then_fails", [False, True])
+def test_an_item_that_moves_into_a_failed_lane_does_not_repeat_its_effect(store, then_fails):
+    paid, closed = [], ["closed", "bob"]
+
+    @step
+    def pay(ctx, who):
+        if who not in closed:
+            ctx.call("pay", paid.append, who, effect=True)
+        if who in closed or (closed and then_fails):
+            raise ValueError(who)
+
+    def paying(*people):
+        return workflow(name="w")(lambda flow: flow.parallel(map(pay.bind, people)))
+
+    with pytest.raises(ValueError, match="closed"):
+        paying("closed", "bob", "ann").start(store, "r")
+    closed.clear()
+    with pytest.raises(gitstate.EffectBlocked, match="already begun"):
+        paying("bob", "ann").resume(store, "r")
+    assert paid == ["ann", "bob"]

@@ -103,7 +103,7 @@ class Live(CallSource):
             return
         scope, records = self._scope, self._reuse.records
         earlier = records.effect_named(call.name, scope.position)
-        earlier = earlier or (self._begun.displaced(call.name, scope) if self._begun else None)
+        earlier = earlier or (self._begun.displaced(call.name, key, scope) if self._begun else None)
         if not self._reuse.allow_effects and (risk := self._risk(call.name, key, earlier)):
             raise EffectBlocked(
                 f"Step {scope.name!r} would make the call {call.name!r}, which has an effect, but {risk}.",

@@ -22,7 +22,7 @@ from gitstate._store.edits import check_rules
 from gitstate._store.history import MAIN, stale
 from gitstate._store.in_flight import InFlight
 from gitstate._store.interface import call_log_of, change_settings, history_of
-from gitstate._store.lanes import execution_commits, lane_heads, lane_prefix, open_lanes, take_over_lanes
+from gitstate._store.lanes import execution_commits, lane_commits, lane_heads, lane_prefix, open_lanes, take_over_lanes
 from gitstate._store.progress import last_report, record_status
 from gitstate._store.questions import refuse_cancelled
 from gitstate._store.run import Run
@@ -169,6 +169,18 @@ class Driver:
         """By position, the heads of the lanes that had not been merged when this execution began."""
         ended = {commit.trailer("Position") for commit in self.lineage}
         return {p: self.history.commit(id) for p, id in self.lanes().items() if p.partition(".")[0] not in ended}
+
+    def places_in_open_lanes(self, step: StepRecord) -> list[str]:
+        """The positions at which those lanes had recorded a step of this name and arguments."""
+        return self._open_steps.get((step.name, step.args_digest), [])
+
+    @functools.cached_property
+    def _open_steps(self) -> dict[tuple[str, str], list[str]]:
+        found: dict[tuple[str, str], list[str]] = {}
+        for lane, head in self.open_lanes.items():
+            for step in map(self.history.step, lane_commits(self.history, head, lane)):
+                found.setdefault((step.name, step.args_digest), []).append(step.position)
+        return found
 
     def _stop_if_cancelled(self) -> None:
         try:

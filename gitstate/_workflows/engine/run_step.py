@@ -159,6 +159,8 @@ def _sources(cursor: BranchCursor, step: StepRecord) -> tuple[Scope, Resumed, Ca
     effects = (call for failure in failures for call in failure.calls if call.get("effect"))
     resumed = Resumed(read_attempts(log, slots), has_failed=bool(failures))
     dropped = {call["name"] for call in effects if not log.find(call["id"])}
+    if step.args_digest and step.position not in (earlier := cursor.driver.places_in_open_lanes(step)):
+        cursor.driver.begun.note_moved(step, earlier)
     live = Live(scope, resumed, reuse, dropped, cursor.driver.begun)
     sources: list[CallSource] = [resumed, Reused(scope, resumed.attempts, reuse.records)]
     if trial := cursor.driver.options.trial:
