@@ -19,6 +19,8 @@ _LIST_END = b"\n]\n"
 
 def appended(tree: Tree, old: Node, new: Node) -> list[Node] | None:
     """The items that `new` has beyond `old`; None unless it is a list that only grew."""
+    if _is_surely_no_list(tree, new):
+        return None
     if (items := appended_lines(tree, old, new)) is not None:
         return items
     old, new = [] if old is MISSING else tree.opened(old), tree.opened(new)
@@ -26,6 +28,12 @@ def appended(tree: Tree, old: Node, new: Node) -> list[Node] | None:
         return None
     length = tree.length(old)
     return list(tree.items(new, length)) if common_prefix(tree, old, new) == length else None
+
+
+def _is_surely_no_list(tree: Tree, node: Node) -> bool:
+    if type(node) is not Stored or node.kind == FOLDER:
+        return False
+    return node.kind != JSON or b"[" not in tree.objects.blob(node.id)
 
 
 def appended_lines(tree: Tree, old: Node, new: Node) -> list[Node] | None:

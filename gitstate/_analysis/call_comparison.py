@@ -5,7 +5,7 @@ from __future__ import annotations
 import functools
 import re
 from collections import defaultdict, deque
-from collections.abc import Callable, Hashable, Iterator, Mapping
+from collections.abc import Callable, Hashable, Iterator
 from typing import TYPE_CHECKING, Any
 
 from gitstate._analysis.evidence import Finding, value_diff
@@ -48,16 +48,13 @@ class RecordedCall:
         self.name: str = summary["name"]
         self.is_model = summary["kind"] == "model"
         self.entry = step.source.find_call(summary["id"])
-        self._bodies: Mapping[str, Stored] | None = None
 
     @property
     def title(self) -> str:
         return f"the model call {brief(self.name)}" if self.is_model else f"the tool {brief(self.name)}"
 
     def stored(self, body: str) -> Stored | None:
-        if self._bodies is None:
-            self._bodies = self._tree.objects.folder(self.entry.tree) if self.entry else {}
-        return self._bodies.get(body)
+        return self._tree.objects.folder(self.entry.tree).get(body) if self.entry else None
 
     def load(self, body: str) -> Any:
         return self._tree.load(self.stored(body))

@@ -105,12 +105,14 @@ class Likeness:
             return a is b
         if self.same(a, b):
             return True
+        if type(a) not in (str, list, dict) and type(b) not in (str, list, dict):
+            return False
         if exact:
             quoted = sorted(set(self._wording), key=len, reverse=True)
             a, b = without_texts(a, quoted), without_texts(b, quoted)
         ours, theirs = Prose([], []), Prose([], [])
         a, b = (substance(side, exact=exact, blank=False, prose=prose) for side, prose in ((a, ours), (b, theirs)))
-        if amount_changed(ours.said, theirs.said, self._given):
+        if ours.said and amount_changed(ours.said, theirs.said, self._given):
             return False
         self._wording.extend([*ours.remarks, *theirs.remarks, *ours.said, *theirs.said])
         return self.same(a, b)

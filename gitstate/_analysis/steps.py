@@ -31,7 +31,12 @@ Lane: TypeAlias = tuple[int, ...]
 """Which parallel branch a step is in, at each depth of fan-out; () outside any."""
 
 _GIVEN_KINDS = ("start", "answer", "fork", "manual", "settings")
-_parse_path = functools.lru_cache(maxsize=4096)(parse_path)
+
+
+@functools.lru_cache(maxsize=1024)
+def _parsed(*paths: str) -> list[Path]:
+    """The turns of a loop read and write the same paths, and share one list of them. Do not change it."""
+    return list(map(parse_path, paths))
 
 
 @functools.singledispatch
@@ -147,7 +152,7 @@ class Step:
         self.merged_within = lane
         self.lane = position_numbers(position)[1::2] if "." in position else () if position else lane
         heads = self.record.meta.get("branches") if position else None
-        self.fanned_out = [bytes.fromhex(id) for id in heads] if type(heads) is list else []
+        self.fanned_out = tuple(map(bytes.fromhex, heads)) if type(heads) is list else ()
         """For the end of a workflow's fan-out, the heads of all its branches, merged or not."""
         self.is_merge = self.record.kind == "merge" or bool(self.fanned_out)
         """True of the end of a fan-out even where that failed."""
@@ -222,7 +227,7 @@ class Step:
     def writes(self) -> list[Path]:
         if not self.commit.parents:
             return [(key,) for key in self.tree.keys(self.after)]
-        return [_parse_path(path) for path in own_writes(self.record)]
+        return _parsed(*own_writes(self.record))
 
     @functools.cached_property
     def calls(self) -> list[RecordedCall]:
@@ -230,7 +235,7 @@ class Step:
 
     @property
     def reads(self) -> list[Path]:
-        return [_parse_path(path) for path in self.record.reads]
+        return _parsed(*self.record.reads)
 
     @property
     def flow_reads(self) -> list[Path]:

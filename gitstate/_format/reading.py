@@ -60,10 +60,7 @@ class TreeReader:
         """What a folder's marker file says it is: "" for a narrow object, None if `node` is no folder."""
         if type(node) is not Stored or node.kind != FOLDER:
             return None
-        members = self.objects.folder(node.id)
-        if LIST_MARK in members:
-            return LIST_MARK
-        return WIDE_MARK if WIDE_MARK in members else TEXT_MARK if TEXT_MARK in members else ""
+        return _mark_in(self.objects.folder(node.id))
 
     def opened(self, node: Node) -> Node:
         """`node` with a JSON file read, so that only text, bytes and folders are still `Stored`."""
@@ -82,9 +79,9 @@ class TreeReader:
 
     def child(self, node: Node, key: str) -> Node:
         """The member or item that `key` names, or MISSING."""
-        mark = self.mark(node)
+        files = self.objects.folder(node.id) if type(node) is Stored and node.kind == FOLDER else {}
+        mark = _mark_in(files) if files else None
         if mark == "":
-            files = self.objects.folder(node.id)
             stem = self.stems(files).get(key)
             return MISSING if stem is None else files[stem]
         if mark == WIDE_MARK:
@@ -296,3 +293,9 @@ def _in_order(found: dict[str, Any], order: list[str]) -> dict[str, Any]:
     if len(listed) < len(found):
         listed |= {key: found[key] for key in sorted(found.keys() - listed.keys())}
     return listed
+
+
+def _mark_in(members: Mapping[str, Stored]) -> str:
+    if LIST_MARK in members:
+        return LIST_MARK
+    return WIDE_MARK if WIDE_MARK in members else TEXT_MARK if TEXT_MARK in members else ""
