@@ -21,7 +21,7 @@ from gitstate._values.tagged import fingerprint
 _MOST_FACTS = 200
 _LONGEST_LABEL = 40
 _RAN: Path = ("ran",)
-_STATED = "stated amounts in"
+_STATED, _CHANGED = "stated amounts in", "changed"
 
 Facts: TypeAlias = dict[Path, Any]
 """What a step did, as small values by name. One that always varies then hides none of the others."""
@@ -35,8 +35,8 @@ def facts(step: Step | None) -> Facts:
         _STATED: {format_path(path): _amounts(step.written(path)) for path in step.substance},
         "returned": [*step.outcome_substance, _amounts(step.record.returned)],
         "called": [call.substance for call in step.calls],
-        "changed": {
-            format_path(file_path(path)): entry.id.hex() if entry else "deleted"
+        _CHANGED: {
+            format_path(file_path(path)): entry.id.hex()[:12] if entry else "deleted"
             for path, entry in itertools.islice(step.file_changes.items(), _MOST_FACTS)
         },
     }
@@ -137,12 +137,12 @@ def departures(failed: Snapshot, passing: Sequence[Snapshot]) -> Iterator[Step]:
     for step in steps[1:] if passing else ():
         own_facts, others = facts(step), [facts(other) for other in partners[step]]
         agreed = {name: {_key(each.get(name, MISSING)) for each in others} for name in {*own_facts, *others[0]}}
-        if len(passing) == 1:  # one run cannot show that a long text is ever repeated
-            agreed = {name: keys for name, keys in agreed.items() if not _is_long_text(own_facts.get(name))}
+        if len(passing) == 1:  # one run cannot show that a long text or a file is ever repeated
+            agreed = {name: keys for name, keys in agreed.items() if not _is_long(name, own_facts.get(name))}
         differs = (len(keys) == 1 and _key(own_facts.get(name, MISSING)) not in keys for name, keys in agreed.items())
         if any(differs) or cut_short[step] == len(passing):
             yield step
 
 
-def _is_long_text(value: Any) -> bool:
-    return type(value) is str and len(value) > _LONGEST_LABEL
+def _is_long(name: Path, value: Any) -> bool:
+    return name[0] == _CHANGED or (type(value) is str and len(value) > _LONGEST_LABEL)

@@ -118,6 +118,9 @@ def _outcome_lines(found: Drift) -> Iterator[str]:
     )
     yield ""
     yield from table(rows, ["OUTCOME", "RUNS", ""])
+    if len(found.outcomes) == len(found.runs) > 2:
+        advice = "Choose a path whose value repeats, such as a label."
+        yield f"{dim('Note:')} No two runs had the same outcome, so the scores say little. {advice}"
     if not found.suspects:
         yield "\nEvery run had the same outcome." if len(values) == 1 else "\nNo step separates the outcomes."
         return

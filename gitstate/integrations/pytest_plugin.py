@@ -14,8 +14,6 @@ from typing import TYPE_CHECKING, Any
 
 import pytest
 
-from gitstate._workflows.workflow import replay_run
-
 if TYPE_CHECKING:
     from gitstate._store.run import Run
     from gitstate._store.store import Store
@@ -47,6 +45,7 @@ def assert_replays(tmp_path: pathlib.Path) -> Callable[..., Replay]:
     from gitstate._store.run import Run
     from gitstate._store.store import Store
     from gitstate._values.paths import MISSING
+    from gitstate._workflows.workflow import replay_run
 
     numbers = itertools.count()
 

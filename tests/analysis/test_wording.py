@@ -86,6 +86,7 @@ def test_drift_suspects_the_bad_answer_in_new_and_in_stored_runs(store, model, d
     assert gitstate.drift(runs, outcome="outputs/action") == report
     assert gitstate.drift(runs[:2], outcome="outputs/action").suspects == []
     assert "wrote outputs/label" in cli(store, "drift", *report.runs, "--outcome", "outputs/action", status=1).out
+    assert "No two runs had" in cli(store, "drift", *report.runs, "--outcome", "outputs/greeting", status=1).out
     assert "only read" in cli(store, "drift", *report.runs, "-n", "3", status=2).err
     heads = [run.head() for run in runs]
     assert next(departures(heads[2], heads[:2])).record.name == "classify"

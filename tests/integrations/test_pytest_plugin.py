@@ -45,3 +45,8 @@ def test_a_recorded_command_is_a_regression_test(store, model, tmp_path, assert_
     with pytest.raises(pytest.fail.Exception, match=r'(?s)no longer replays.*\+messages/0/content: "Be kind."'):
         assert_replays(AGENT, bundle, run_tools="all", env={**env, "SYSTEM": "Be kind."}, cwd=tmp_path)
     assert len(model.requests) == 3
+
+
+def test_loading_the_plugin_does_not_load_the_store():
+    code = "import sys, gitstate.integrations.pytest_plugin; sys.exit('gitstate._store' in sys.modules)"
+    assert subprocess.run([sys.executable, "-c", code]).returncode == 0
