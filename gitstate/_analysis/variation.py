@@ -4,7 +4,8 @@ from __future__ import annotations
 
 import functools
 import itertools
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections import defaultdict
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from typing import Any
 
 from gitstate._analysis.causes import Pair
@@ -12,14 +13,18 @@ from gitstate._analysis.likeness import Likeness, MeaningfulIds
 from gitstate._analysis.outcomes import grouped, suspects
 from gitstate._analysis.results import Cause, Drift, StepDrift, Verdict
 from gitstate._analysis.steps import Step, differing_reads, last_snapshot
+from gitstate._analysis.substance import substance
 from gitstate._analysis.timeline import side_by_side, steps_of
 from gitstate._errors import InvalidArgument
 from gitstate._store.run import Run
 from gitstate._store.snapshot import Snapshot
-from gitstate._values.ids import split_ids
-from gitstate._values.paths import Path, PathLike, parse_path
+from gitstate._values.ids import blank_ids, split_ids
+from gitstate._values.paths import MISSING, Path, PathLike, parse_path
 from gitstate._values.records import Status
 from gitstate._values.tagged import fingerprint
+
+# With a real model, every run is a variant of its own. Comparing each with all the others would be quadratic.
+_MOST_COMPARED = 8
 
 
 def variation(
@@ -90,7 +95,8 @@ class _Judge:
         return not steps[0].is_merge or self._own_cause(steps) is not None
 
     def judge(self, steps: list[Step], runs: int) -> StepDrift:
-        variants = [group[0] for group in _groups(steps, lambda a, b: not self._pair(a, b).results_differ)]
+        alike = _groups(steps, lambda a, b: not self._pair(a, b).results_differ, _results)
+        variants = [group[0] for group in alike]
         cause = self._own_cause(steps) if len(variants) > 1 else None
         is_stable = len(variants) == 1 and len(steps) == runs
         verdict: Verdict = "source" if cause else "stable" if is_stable else "downstream"
@@ -108,19 +114,19 @@ class _Judge:
 
     def _own_cause(self, steps: list[Step]) -> Cause | None:
         """Why the step varies where its input does not: in two runs with the same input, request, or substance."""
-        groups = _groups(steps, self._same_input)
+        groups = _groups(steps, self._same_input, self._input)
         for pair in self._within(groups):
             if pair.a.is_merge:
                 return "merge"
             if finding := pair.explain(inputs_differ=False):
                 return finding.cause
         unlike = [group[0] for group in groups]
-        for pair in self._unlike(itertools.combinations(unlike, 2)):
+        for pair in self._unlike([*itertools.combinations(unlike[:_MOST_COMPARED], 2), *_with_same_request(unlike)]):
             finding = pair.explain(inputs_differ=True)
             if finding and finding.cause in ("model_answer", "tool_result"):
                 return finding.cause
         if any(call.is_model for call in steps[0].calls):
-            alike = _groups(unlike, functools.partial(self._same_input, in_substance=True))
+            alike = _groups(unlike, functools.partial(self._same_input, in_substance=True), self._rough_input)
             if any(pair.explain_after_wording() for pair in self._within(alike)):
                 return "model_answer"
         return None
@@ -133,6 +139,12 @@ class _Judge:
 
     def _unlike(self, pairs: Iterable[tuple[Step, Step]]) -> Iterator[Pair]:
         return (pair for pair in itertools.starmap(self._pair, pairs) if pair.results_differ)
+
+    def _input(self, step: Step) -> Hashable:
+        return self._pasts[step][0] if step in self._pasts else fingerprint(blank_ids(_seen(step)))
+
+    def _rough_input(self, step: Step) -> Hashable:
+        return self._pasts[step][1] if step in self._pasts else fingerprint(substance(_seen(step)))
 
     def _same_input(self, a: Step, b: Step, *, in_substance: bool = False) -> bool:
         if a in self._pasts and b in self._pasts:
@@ -151,11 +163,33 @@ def _merged_states(merge: Step) -> list[Any]:
     return [merge.source.state(id) for id in (*merge.commit.parents, *merge.fanned_out)]
 
 
-def _groups(steps: list[Step], same: Callable[[Step, Step], bool]) -> list[list[Step]]:
-    groups: list[list[Step]] = []
+def _seen(step: Step) -> list[Any]:
+    values = (step.tree.load(step.saw(path)) for path in step.reads)
+    return [step.arguments, *(value for value in values if value is not MISSING)]
+
+
+def _results(step: Step) -> Hashable:
+    values = (value for value in map(step.written, step.writes) if value is not MISSING)
+    return fingerprint(blank_ids([step.outcome, *values])), *step.file_changes.items()
+
+
+def _with_same_request(steps: list[Step]) -> Iterator[tuple[Step, Step]]:
+    firsts: dict[Hashable, Step] = {}
     for step in steps:
-        if group := next((group for group in groups if same(group[0], step)), None):
+        requests = filter(None, (call.stored("request") for call in step.calls))
+        earlier = dict.fromkeys(firsts.setdefault(request, step) for request in requests)
+        yield from ((other, step) for other in earlier if other is not step)
+
+
+def _groups(steps: list[Step], same: Callable[[Step, Step], bool], key: Callable[[Step], Hashable]) -> list[list[Step]]:
+    """A step is compared with the first few groups, and past those with the first few that have its `key`."""
+    groups, by_key = list[list[Step]](), defaultdict[Hashable, list[list[Step]]](list)
+    for step in steps:
+        later = by_key[key(step)] if len(groups) >= _MOST_COMPARED else []
+        candidates = groups[:_MOST_COMPARED] + later[:_MOST_COMPARED]
+        if group := next((group for group in candidates if same(group[0], step)), None):
             group.append(step)
         else:
             groups.append([step])
+            later.append(groups[-1])
     return groups

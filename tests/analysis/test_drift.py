@@ -1,8 +1,11 @@
 import itertools
+import uuid
+from unittest import mock
 
 import pytest
 
 import gitstate
+from gitstate._analysis import variation
 
 
 def verdicts(report):
@@ -114,3 +117,13 @@ def test_a_step_that_sometimes_fails_is_a_source_and_one_that_always_does_raises
 def test_a_useless_number_of_runs_is_refused(n):
     with pytest.raises(gitstate.InvalidArgument, match="number of runs"):
         gitstate.drift(in_order(pick), n=n)
+
+
+def test_many_unlike_runs_are_not_all_compared_with_each_other(store):
+    runs = [store.create(f"r{number}") for number in range(40)]
+    for number, run in enumerate(runs):
+        run.commit(run.head(), "pick", set={"choice": min(number, 29), "session": str(uuid.uuid4())})
+    with mock.patch.object(variation, "Pair", wraps=variation.Pair) as pairs:
+        (step,) = gitstate.drift(runs).steps
+    assert (step.verdict, step.variants) == ("source", 30)
+    assert pairs.call_count < 10 * len(runs)
