@@ -27,7 +27,7 @@ def test_a_copy_without_history_is_no_crash_and_an_expired_run_has_no_status(pag
     expect(page.locator(".why")).to_contain_text("This cleaned copy has no steps.")
     expect(page.locator("[data-command=resume]")).to_have_count(0)
     assert "bare" in gitstate.expire(runs, datetime.timedelta(0))
-    expect(page.locator(".problem")).to_contain_text("There is no run 'bare'")
+    expect(page.locator(".problem").first).to_contain_text("There is no run 'bare'")
     expect(page.locator(".standing .status, .why")).to_have_count(0)
     runs.create("bare", {})
     expect(page.locator(".standing .status")).to_have_text("done")
