@@ -185,7 +185,8 @@ class Step:
 
     @property
     def given(self) -> list[Any]:
-        return [self.source.command, self.record.returned, *map(self.written, self.writes)]
+        values = (value for value in map(self.written, self.writes) if value is not MISSING)
+        return [self.source.command, self.record.returned, *values]
 
     @property
     def ref(self) -> StepRef:

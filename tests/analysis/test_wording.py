@@ -124,6 +124,14 @@ def test_an_amount_in_prose_is_substance_if_it_gives_way_to_another(store, one, 
     assert bool(gitstate.compare(*runs).decisive) == bool(gitstate.compare(*runs[::-1]).decisive) == is_changed
 
 
+def test_a_changed_reference_is_found_after_a_migration_that_deletes_a_path(store):
+    runs = [store.create(name, {"order": 4471, "old": 1}) for name in "ab"]
+    for run, number in zip(runs, (4471, 4417), strict=True):
+        run.set_schema({"type": "object"}, migrate=lambda state: {"order": state["order"]})
+        run.commit(run.head(), "reply", set={"reply": f"We have sent your order {number} to you."})
+    assert gitstate.compare(*runs).decisive.step == "reply"
+
+
 def test_compare_and_drift_name_the_answer_that_changed_an_amount(store, model):
     amounts, numbers = iter([40, 40, 400, 40]), itertools.count()
     model.respond = lambda body: (
