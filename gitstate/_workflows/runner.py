@@ -135,8 +135,9 @@ def pass_over(workflow: Workflow[...], driver: Driver, *, may_raise: bool = True
 
 
 def _passes(workflow: Workflow[...], driver: Driver) -> bool:
+    """A run that has finished also got through whatever follows its last step."""
     try:
-        pass_over(workflow, driver)
+        pass_over(workflow, driver, may_raise=not driver.has_finished())
     except Exception:
         return False
     return True

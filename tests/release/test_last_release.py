@@ -93,6 +93,8 @@ def test_a_run_that_acted_on_a_lost_alias_goes_on_as_it_began(released, store):
             assert flow.resume(store, name).head().get("outputs/counts") == counts
         assert flow.replay(store, name).steps == len(counts)
         assert flow.fork(store, name, at="note#2", branch="f").head("f").get("outputs/counts") == counts
+    assert released_aliases.ends_with_secret.replay(store, "secret").steps == 1
+    assert released_aliases.ends_with_secret.resume(store, "secret").status() == "done"
 
 
 def test_its_answer_belongs_to_the_question_that_an_agent_had_asked(released, store):

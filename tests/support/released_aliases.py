@@ -1,4 +1,4 @@
-"""A workflow that reads a field with a one-way alias, which the last release lost. As a script, it starts two runs."""
+"""Workflows that read fields which the last release lost: one-way aliases and secrets. As a script, it starts runs."""
 
 import sys
 
@@ -9,6 +9,10 @@ import gitstate
 
 class Order(pydantic.BaseModel):
     count: int = pydantic.Field(1, serialization_alias="n")
+
+
+class Login(pydantic.BaseModel):
+    key: pydantic.SecretStr
 
 
 @gitstate.step
@@ -31,6 +35,12 @@ def aliased(flow):
     flow.parallel([confirm])
 
 
+@gitstate.workflow
+def ends_with_secret(flow):
+    flow.run(note, 1)
+    flow.get("variables/login", schema=Login)
+
+
 def start(store, name, goal):
     return aliased.start(store, name, {"goal": goal, "variables": {"order": Order(count=3)}})
 
@@ -39,3 +49,4 @@ if __name__ == "__main__":
     with gitstate.Store(sys.argv[1]) as store:
         for goal in ("early", "late"):
             start(store, goal, goal)
+        ends_with_secret.start(store, "secret", {"variables": {"login": Login(key="hunter2")}})

@@ -199,7 +199,7 @@ class Driver:
     @functools.cached_property
     def _was_done(self) -> bool:
         """A report says nothing of a branch that has since been taken back to an earlier snapshot."""
-        report = last_report(self.history, self.log, self.branch)
+        report = {} if self._heads else last_report(self.history, self.log, self.branch)
         return report.get("status") == "done" and any(commit.id.hex() == report.get("head") for commit in self.lineage)
 
     def warn_if_finished(self, step: str) -> None:
