@@ -80,7 +80,7 @@ def _in_command_terms(error: GitStateError) -> GitStateError:
     """The library's advice names Python's arguments."""
     if isinstance(error, PathNotFound):
         return PathNotFound(error.message, error.hint.replace(", or give a default", ""), **error.details)
-    if isinstance(error, RunNotFound) and re.search(r"\.py(:\w+)?\Z", error.details.get("run", "")):
+    if isinstance(error, RunNotFound) and re.search(r"\.py(:\w+)?\Z", error.details.get("run") or ""):
         return RunNotFound(error.message, "The run's name comes first, then the workflow's file.", **error.details)
     if isinstance(error, MergeConflict) and (conflicts := error.details.get("conflicts")):
         example = quoted(f"{conflicts[0].path}=JSON")

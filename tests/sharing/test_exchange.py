@@ -214,6 +214,8 @@ def test_a_remote_may_have_a_main_branch_of_its_own(run, other, remote, tmp_path
     git(project, "push", "--quiet", remote, "main")
     with pytest.raises(gitstate.RunNotFound, match="holds no runs"):
         gitstate.pull(other, remote)
+    refused = cli(other, "pull", remote, status=1).err
+    assert "holds no runs" in refused and "Traceback" not in refused
     cli(None, "hooks", "install", remote)
     gitstate.push(run, remote)
     assert [transfer.run.name for transfer in gitstate.pull(other, remote)] == ["trip"]
