@@ -14,7 +14,7 @@ from gitstate._files.listing import signature
 from gitstate._values.records import RepositoryState
 
 # Python's caches hold times and paths, so they would differ in every run.
-_ALWAYS_IGNORED = Rules().within("", b"__pycache__/\n.DS_Store\n")
+_IGNORED_BY_DEFAULT = ("__pycache__/", ".DS_Store", ".venv/", "venv/", "node_modules/")
 _MOST_TAGS = 200
 _MOST_OBJECT_FILES, _MOST_OBJECT_BYTES = 1000, 32 << 20
 _ID = re.compile(r"[0-9a-f]{40}|[0-9a-f]{64}")
@@ -86,7 +86,7 @@ def find_project(folder: str, *, above: bool = True) -> Project | None:
 
 def outer_rules(folder: str, project: Project | None) -> Rules:
     """The patterns that apply to a folder from outside it."""
-    rules = _ALWAYS_IGNORED
+    rules = Rules().within("", "\n".join(_IGNORED_BY_DEFAULT).encode())
     if project is None:
         return rules
     home = os.environ.get("XDG_CONFIG_HOME") or os.path.expanduser("~/.config")
@@ -101,7 +101,8 @@ def outer_rules(folder: str, project: Project | None) -> Rules:
 
 
 def tracked_though_ignored(folder: str, project: Project | None) -> set[str]:
-    listed = _git(folder, "ls-files", "-z", "--cached", "--ignored", "--exclude-standard") if project else None
+    patterns = ["--exclude-standard", *(f"--exclude={pattern}" for pattern in _IGNORED_BY_DEFAULT)]
+    listed = _git(folder, "ls-files", "-z", "--cached", "--ignored", *patterns) if project else None
     paths = [path.split("/") for path in (listed or "").split("\0") if path]
     return {"/".join(parts[:size]) for parts in paths for size in range(1, len(parts) + 1)}
 

@@ -141,3 +141,12 @@ def test_patterns_mean_what_they_mean_to_git(project):
         listed = subprocess.check_output(["git", "ls-files", "-zo", "--exclude-standard"], cwd=project, env=GIT_ENV)
         ours = {p for p in paths if not any(rules.ignores(p.rsplit("/", up)[0], up > 0) for up in range(3))}
         assert ours == set(listed.decode().split("\0")[:-1]), text
+
+
+def test_installed_packages_are_left_out_unless_they_are_tracked_or_asked_for(store, project):
+    wanted = {"action/node_modules/a/x": "", "asked/.gitignore": "!venv/", "asked/venv/x": ""}
+    write(project, wanted)
+    make_repository(project)
+    write(project, {".venv/pyvenv.cfg": "", "venv/pyvenv.cfg": "", "web/node_modules/a/x": "", "asked/venv/y": ""})
+    with folder_for_new_run(project, store, lambda notice: None) as workdir:
+        assert set(files_of(workdir)) == {*wanted, "asked/venv/y"}
