@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
+import difflib
 import re
 import shlex
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any
 
 from gitstate._commands.options import ALL, Options
@@ -25,7 +26,7 @@ _MCP_SERVERS = ("mcp_servers", "mcpServers")
 class Coverage:
     """What the adapters have reported in this execution, and what the records show. A session has one."""
 
-    def __init__(self, records: Iterable[Record] = ()) -> None:
+    def __init__(self, records: Sequence[Record] = ()) -> None:
         self.reported: set[str] = set()
         self.internal: set[str] = set()
         """A framework's own tools, such as a handoff, which only steer the agent."""
@@ -36,6 +37,7 @@ class Coverage:
             for record in records
             if record.kind == "tool" and not (record.is_uncovered or record.fields.get("reported"))
         }
+        self._uncovered = dict.fromkeys(record.name for record in records if record.is_uncovered)
 
     def covers(self, name: str) -> bool:
         return name in self.reported or (name in self._unreported and not self.has_unfit_adapter)
@@ -47,11 +49,13 @@ class Coverage:
             return
         listed, them = " and ".join(map(repr, names)), "it" if len(names) == 1 else "them"
         stubbed = f" So --stub-tool cannot answer for {them}." if any(name in options.stubs for name in names) else ""
+        later = [name for name in self._uncovered if not (name in names or options.may_run(name) or self.covers(name))]
+        others = f"The run's other uncovered tools need the same: {', '.join(later)}. " if later else ""
         raise EffectBlocked(
             f"The model asks for {listed}, which would really run: gitstate does not cover {them}.{stubbed} "
             "The command was stopped before it got that answer.",
             f"Allow that with --run-tools {shlex.quote(','.join(names))}, or cover {them} with @gitstate.tool. "
-            + _REACH,
+            f"{others}{_REACH}",
             call=names[0],
             tools=names,
         )
@@ -105,6 +109,15 @@ def check_has_calls(run: str, records: Sequence[Record], command: Sequence[str],
             call=ALL,
             tools=[ALL],
         )
+
+
+def misspellings(records: Sequence[Record], options: Options) -> Iterator[str]:
+    """A name that resembles no recorded one passes, since a fork may reach a tool that the run never did."""
+    recorded = {record.name for record in records if record.kind == "tool"}
+    for option, names in (("--run-tools", options.run_tools), ("--stub-tool", options.stubs)):
+        for name in sorted({*names} - recorded - {ALL}):
+            if close := difflib.get_close_matches(name, recorded, n=1, cutoff=0.75):
+                yield f"{option} names {name!r}, which the run never called. Did you mean {close[0]!r}?"
 
 
 def needs_check(options: Options) -> bool:

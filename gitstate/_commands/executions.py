@@ -16,7 +16,7 @@ from typing import Self
 from gitstate._commands.adapters.environment import child_environment
 from gitstate._commands.answers import Answers
 from gitstate._commands.child import Ended
-from gitstate._commands.consent import check_has_calls
+from gitstate._commands.consent import check_has_calls, misspellings
 from gitstate._commands.dotenv import NO_DOTENV, read_dotenv
 from gitstate._commands.folders import KEEP, Folders, from_the_top
 from gitstate._commands.forking import plan_fork
@@ -63,6 +63,8 @@ class Execution:
         self.recorder_url, self.base_urls = self._proxy.url, self._proxy.base_urls
         self.has_local_upstream = any(upstream.is_local for upstream in upstreams.values())
         self.is_new_run = False
+        for notice in misspellings(session.answers.records if session.answers else (), session.options):
+            (session.options.warn or session.notice)(notice)
 
     def __enter__(self) -> Self:
         return self

@@ -35,7 +35,7 @@ class Options:
     before_model_call: Callable[[], None] = field(default=lambda: None)
     """Told of each request that will reach a model. An error that it raises stops the command."""
     warn: Callable[[str], None] | None = None
-    """Told, before any tool runs, what leads out of a scratch copy. With None, that is among the outcome's notices."""
+    """Told, before any tool runs, of misspelt tools and ways out of a scratch copy. With None, those are notices."""
     agent: str | None = None
     """Who forks, in place of the user's Git identity."""
     environ: Mapping[str, str] | None = None

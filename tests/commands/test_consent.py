@@ -8,6 +8,7 @@ import pytest
 import gitstate
 from gitstate._commands import running
 from gitstate._recording.edits import Edit
+from support.commands import shop
 from support.model import Answer
 
 CALL = {"type": "function_call", "call_id": "c", "name": "send", "arguments": "{}"}
@@ -91,3 +92,27 @@ def test_tool_calls_in_a_code_fence_are_not_taken_for_text(recording, forking):
     fenced = Edit("model", f"```json\n{json.dumps(CHAT_CALLS)}\n```")
     with pytest.raises(gitstate.InvalidArgument, match="not valid JSON"), forking("model#1", edit=fenced):
         pass
+
+
+def test_a_misspelt_tool_is_named_before_anything_runs(recording, replaying, forking):
+    with recording() as client:
+        client.tool("send_email", {}, "sent")
+    warned = []
+    with forking("send_email", run_tools=["all", "refund"], stubs={"send_mail": "no"}, warn=warned.append):
+        assert warned == ["--stub-tool names 'send_mail', which the run never called. Did you mean 'send_email'?"]
+    with replaying(run_tools=["send_email", "sendEmail"]) as client:
+        pass
+    assert client.outcome.notices == [
+        "--run-tools names 'sendEmail', which the run never called. Did you mean 'send_email'?"
+    ]
+
+
+def test_a_refusal_names_the_uncovered_tools_that_are_still_to_come(recording, replaying, model):
+    model.respond = shop
+    with recording() as client:
+        messages = ["Go."]
+        while calls := (answer := client.chat(*messages)).get("tool_calls"):
+            messages += [answer, {"role": "tool", "tool_call_id": calls[0]["id"], "content": "ok"}]
+    with replaying() as client:
+        client.chat("Go.", status=400)
+    assert "--run-tools lookup, " in client.outcome.error.hint and "the same: send. " in client.outcome.error.hint
