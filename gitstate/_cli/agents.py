@@ -14,7 +14,7 @@ import click
 from gitstate._cli.command import FLOW, has_separator
 from gitstate._cli.environment import Environment, note
 from gitstate._cli.inputs import assignments
-from gitstate._cli.terminal import colour, line
+from gitstate._cli.terminal import warning
 from gitstate._values.paths import MISSING
 
 if TYPE_CHECKING:
@@ -154,7 +154,7 @@ def command_options(given: dict[str, Any]) -> Options:
         keep=given.pop("keep"),
         agent=given.get("agent"),
         # Experiments make many scratch copies, and each would say the same.
-        warn=functools.cache(lambda notice: note(f"{colour('warning:', 'yellow')} {line(notice)}")),
+        warn=functools.cache(lambda notice: note(warning(notice))),
     )
 
 

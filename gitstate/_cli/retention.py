@@ -12,7 +12,7 @@ import click
 from gitstate._cli.command import RUN, command
 from gitstate._cli.environment import Environment
 from gitstate._cli.remains import note_what_remains
-from gitstate._cli.terminal import colour, count, indent, line, size
+from gitstate._cli.terminal import count, indent, line, size, warning
 from gitstate._errors import InvalidArgument
 from gitstate._files.folder import listed
 from gitstate._sharing import cleaning, retention
@@ -123,10 +123,8 @@ def clean(
     options = {"credentials": credentials, "without_history": without_history}
     copy = cleaning.clean_copy(env.store, run, name, redact=secrets, **options)
     if unchecked := cleaning.steps_with_unknown_arguments(copy):
-        env.note(
-            f"{colour('warning:', 'yellow')} The copy will not notice other arguments for {line(listed(unchecked))}. "
-            "Only a digest of theirs was stored, and that could confirm a guess at what was taken out."
-        )
+        reason = "Only a digest of theirs was stored, and that could confirm a guess at what was taken out."
+        env.note(warning(f"The copy will not notice other arguments for {listed(unchecked)}. {reason}"))
     advice = f"The original is unchanged. To remove it: {env.command_line('rm', run)}"
     _say(env, {"run": name, "head": copy.head().id}, f"Copied {line(run)} to {line(name)}. {advice}")
 
