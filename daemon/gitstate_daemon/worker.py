@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import contextlib
+import gc
 import marshal
 import signal
 import struct
@@ -40,8 +41,11 @@ class _Store(Store):
     expected = ("", "")
 
     def open(self, name: str) -> Run:
-        run, (wanted, uuid) = super().open(name), self.expected
-        if uuid and name == wanted and (_uuids.get(run) or _uuids.setdefault(run, run.uuid)) != uuid:
+        run, (wanted, uuid) = self._handle(name), self.expected
+        if run not in _uuids:  # Once is enough: a later commit in a newer format is refused when it is read.
+            run = super().open(name)
+            _uuids[run] = run.uuid
+        if uuid and name == wanted and _uuids[run] != uuid:
             hint = "Another run has its name now. Open that one if you mean it."
             raise RunNotFound(f"The run {name!r} that was opened has been removed.", hint, run=name)
         return run
@@ -62,6 +66,7 @@ def main(path: str) -> None:
     for number in (signal.SIGINT, signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.SIG_IGN)
     cache.objects = cache.ObjectCache(_CACHE_BYTES)
+    gc.freeze()  # The modules stay for good, so no collection need look at them.
     requests = sys.stdin.buffer
     with _Store(path) as store, contextlib.suppress(BrokenPipeError, EOFError), open(1, "wb") as answers:
         while len(header := requests.read(LENGTH.size)) == LENGTH.size:

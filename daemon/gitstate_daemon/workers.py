@@ -49,7 +49,7 @@ class _Worker:
 
     async def ask(self, request: bytes) -> bytes:
         try:
-            process = await asyncio.shield(self._started)
+            process = self._started.result() if self._started.done() else await asyncio.shield(self._started)
             if process.returncode is not None:  # it died while idle, which need not fail a request
                 await self._replace()
                 process = await asyncio.shield(self._started)
