@@ -69,11 +69,13 @@ def client(socket: str, name: str, rounds: int, steps: int, barrier) -> None:
             barrier.wait()
 
 
-def throughput(direct, socket: str, rounds: int = 5, steps: int = 20) -> Row:
+def throughput(direct, socket: str, rounds: int, steps: int, at_least: float | None = None) -> Row:
+    """A run packs its journal every 128 commits, so only long rounds count that work for the clients too."""
     context = multiprocessing.get_context("spawn")
     barrier = context.Barrier(CLIENTS + 1, timeout=300)
     clients = [
-        context.Process(target=client, args=(socket, f"client {n}", rounds, steps, barrier)) for n in range(CLIENTS)
+        context.Process(target=client, args=(socket, f"client {steps} {n}", rounds, steps, barrier))
+        for n in range(CLIENTS)
     ]
     for process in clients:
         process.start()
@@ -81,7 +83,7 @@ def throughput(direct, socket: str, rounds: int = 5, steps: int = 20) -> Row:
         time.sleep(0.1)
     ours, peer = [], []
     for number in range(rounds):
-        times = timed_steps(direct.create(f"alone {number}", START), 300)
+        times = timed_steps(direct.create(f"alone {steps} {number}", START), 300)
         peer.append(1000 * len(times) / sum(times))
         barrier.wait()
         started = time.perf_counter()
@@ -89,8 +91,8 @@ def throughput(direct, socket: str, rounds: int = 5, steps: int = 20) -> Row:
         ours.append(CLIENTS * steps / (time.perf_counter() - started))
     for process in clients:
         process.join()
-    measure = f"{CLIENTS} client processes on separate runs, against one direct writer"
-    return Row(measure, median(ours), median(peer), "commits/s", at_least=1)
+    measure = f"{CLIENTS} client processes on separate runs, {steps} commits each, against one direct writer"
+    return Row(measure, median(ours), median(peer), "commits/s", at_least=at_least)
 
 
 def event_delay(connected, writer, name: str, count: int) -> float:
@@ -156,7 +158,8 @@ def rows(folder: Path, runs: int) -> Iterator[Row]:
     store = folder / "few"
     with gitstate.Store(store) as direct, serving(store) as (socket, _), gitstate.connect(socket) as connected:
         yield commit_cost(direct, connected)
-        yield throughput(direct, socket)
+        yield throughput(direct, socket, rounds=5, steps=20, at_least=1)
+        yield throughput(direct, socket, rounds=3, steps=128)
         own, outside = event_delay(connected, connected, "own", 60), event_delay(connected, direct, "outside", 40)
         yield Row("an event for the daemon's own commit", own, unit="ms", at_most=20)
         yield Row("an event for another process's commit", outside, unit="ms", at_most=200)

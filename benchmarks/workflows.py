@@ -174,7 +174,7 @@ def conversation(root: Path, first: int = 0, last: int = 300, *, with_last_relea
         said = subprocess.check_output([sys.executable, "-c", _CONVERSATION, *arguments], env=release, cwd=root)
         return {f"former {measure}": ms for measure, ms in json.loads(said).items()}
 
-    names = (f"chat-{last}-{round}" for round in range(3))
+    names = (f"chat-{last}-{round}" for round in range(5))
     rounds = [
         time_conversation(root, name, first, last) | (former(name) if with_last_release else {}) for name in names
     ]
