@@ -4,12 +4,14 @@ A turn reads the last answer, makes one call and appends the result to a list. T
 server on loopback; the instant tool is a Python function, which leaves recording no network to hide behind.
 A conversation keeps its messages in the state and sends them all on each turn. Its peers are a loop that posts the same
 requests with httpx, and the last release. Their server only parses each request and answers, in the same process.
-Growth is the least CPU time of three, each on a newly opened store. Linear is 10x, and the target allows for noise.
+Growth is the least CPU time of three, each on a newly opened store and with Python's garbage collector paused.
+Linear is 10x, and the target allows for noise.
 """
 
 from __future__ import annotations
 
 import collections
+import gc
 import json
 import os
 import subprocess
@@ -88,7 +90,12 @@ MEASURES: dict[str, Callable[[gitstate.Store], object]] = {
 def growth(root: Path) -> Iterator[Row]:
     def once(measure: Callable[[gitstate.Store], object], turns: int) -> float:
         with gitstate.Store(root / str(turns)) as store:
-            return timed(lambda: measure(store), time.process_time)
+            gc.collect()
+            gc.disable()  # Its full passes begin only once the heap has grown, so a short run would be spared them.
+            try:
+                return timed(lambda: measure(store), time.process_time)
+            finally:
+                gc.enable()
 
     for turns in (SHORT, LONG):
         record(root / str(turns), "a", turns)
