@@ -1,6 +1,8 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+# One more than the cores, since tests wait for the disk, a browser and other processes.
+JOBS ?= $(shell expr $$(nproc 2>/dev/null || getconf _NPROCESSORS_ONLN) + 1)
 BENCHMARKS := store growth commands files many_runs worker workflows edits determinism why daemon langgraph_saver viewer
 LOWEST_TESTS := tests/store/test_commits.py tests/store/test_schemas.py tests/cli/test_running.py \
 	tests/daemon/test_contract.py tests/daemon/test_watch.py tests/models/test_llm.py tests/release/test_version_1.py
@@ -10,8 +12,10 @@ LOWEST_TESTS := tests/store/test_commits.py tests/store/test_schemas.py tests/cl
 demo: $(VENV)/.installed
 	@$(BIN)/python sample_runs/demo.py
 
+# Many tests start gitstate anew, which would compile it each time where Python is told to write no bytecode.
 test: $(VENV)/.installed-dev
-	$(BIN)/python -m pytest -q -n auto --dist worksteal
+	$(BIN)/python -m compileall -q gitstate daemon hooks
+	$(BIN)/python -m pytest -q -n $(JOBS) --dist worksteal
 
 # A quick subset, on the lowest version of each dependency that pyproject.toml allows.
 test-lowest: $(VENV)/.installed-dev
