@@ -160,6 +160,8 @@ class Tree(TreeReader):
             old = self.opened(node)
             items = [*old[:start], *new, *old[stop:]]
             return self.store(items, family) if any(type(item) is Stored for item in new) else items
+        if new and start == stop and start == self.length(node):
+            return self.extend(node, new, family)
         lines = [self._item(item, family) for item in new]
         folder = lists.Builder(self.objects, family).splice(node, start, stop, lines).finish()
         if folder is None:

@@ -65,10 +65,7 @@ def _edit_list(tree: Tree, codec: Codec, channel: str, node: Node, now: ChangeDe
             return MISSING
         if type(plain) is not list:
             return MISSING
-        if start == stop and plain and start == tree.length(node):
-            node = tree.extend(node, plain, f"state/{channel}")
-        else:
-            node = tree.splice(node, start, stop, plain, f"state/{channel}")
+        node = tree.splice(node, start, stop, plain, f"state/{channel}")
     return node
 
 
