@@ -77,7 +77,7 @@ def read_attempts(log: CallLog, slots: Iterable[str]) -> Attempts:
     for entry in (entry for slot in slots for entry in log.in_slot(slot)):
         fields = log.fields(entry)
         known = Known(log, entry.id, fields.get("key", ""), fields.get("name", ""), "effect" in fields)
-        if known.key.startswith(WITHHELD) and log.find(known.key.removeprefix(WITHHELD)):
+        if known.is_withheld and log.find(known.key.removeprefix(WITHHELD)):
             continue  # the record itself has arrived since
         if entry.kind == EFFECT.name:
             attempts.series = fields.get("series", "")

@@ -78,12 +78,11 @@ def _note_effects(ours: CallLog, theirs: CallLog, slot: str) -> list[str]:
     begun = [ours.fields(entry) for entry in ours.in_slot(slot) if entry.kind == EFFECT.name]
     counts = Counter(fields.get("name") for fields in begun)
     for known in attempts.effects + attempts.unknown:
-        is_note = known.key.startswith(WITHHELD)
-        keys.append(key := known.key if is_note else WITHHELD + known.id)
+        keys.append(key := known.key if known.is_withheld else WITHHELD + known.id)
         id = hashlib.sha256(key.encode()).hexdigest()[:32]
         if not (theirs.find(known.id) or theirs.find(id)):
             place = {"step": known.step, "position": known.position, "series": attempts.series}
-            is_only = known.name in attempts.only if is_note else counts[known.name] == 1
+            is_only = known.name in attempts.only if known.is_withheld else counts[known.name] == 1
             fields = {"name": known.name, "key": key, **place, **({"only": True} if is_only else {})}
             theirs.append(EFFECT, f"begin {known.name}", slot, fields, id=id)
     return keys
@@ -95,7 +94,7 @@ def _close_notes(ours: CallLog, theirs: CallLog, still_open: set[str]) -> None:
     for slot in theirs.slots_with(EFFECT):
         attempts = read_attempts(theirs, [slot])
         for known in attempts.unknown:
-            is_ours = known.key.startswith(WITHHELD) and ours.find(known.key.removeprefix(WITHHELD))
+            is_ours = known.is_withheld and ours.find(known.key.removeprefix(WITHHELD))
             if is_ours and known.key not in still_open:
                 call = Call(name=known.name, error=error, effect=True)
                 write_call(theirs, call, slot, key=known.key, attempt=attempts.attempt, settled={"agent": "gitstate"})

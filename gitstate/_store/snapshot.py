@@ -17,8 +17,7 @@ from gitstate._format.tree import Tree
 from gitstate._store.call_entries import load_call
 from gitstate._store.files import read_file, trees_of
 from gitstate._store.history import MAIN, nearest, state_folder
-from gitstate._store.thread_messages import with_messages_listed
-from gitstate._store.thread_status import is_thread
+from gitstate._store.thread_messages import in_thread, with_messages_listed
 from gitstate._values.paths import MISSING, Path, PathLike, describe_path, format_path, parse_path
 from gitstate._values.plain import from_state, to_plain
 from gitstate._values.records import Call, Change, StepRecord
@@ -94,7 +93,7 @@ class Snapshot:
     def get(self, path: PathLike, default: Any = REQUIRED, *, schema: Any = None) -> Any:
         """Read one path, and no more. `schema` is a type, such as a pydantic model, to rebuild the value as."""
         tree, state, keys = self._history.tree(), self._history.state(self._commit), parse_path(path)
-        if not self._commit.by_hand and is_thread(self._history, self._commit):
+        if in_thread(self._history, self._commit):
             state = with_messages_listed(tree, state, keys)
         return read_path(Draft(tree, state), keys, default, schema)
 
